@@ -1,0 +1,83 @@
+"""Write a PyTorch test once; run it on every device, eager and compiled, on one rank or many."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._cases.common import TestCase
+    from ._cases.device import DeviceTestCase
+    from ._cases.multiprocess import MultiProcessTestCase
+    from ._errors import UsageError
+    from ._variants.dtype_groups import (
+        ALL_DTYPES,
+        COMPLEX,
+        FLOAT8,
+        FLOATING,
+        INTEGRAL,
+        LOW_PRECISION,
+    )
+    from ._variants.marks import (
+        always_compile,
+        devices,
+        dtypes,
+        known_not_to_work_with_torch_compile,
+        never_compile,
+        parametrize,
+        requires,
+        skip,
+        slow,
+        timeout,
+        tolerance,
+        world_sizes,
+        xfail,
+    )
+    from ._variants.variant import Variant
+
+__all__ = [
+    "ALL_DTYPES",
+    "COMPLEX",
+    "FLOAT8",
+    "FLOATING",
+    "INTEGRAL",
+    "LOW_PRECISION",
+    "DeviceTestCase",
+    "MultiProcessTestCase",
+    "TestCase",
+    "UsageError",
+    "Variant",
+    "always_compile",
+    "devices",
+    "dtypes",
+    "known_not_to_work_with_torch_compile",
+    "never_compile",
+    "parametrize",
+    "requires",
+    "skip",
+    "slow",
+    "timeout",
+    "tolerance",
+    "world_sizes",
+    "xfail",
+]
+
+_CLASSES = {
+    "DeviceTestCase": "_cases.device",
+    "MultiProcessTestCase": "_cases.multiprocess",
+    "TestCase": "_cases.common",
+    "UsageError": "_errors",
+    "Variant": "_variants.variant",
+}
+
+if not TYPE_CHECKING:
+    # Names load on first use, so that the pytest plugin costs other projects no import of torch.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = _CLASSES.get(name, "_variants.dtype_groups" if name.isupper() else "_variants.marks")
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,1 @@
+"""The base classes, and how runners come to see their variants."""

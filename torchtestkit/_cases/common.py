@@ -1,0 +1,102 @@
+"""The base of every kit class."""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from .. import _devices, _settings
+from .._lifecycle import guards
+from .._lifecycle.execute import execute_here
+from .._lifecycle.recorder import Recorder
+from .._lifecycle.run import debug, run
+from .._variants.case import Case
+from .._variants.expansion import Scope
+from .._variants.variant import Variant
+from .assertions import Assertions
+from .catalog import catalog_of, is_abstract
+from .discovery import watch_module_of
+
+
+class TestCase(Assertions):
+    """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
+
+    __test__: ClassVar[bool] = False
+
+    variant: Variant = Variant()
+    """Which variant of its test this is."""
+    compiled: bool = False
+    """Whether the body runs under `torch.compile`."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__test__ = vars(cls).get("__test__", True)  # pytest would let it be inherited.
+        if not cls.__module__.startswith(f"{__package__}."):
+            _devices.selected()  # A bad switch is an error of the import, not of each test.
+            watch_module_of(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """An id gives that variant. A name in the source gives a suite of all its variants."""
+        name = args[0] if args else kwargs.get("methodName", "runTest")
+        if not isinstance(name, str) or (name == "runTest" and not hasattr(cls, name)):
+            return super().__new__(cls)
+        if is_abstract(cls):
+            return unittest.TestSuite()
+        catalog = catalog_of(cls)
+
+        def build(case: Case) -> unittest.TestCase:
+            test: Any = object.__new__(catalog.home_of(case))
+            others = {key: value for key, value in kwargs.items() if key != "methodName"}
+            test.__init__(case.name, *args[1:], **others)
+            return test  # type: ignore[no-any-return]
+
+        return catalog.instantiate(name, build)
+
+    def __init__(self, methodName: str = "runTest", *args: Any, **kwargs: Any) -> None:
+        super().__init__(methodName, *args, **kwargs)
+        catalog = vars(type(self)).get("_ttk_catalog")
+        if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
+            self._ttk_case = case
+            self._ttk_take(case.variant)
+
+    def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
+        if result is None:
+            result = self.defaultTestResult()
+            result.startTestRun()
+            try:
+                return TestCase.run(self, result)
+            finally:
+                result.stopTestRun()
+        run(self, self._ttk_bound_case(), result, self._ttk_execute)
+        return result
+
+    def debug(self) -> None:
+        debug(self, self._ttk_bound_case(), self._ttk_execute)
+
+    def _ttk_bound_case(self) -> Case:
+        if self._ttk_case is None:
+            raise ValueError(f"{type(self).__name__} has no test named {self._testMethodName}")
+        return self._ttk_case
+
+    # What the other base classes refine.
+
+    @classmethod
+    def _ttk_scope(cls) -> Scope:
+        return Scope(_devices.KNOWN, _settings.current().compile)
+
+    @classmethod
+    def _ttk_make_homes(cls) -> Mapping[str, type]:
+        return {}
+
+    @classmethod
+    def _ttk_runs_here(cls) -> bool:
+        return True
+
+    def _ttk_take(self, variant: Variant) -> None:
+        self.variant, self.compiled = variant, variant.compiled
+
+    def _ttk_execute(
+        self, recorder: Recorder, around: tuple[guards.Guard, ...] = guards.IN_PROCESS
+    ) -> None:
+        execute_here(self, self._ttk_bound_case(), recorder, around, super().run)

@@ -1,0 +1,102 @@
+"""Tests that are written once and run on every device."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+
+from .. import _devices
+from .._errors import UsageError
+from .._variants.expansion import Scope
+from .._variants.variant import Variant
+from .common import TestCase
+
+
+class _DefaultDtype:
+    """Gives way to an attribute of the instance or of a subclass, as a property would not."""
+
+    def __get__(self, instance: object, owner: type) -> torch.dtype:
+        return torch.get_default_dtype()
+
+
+class DeviceTestCase(TestCase):
+    """A template for one class per device type: `TestNorm` gives `TestNormCPU`, `TestNormCUDA`."""
+
+    __test__ = False
+
+    device: ClassVar[str]
+    """Such as `"cpu"` or `"cuda:0"`."""
+    device_type: ClassVar[str]
+    """Such as `"cpu"` or `"cuda"`."""
+    dtype: torch.dtype = _DefaultDtype()  # type: ignore[assignment]
+    """The variant's, from `@dtypes`; otherwise torch's default."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in ("device", "device_type"):
+            if name in vars(cls):
+                raise UsageError(
+                    f"{cls.__qualname__} sets {name}, which the kit sets for each device class. "
+                    'To choose devices, put @devices("cuda") on the class.'
+                )
+
+    def make_tensor(
+        self,
+        *shape: int | Sequence[int],
+        dtype: torch.dtype | None = None,
+        device: str | torch.device | None = None,
+        low: float | None = None,
+        high: float | None = None,
+        requires_grad: bool = False,
+        noncontiguous: bool = False,
+        exclude_zero: bool = False,
+    ) -> torch.Tensor:
+        """Random values, as from `torch.testing.make_tensor`, on this variant's device and dtype.
+
+        They are drawn on the CPU, so every device sees the same ones.
+        """
+        drawn = torch.testing.make_tensor(
+            *(shape or [()]),  # type: ignore[arg-type]
+            dtype=dtype or self.dtype,
+            device="cpu",
+            low=low,
+            high=high,
+            noncontiguous=noncontiguous,
+            exclude_zero=exclude_zero,
+        )
+        if (target := torch.device(device or self.device)).type != "cpu":
+            # `to` would close the gaps of a non-contiguous tensor.
+            placed = drawn.new_empty_strided(drawn.shape, drawn.stride(), device=target)
+            drawn = placed.copy_(drawn)
+        return drawn.requires_grad_(requires_grad)
+
+    @classmethod
+    def _ttk_scope(cls) -> Scope:
+        own = vars(cls).get("device_type")
+        return dataclasses.replace(
+            super()._ttk_scope(), devices=[own] if own else _devices.selected()
+        )
+
+    @classmethod
+    def _ttk_make_homes(cls) -> Mapping[str, type]:
+        return {kind: cls._ttk_make_home(_devices.KNOWN[kind]) for kind in _devices.selected()}
+
+    @classmethod
+    def _ttk_make_home(cls, device: _devices.Device) -> Any:
+        suffix = device.type.upper()
+        namespace = {
+            "__module__": cls.__module__,
+            "__qualname__": cls.__qualname__ + suffix,
+            "__doc__": cls.__doc__,
+        }
+        home: Any = type(cls)(cls.__name__ + suffix, (cls,), namespace)  # type: ignore[misc]
+        home.device, home.device_type = device.name(), device.type
+        return home
+
+    def _ttk_take(self, variant: Variant) -> None:
+        super()._ttk_take(variant)
+        if variant.dtype is not None:
+            self.dtype = variant.dtype

@@ -1,0 +1,8 @@
+"""Decides whether two values are equal. Mismatches are gathered as data and rendered last."""
+
+from .mismatch import render
+from .options import Options
+from .quick import surely_close
+from .structures import holds_array, mismatches
+
+__all__ = ["Options", "holds_array", "mismatches", "render", "surely_close"]

@@ -1,0 +1,51 @@
+"""Turns numpy arrays and Python numbers into tensors, only ever without loss."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+
+def array_types() -> tuple[type, ...]:
+    """numpy is optional, and no value can be an array before something has imported it."""
+    numpy = sys.modules.get("numpy")
+    return (torch.Tensor,) if numpy is None else (torch.Tensor, numpy.ndarray)
+
+
+def python_scalar(value: Any) -> Any:
+    numpy = sys.modules.get("numpy")
+    return value.item() if numpy is not None and isinstance(value, numpy.generic) else value
+
+
+def from_array(array: Any) -> torch.Tensor | None:
+    """`None` for what torch has no dtype for: text, objects, dates, masked entries."""
+    if isinstance(array, torch.Tensor):
+        return array
+    if hasattr(array, "mask"):
+        return None
+    try:
+        native = array.dtype.newbyteorder("=")
+        return torch.from_numpy(sys.modules["numpy"].array(array, dtype=native, order="C"))
+    except TypeError:
+        return None
+
+
+def from_python(data: Any) -> torch.Tensor | None:
+    """`None` unless `data` is a number, or regular lists of numbers that one dtype holds."""
+    leaves = [data]
+    while leaves and all(type(leaf) in (list, tuple) for leaf in leaves):
+        if len(set(map(len, leaves))) > 1:
+            return None
+        leaves = [item for leaf in leaves for item in leaf]
+    kinds = set(map(type, leaves))
+    if kinds <= {bool, int}:
+        dtype, limit = torch.bool if kinds == {bool} else torch.int64, 2**63
+    elif kinds <= {bool, int, float, complex}:
+        dtype, limit = torch.complex128 if complex in kinds else torch.float64, 2**53
+    else:
+        return None
+    if int in kinds and any(type(leaf) is int and abs(leaf) >= limit for leaf in leaves):
+        return None
+    return torch.tensor(data, dtype=dtype, device="cpu")

@@ -1,0 +1,79 @@
+"""Accepts the commonest passing comparisons at a fraction of the cost of `torch.isclose`.
+
+It may say no to a pair that is close, which the full comparison then decides. It never says yes
+to one that is not: its bounds are narrowed by more than rounding can move either calculation,
+and a NaN or an infinity makes every test below false.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from .options import DEFAULT_BOUNDS, Bounds
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_INTEGERS = frozenset({torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+_FEW = 64  # Up to here, Python's arithmetic beats torch's cost per call.
+_CHUNK = 1 << 18  # Temporaries of this size stay in the CPU's cache.
+
+# Per dtype: the factor that narrows a bound, what rounding among subnormals can add, the maximum.
+_MARGINS = {
+    dtype: (1 - 8 * info.eps, 4 * info.eps * info.tiny, info.max)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    for info in [torch.finfo(dtype)]
+}
+
+
+def surely_close(actual: object, expected: object, bounds: Bounds | None = None) -> bool:
+    """`bounds` defaults to those of the dtype."""
+    if type(actual) not in _PLAIN or type(expected) not in _PLAIN:
+        return False
+    a: torch.Tensor = actual  # type: ignore[assignment]
+    e: torch.Tensor = expected  # type: ignore[assignment]
+    dtype = a.dtype
+    if (
+        dtype is not e.dtype
+        or not (dtype in _MARGINS or dtype in _INTEGERS)
+        or a.layout is not torch.strided
+        or e.layout is not torch.strided
+        or a.is_nested
+        or e.is_nested
+        or not (e.is_cpu if a.is_cpu else a.device == e.device and not a.is_meta)
+    ):
+        return False
+    if torch.equal(a, e):
+        return True
+    if dtype in _INTEGERS or a.shape != e.shape:
+        return False
+    atol, rtol = bounds or DEFAULT_BOUNDS[dtype]
+    narrow, slack, largest = _MARGINS[dtype]
+    atol, rtol = atol * narrow - slack, rtol * narrow
+    if rtol >= 1 or atol >= largest:
+        return False
+    if a.numel() <= _FEW:
+        if a.dim() != 1:
+            a, e = a.reshape(-1), e.reshape(-1)
+        for x, y in zip(a.tolist(), e.tolist(), strict=True):
+            gap = abs(x - y)
+            if not (gap < atol + rtol * abs(y) and gap < largest):
+                return False
+        return True
+    return _many_close(a.detach(), e.detach(), atol, rtol)
+
+
+def _many_close(actual: torch.Tensor, expected: torch.Tensor, atol: float, rtol: float) -> bool:
+    if actual.dtype is torch.float16 and rtol < 2**-14:
+        rtol = 0  # As a subnormal half, it could be rounded up by more than the margin.
+    chunks = [(actual, expected)]
+    if actual.is_cpu and actual.numel() > _CHUNK:
+        parts = actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK)
+        chunks = list(zip(*parts, strict=True))
+    needs_rtol = False
+    for a, e in chunks:
+        gap = a - e
+        if not needs_rtol:
+            least, most = torch.aminmax(gap)
+            needs_rtol = not (-atol < least.item() and most.item() < atol)
+        if needs_rtol and not gap.abs_().sub_(e.abs(), alpha=rtol).max().item() < atol:
+            return False
+    return True

@@ -1,0 +1,5 @@
+"""How the body of a compiled variant is called. Dynamo is imported when the first one runs."""
+
+from .session import session
+
+__all__ = ["session"]

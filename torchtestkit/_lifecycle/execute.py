@@ -1,0 +1,127 @@
+"""Executes a test in this process: `unittest`'s own `run()`, inside the guards."""
+
+from __future__ import annotations
+
+import inspect
+import unittest
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any
+
+from .. import _compile
+from .._errors import UsageError
+from .._variants.attach import running
+from .._variants.case import Case
+from .guards import Guard
+from .recorder import Recorder
+
+# Ends a body early after a failed subtest, under `--failfast`.
+_STOP_SUBTESTS: type[Exception] = unittest.case._ShouldStop  # type: ignore[attr-defined]
+
+
+def execute_here(
+    test: unittest.TestCase,
+    case: Case,
+    recorder: Recorder,
+    guards: Sequence[Guard],
+    unittest_run: Callable[[Recorder], object],
+) -> None:
+    shadows, name = vars(test), test._testMethodName
+    method, shadowed = getattr(test, name), shadows.get(name)
+    outer = running.cls, running.marks
+    shadows[name] = _body(test, case, recorder, method)
+    shadows["__unittest_expecting_failure__"] = False  # The verdict applies it, and only once.
+    running.cls, running.marks = type(test), case.source.marks
+    try:
+        _guarded(test, case, recorder, guards, unittest_run)
+    finally:
+        running.cls, running.marks = outer
+        del shadows[name]
+        if shadowed is not None:
+            shadows[name] = shadowed
+
+
+def _guarded(
+    test: unittest.TestCase,
+    case: Case,
+    recorder: Recorder,
+    guards: Sequence[Guard],
+    inner: Callable[[Recorder], object],
+) -> None:
+    """What a guard raises is recorded before the next one out ends, so none hides another's."""
+    try:
+        if guards:
+            with guards[0](case):
+                _guarded(test, case, recorder, guards[1:], inner)
+        else:
+            inner(recorder)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        recorder.raised(test, error)
+
+
+def _body(
+    test: unittest.TestCase, case: Case, recorder: Recorder, method: Callable[..., Any]
+) -> Callable[[], Any]:
+    def body() -> Any:
+        with _Watch(test, recorder):
+            keywords = _keywords(test, case)
+            if not case.variant.compiled:
+                return _finished(case, method(**keywords))
+            with _compile.session(test) as session:
+                try:
+                    return _finished(case, session.compile(method)(**keywords))
+                finally:
+                    recorder.graphs = session.graphs
+
+    async def async_body() -> Any:
+        with _Watch(test, recorder):
+            return await method(**_keywords(test, case))
+
+    can_await = hasattr(test, "asyncSetUp") and inspect.iscoroutinefunction(case.source.function)
+    return async_body if can_await else body
+
+
+def _keywords(test: Any, case: Case) -> dict[str, Any]:
+    variant = case.variant
+    return {
+        name: variant.params[name]
+        if name in variant.params
+        else (variant.dtype if name == "dtype" else type(test).device)
+        for name in case.keywords
+    }
+
+
+def _finished(case: Case, returned: object) -> object:
+    """Refuses a call that only made an object, and so ran none of the body."""
+    if returned is None:
+        return None
+    if inspect.isawaitable(returned):
+        getattr(returned, "close", bool)()
+        raise UsageError(
+            f"{case.source}: nothing awaits this test. Add unittest.IsolatedAsyncioTestCase to "
+            "the class's bases, or call asyncio.run() from a plain method."
+        )
+    if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+        raise UsageError(
+            f"{case.source}: a generator is not run as a test. Write @parametrize or "
+            "self.subTest() in place of yield."
+        )
+    return returned
+
+
+class _Watch:
+    """Records how a body ends, at once: the `tearDown` after it may never return."""
+
+    def __init__(self, test: unittest.TestCase, recorder: Recorder) -> None:
+        self.test, self.recorder = test, recorder
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        if error is None:
+            self.recorder.body_ended = True
+        elif not isinstance(error, KeyboardInterrupt | _STOP_SUBTESTS):
+            self.recorder.raised(self.test, error, in_body=True)

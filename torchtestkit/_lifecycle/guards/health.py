@@ -1,0 +1,28 @@
+"""Blames a dead device on the test that killed it.
+
+A device-side assert is asynchronous and sticky: left alone, it fails some later test, and then
+every test after that one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ... import _devices
+from ..._report.events import DeadDevice
+from ..._variants.case import Case
+
+
+@contextmanager
+def check_devices(case: Case) -> Iterator[None]:
+    yield
+    for device in _devices.ACCELERATORS:
+        if device.is_initialized():
+            try:
+                device.synchronize()
+            except Exception as error:
+                raise DeadDevice(
+                    f"The {device.type} device is unusable after this test: "
+                    f"synchronize() raised {type(error).__name__}: {error}"
+                ) from None

@@ -1,0 +1,38 @@
+"""Gives a test the same random numbers alone, in a suite and on every rank."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ... import _devices, _settings
+from ..._variants.case import Case
+
+
+@contextmanager
+def seed_generators(case: Case) -> Iterator[None]:
+    reseed()
+    yield
+
+
+def reseed() -> None:
+    seed = _settings.current().seed
+    random.seed(seed)
+    if _has_accelerator():
+        torch.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)  # A hundredth of the cost.
+    if (numpy := sys.modules.get("numpy")) is not None:
+        numpy.random.seed(seed % 2**32)
+
+
+@functools.cache
+def _has_accelerator() -> bool:
+    built_for = torch.accelerator.current_accelerator()
+    unknown = built_for is not None and built_for.type not in _devices.KNOWN
+    return unknown or bool(_devices.present_accelerators())

@@ -1,0 +1,97 @@
+"""Stands in for the runner's result, so that no verdict is given before the guards have spoken."""
+
+from __future__ import annotations
+
+import sys
+import unittest
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._errors import UsageError
+from .._report.events import DeadDevice, Event, Kind
+from .._report.tracebacks import add_note
+from .._variants.rules import Xfail
+from .guards.timeout import Timeout
+
+_NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
+
+
+class Recorder(unittest.TestResult):
+    def __init__(self, real: Any = None, on_event: Callable[[Event], None] | None = None) -> None:
+        super().__init__()
+        self.failfast = getattr(real, "failfast", False)
+        self.events: list[Event] = []
+        self.expectations: Sequence[Xfail] = ()
+        self.body_ended = False
+        self.graphs = 0
+        """How many graphs that compute something were compiled."""
+        self._real = real
+        self._on_event = on_event
+
+    def __getattr__(self, name: str) -> Any:
+        # Some base classes reach through `self._outcome.result` for their own runner's extras.
+        return getattr(vars(self).get("_real"), name)
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        if self._on_event is not None:
+            self._on_event(event)
+
+    def raised(
+        self, test: Any, error: BaseException, *, in_body: bool = False, subtest: Any = None
+    ) -> None:
+        """Records an exception as what it means. Only a body's can be an expected failure."""
+        if any(event.error is error and event.subtest is subtest for event in self.events):
+            return  # The body's is recorded as it leaves, and `unittest` then reports it again.
+        kind = _kind_of(error, getattr(test, "failureException", None) or AssertionError)
+        if kind in (Kind.SKIP, Kind.EXPECTED_FAILURE):
+            self.add(Event(kind, error, str(error), subtest if kind is Kind.SKIP else None))
+            return
+        candidates = self.expectations if in_body and not isinstance(error, _NEVER_FORESEEN) else ()
+        rule = next((rule for rule in candidates if rule.accepts(error)), None)
+        if candidates and rule is None:
+            add_note(error, f"This is not the expected failure ({candidates[0].reason}).")
+        # A `tearDown` may look here to learn whether its test failed.
+        (self.failures if kind is Kind.FAILURE else self.errors).append((test, repr(type(error))))
+        self.add(Event(kind, error, rule.reason if rule else "", subtest, rule is not None))
+
+    def addError(self, test: Any, err: Any) -> None:
+        self.raised(test, err[1])
+
+    addFailure = addError
+
+    def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+        if err is not None:
+            self.raised(test, err[1], in_body=True, subtest=subtest)
+        elif hasattr(self._real, "addSubTest"):
+            self._real.addSubTest(test, subtest, None)
+
+    def addSkip(self, test: Any, reason: str) -> None:
+        subtest = test if hasattr(test, "test_case") and hasattr(test, "params") else None
+        if subtest is not None or not any(
+            event.kind is Kind.SKIP and event.subtest is None for event in self.events
+        ):
+            self.add(Event(Kind.SKIP, reason=reason, subtest=subtest))
+
+    def startTest(self, test: Any) -> None:
+        pass
+
+    def stopTest(self, test: Any) -> None:
+        pass
+
+
+def _kind_of(error: BaseException, failure: type[BaseException]) -> Kind:
+    if isinstance(error, unittest.SkipTest):
+        return Kind.SKIP
+    if isinstance(error, failure | AssertionError | Timeout):
+        return Kind.FAILURE
+    # `pytest.skip()` and its kin mean the same under every runner, and in ranks.
+    if (pytest := sys.modules.get("pytest")) is not None:
+        for outcome, kind in (
+            (pytest.skip, Kind.SKIP),
+            (pytest.xfail, Kind.EXPECTED_FAILURE),
+            (pytest.fail, Kind.FAILURE),
+        ):
+            if isinstance(error, outcome.Exception):
+                return kind
+    return Kind.ERROR

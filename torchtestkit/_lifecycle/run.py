@@ -1,0 +1,68 @@
+"""One test, from `startTest` to `stopTest`: gate it, execute it somewhere, judge it, report it."""
+
+from __future__ import annotations
+
+import time
+import unittest
+from collections.abc import Callable
+from typing import Any
+
+from .._report.events import Event, Kind
+from .._report.runner import runner_for
+from .._variants.case import Case
+from .._variants.rules import Xfail
+from .gate import why_skipped
+from .recorder import Recorder
+from .verdict import EXPECTED_FAILURE, judge
+
+
+def run(
+    test: unittest.TestCase, case: Case, result: Any, execute: Callable[[Recorder], None]
+) -> None:
+    runner, recorder = runner_for(result), Recorder(result)
+    attributes = vars(test).copy()
+    result.startTest(test)
+    try:
+        started = time.perf_counter()
+        try:
+            runner.check_usable()
+            if (reason := why_skipped(type(test), case)) is not None:
+                recorder.add(Event(Kind.SKIP, reason=reason))
+            else:
+                recorder.expectations = expectations(test, case)
+                execute(recorder)
+        except KeyboardInterrupt:
+            runner.report(test, [e for e in recorder.events if e.is_problem and not e.foreseen])
+            raise
+        except BaseException as error:
+            recorder.raised(test, error)
+        if hasattr(result, "addDuration"):
+            result.addDuration(test, time.perf_counter() - started)
+        verdict = judge(
+            case, recorder.events, recorder.expectations, recorder.body_ended, recorder.graphs
+        )
+        runner.report(test, verdict)
+        runner.let_go(test, attributes, recorder.events)
+    finally:
+        result.stopTest(test)
+
+
+def expectations(test: unittest.TestCase, case: Case) -> list[Xfail]:
+    rules = case.rules(Xfail)
+    for holder in (type(test), case.source.function):
+        if getattr(holder, "__unittest_expecting_failure__", False):
+            return [*rules, EXPECTED_FAILURE]
+    return rules
+
+
+def debug(test: unittest.TestCase, case: Case, execute: Callable[[Recorder], None]) -> None:
+    """Raises the first thing that goes wrong, with its frames whole, and reports to nobody."""
+    if (reason := why_skipped(type(test), case)) is not None:
+        raise unittest.SkipTest(reason)
+    recorder = Recorder()
+    execute(recorder)
+    for event in judge(case, recorder.events, (), recorder.body_ended, recorder.graphs):
+        if event.error is not None:
+            raise event.error
+        if event.kind is Kind.SKIP and event.subtest is None:
+            raise unittest.SkipTest(event.reason)

@@ -1,0 +1,85 @@
+"""JSON messages between the processes of one run, over loopback."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import secrets
+import socket
+from typing import Any
+
+Message = dict[str, Any]
+
+LOOPBACK = "127.0.0.1"
+_SEND_DEADLINE = 60.0
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(_SEND_DEADLINE)
+        self._socket = connection
+        self._partial = bytearray()
+
+    @classmethod
+    def connect(cls, port: int, token: str, name: object) -> Channel:
+        channel = cls(socket.create_connection((LOOPBACK, port), _SEND_DEADLINE))
+        channel.send(token=token, name=name)
+        return channel
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, **message: object) -> None:
+        """A peer that is gone is noticed on receiving."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self, timeout: float | None = 0) -> list[Message] | None:
+        """The whole messages that have arrived, or `None` once the peer has closed."""
+        self._socket.settimeout(timeout)
+        try:
+            data = self._socket.recv(1 << 20)
+        except (BlockingIOError, TimeoutError):
+            return []
+        except OSError:
+            return None
+        finally:
+            self._socket.settimeout(_SEND_DEADLINE)
+        if not data:
+            return None
+        self._partial += data
+        *lines, self._partial = self._partial.split(b"\n")
+        try:
+            return [dict(json.loads(line)) for line in lines]
+        except (TypeError, ValueError):
+            return None
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Listener:
+    """Stays bound until it is closed, so that no other run can take its port."""
+
+    def __init__(self) -> None:
+        self._socket = socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
+        self.port: int = self._socket.getsockname()[1]
+        self.token = secrets.token_hex(16)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def accept(self, timeout: float = 0) -> Channel | None:
+        self._socket.settimeout(timeout)
+        try:
+            return Channel(self._socket.accept()[0])
+        except (BlockingIOError, TimeoutError, ConnectionError):
+            return None
+
+    def knows(self, greeting: Message) -> bool:
+        """Any local process can connect. Only one of ours opens with the token."""
+        return secrets.compare_digest(str(greeting.get("token")).encode(), self.token.encode())
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,148 @@
+"""The process that starts every rank, reports how each ended, and ends them if the parent dies.
+
+It imports torch and the test modules once and forks, or else starts fresh interpreters. The
+standard library's fork server will not do: it is shared with user code, hands its children a
+stale environment, and ignores a failed preload.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from . import fork_safety, processes
+from .channel import Channel, Message
+from .job import Job, rank_file
+
+# How often to look for a dead parent and, where there is no SIGCHLD, for ranks that ended.
+_PATIENCE = 1.0 if hasattr(signal, "SIGCHLD") else 0.02
+
+
+def main(port: int, token: str) -> None:
+    server = _Server(Channel.connect(port, token, "server"))
+    try:
+        server.serve()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        server.clean_up()
+        processes.kill_group(os.getpid())  # With whatever a test module started at import.
+        os._exit(0)
+
+
+@dataclass
+class _Child:
+    pid: int
+    fresh: subprocess.Popen[bytes] | None = None
+
+    def poll(self) -> int | None:
+        if self.fresh is not None:
+            return self.fresh.poll()
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if pid else None
+
+
+class _Server:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.children: dict[int, _Child] = {}
+        self.folder: Path | None = None
+        self.woken, self.waker = socket.socketpair()
+        self.waker.setblocking(False)
+
+    def serve(self) -> None:
+        parent = os.getppid()
+        while os.getppid() == parent:
+            if self.woken in select.select([self.channel, self.woken], [], [], _PATIENCE)[0]:
+                self.woken.recv(4096)
+            if (orders := self.channel.receive()) is None:
+                return
+            for order in orders:
+                self.start(order)
+            for rank, child in list(self.children.items()):
+                if (code := child.poll()) is not None:
+                    processes.kill_group(self.children.pop(rank).pid)
+                    self.channel.send(rank=rank, exit_code=code)
+
+    def start(self, order: Message) -> None:
+        self.folder = folder = Path(order["folder"])
+        job = Job.load(folder)
+        refusal = _prepare_to_fork(job, order["preload"]) if order["fork"] else None
+        if hasattr(signal, "SIGCHLD"):
+            signal.signal(signal.SIGCHLD, lambda *_: None)
+            signal.set_wakeup_fd(self.waker.fileno(), warn_on_full_buffer=False)
+        if refusal is not None:
+            self.channel.send(**refusal)
+            return
+        for rank in range(job.world_size):
+            if not order["fork"]:
+                sys.path[:] = job.path
+                with rank_file(folder, rank, "stderr").open("ab") as output:
+                    fresh = processes.start_interpreter(
+                        "worker", [str(folder), rank], job.environ, output
+                    )
+                self.children[rank] = _Child(fresh.pid, fresh)
+            elif pid := os.fork():
+                self.children[rank] = _Child(pid)
+            else:
+                self.become_rank(folder, rank)
+        self.channel.send(pids=[child.pid for child in self.children.values()])
+
+    def become_rank(self, folder: Path, rank: int) -> NoReturn:
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (self.channel, self.woken, self.waker):
+                inherited.close()
+            sys.modules[f"{__package__}.worker"].main(str(folder), rank)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def clean_up(self) -> None:
+        for child in self.children.values():
+            processes.kill(child.pid)
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _prepare_to_fork(job: Job, preload: list[str]) -> Message | None:
+    """Imports what ranks will need. Returns a refusal if that made forking unsafe."""
+    job.enter()
+    # No thread pools, and a check for CUDA that leaves it usable. Ranks get the job's own values.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+    import torch
+
+    importlib.import_module(f"{__package__}.worker")
+    torch.set_num_threads(1)
+    threads, modules = fork_safety.thread_count(), set(sys.modules)
+    try:
+        job.import_class()
+    except BaseException as error:
+        return {"refused": f"importing {job.file} raises {type(error).__name__}"}
+    if sys.modules.keys() != modules and (hazard := fork_safety.hazard(threads)):
+        return {"refused": f"importing {job.file} {hazard}"}
+    if missing := [name for name in preload if name not in sys.modules]:
+        for name in missing:
+            with contextlib.suppress(Exception):  # The rank that needs it will try again.
+                importlib.import_module(name)
+        if fork_safety.hazard(threads):
+            return {"refused": "preload"}
+    sys.stdout.flush()
+    sys.stderr.flush()
+    gc.freeze()  # A collection in a rank would copy every page that holds an object.
+    return None

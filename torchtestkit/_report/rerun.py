@@ -1,0 +1,55 @@
+"""The command that runs one test again."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import site
+import sys
+import unittest
+from pathlib import Path
+
+from .. import _settings
+
+
+def command(*arguments: str, **variables: str) -> str:
+    """`python ARGUMENTS`, after the switches that this run set."""
+    variables = {**_settings.current().rerun_variables, **variables}
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    return " ".join([*assignments, "python", shlex.join(arguments)])
+
+
+def unittest_command(test: unittest.TestCase) -> str:
+    cls = type(test)
+    name = f"{name_in_module(cls) or cls.__qualname__}.{test._testMethodName}"
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file is not None and cls.__module__ == "__main__":
+        return command(short_path(file), name)
+    arguments = ("-m", "unittest", f"{cls.__module__}.{name}")
+    if file is None:
+        return command(*arguments)
+    # `discover -s tests` puts a folder on the path that a run by name would lack.
+    path = Path(file).absolute()
+    root = path.parents[cls.__module__.count(".") + (path.stem == "__init__")]
+    given = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    if any(root == Path(known).absolute() for known in (".", *given, *site.getsitepackages())):
+        return command(*arguments)
+    return command(*arguments, PYTHONPATH=os.pathsep.join([short_path(root), *given]))
+
+
+def name_in_module(cls: type) -> str | None:
+    """The dotted name under which `cls` can be had from its module, if there is one."""
+    module = sys.modules.get(cls.__module__)
+    found: object = module
+    for part in cls.__qualname__.split("."):
+        found = getattr(found, part, None)
+    if found is cls:
+        return cls.__qualname__
+    return next((name for name in dir(module) if getattr(module, name, None) is cls), None)
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    try:
+        return str(Path(path).absolute().relative_to(Path.cwd()))
+    except ValueError:
+        return os.fspath(path)

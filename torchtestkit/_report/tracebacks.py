@@ -1,0 +1,92 @@
+"""Makes an exception ready to be read: the user's frames alone, and notes below them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import FunctionType, TracebackType
+
+_KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PLUMBING = (_KIT, contextlib.__file__)
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    function: str
+
+
+def is_plumbing(file: str) -> bool:
+    return file.startswith(_PLUMBING)
+
+
+def chain(error: BaseException) -> Iterator[BaseException]:
+    """`error`, and every exception that is printed with it."""
+    pending, seen = [error], set()
+    while pending:
+        current = pending.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            members = getattr(current, "exceptions", ())
+            linked = [current.__cause__, current.__context__]
+            linked += members if isinstance(members, tuple) else ()
+            pending += [other for other in linked if isinstance(other, BaseException)]
+
+
+def users_entries(traceback: TracebackType | None) -> list[TracebackType]:
+    """Leaves out the kit's frames, and those that ask runners to hide them."""
+    entries = []
+    while traceback is not None:
+        frame = traceback.tb_frame
+        if not is_plumbing(frame.f_code.co_filename) and "__unittest" not in frame.f_globals:
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    return entries
+
+
+def trim(error: BaseException) -> None:
+    for link in chain(error):
+        trimmed = None
+        for entry in reversed(users_entries(link.__traceback__)):
+            trimmed = TracebackType(trimmed, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        link.with_traceback(trimmed)
+
+
+def rebuild(places: Iterable[Place]) -> TracebackType | None:
+    """A traceback through lines that did not raise here, such as those of another process."""
+    traceback = None
+    for place in reversed(list(places)):
+        code = compile("getframe()", place.file, "eval")
+        code = code.replace(co_name=place.function, co_firstlineno=max(place.line, 1))
+        frame = FunctionType(code, {"getframe": sys._getframe})()
+        traceback = TracebackType(traceback, frame, -1, place.line)
+    return traceback
+
+
+def release(error: BaseException) -> None:
+    """Lets go of the frames, and so of their tensors, whoever keeps the exception."""
+    for link in chain(error):
+        for entry in users_entries(link.__traceback__):
+            if entry.tb_frame.f_code.co_flags & _SUSPENDABLE:
+                continue  # Clearing would close a generator that someone may still use.
+            with contextlib.suppress(RuntimeError):  # It is still executing.
+                entry.tb_frame.clear()
+                entry.tb_frame.f_locals  # noqa: B018  # Refreshes the copy that a report took.
+        link.with_traceback(None)
+
+
+_SUSPENDABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
+
+
+def add_note(error: BaseException, note: str, replacing: str | None = None) -> None:
+    """Drops earlier notes that start with `replacing`: a mock may raise one exception often."""
+    if sys.version_info < (3, 11):
+        import exceptiongroup  # noqa: F401  # Teaches `traceback` to print notes.
+    notes = vars(error).get("__notes__", [])
+    kept = [old for old in notes if replacing is None or not str(old).startswith(replacing)]
+    vars(error)["__notes__"] = [*kept, note]

@@ -1,0 +1,35 @@
+"""The settings of this process: read on first use, then fixed for the run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from .sources import load
+from .table import SWITCHES, Settings
+
+__all__ = ["SWITCHES", "Settings", "adopt", "configure", "current"]
+
+_current: Settings | None = None
+_flags: Mapping[str, str] = {}
+_folders: tuple[Path, ...] = ()
+
+
+def current() -> Settings:
+    global _current
+    if _current is None:
+        _current = load(_flags, os.environ, _folders or (Path.cwd(),))
+    return _current
+
+
+def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:
+    """Takes a runner's flags, and the folders from which to look for `pyproject.toml`."""
+    global _current, _flags, _folders
+    _current, _flags, _folders = None, flags, folders
+
+
+def adopt(settings: Settings) -> None:
+    """Makes a child process use its parent's settings, wherever they came from."""
+    global _current
+    _current = settings

@@ -1,0 +1,119 @@
+"""Every switch, once: its variable, `pyproject.toml` key, pytest flag and values."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .._errors import suggest
+
+BOOLEANS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off", ""), False),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One field per switch, with its default. Every value survives a trip through JSON."""
+
+    slow: bool = False
+    skip_fast: bool = False
+    devices: Sequence[str] = ()
+    compile: str = "off"
+    compile_backend: str = "inductor"
+    seed: int = 1234
+    timeout: float | None = None
+    start_method: str = "auto"
+
+    rerun_variables: Mapping[str, str] = field(default_factory=dict)
+    """What another run from the same folder must set to get these settings."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    name: str
+    variables: tuple[str, ...]
+    parse: Callable[[str], object]
+    """Raises `ValueError` with the rest of a sentence that starts with the bad value."""
+    help: str
+
+    @property
+    def key(self) -> str:
+        return self.name.replace("_", "-")
+
+    @property
+    def flag(self) -> str:
+        return f"--ttk-{self.key}"
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.parse is _boolean
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in BOOLEANS:
+        raise ValueError("is not a boolean. On: 1, true, yes, on. Off: 0, false, no, off, empty.")
+    return BOOLEANS[text.lower()]
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"is not one of its values. {suggest(text, choices)}")
+        return text.lower()
+
+    return parse
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = text.lower().replace(",", " ").split()
+    if not names:
+        raise ValueError("names nothing. Write device types with commas between, as in cpu,cuda.")
+    return tuple(dict.fromkeys(names))
+
+
+def _seed(text: str) -> int:
+    if text.lower() == "random":
+        return int.from_bytes(os.urandom(4), "big")
+    try:
+        seed = int(text)
+    except ValueError:
+        raise ValueError('is not a seed. Write an integer or "random".') from None
+    if not -(2**63) <= seed < 2**64:
+        raise ValueError("does not fit in the 64 bits of a torch seed.")
+    return seed
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError("is not a positive number of seconds. Write one, as in 300.")
+    return seconds
+
+
+SWITCHES = (
+    Switch("slow", ("PYTORCH_TEST_WITH_SLOW", "RUN_SLOW"), _boolean, "run @slow tests too"),
+    Switch("skip_fast", ("PYTORCH_TEST_SKIP_FAST",), _boolean, "run @slow tests and no others"),
+    Switch("devices", ("TORCHTESTKIT_DEVICES",), _names, "device types, such as cpu,cuda"),
+    Switch(
+        "compile",
+        ("TORCHTESTKIT_COMPILE",),
+        _one_of("off", "only", "both"),
+        "compiled variants: off, only or both",
+    ),
+    Switch("compile_backend", ("TORCHTESTKIT_COMPILE_BACKEND",), str, "torch.compile's backend"),
+    Switch("seed", ("TORCHTESTKIT_SEED",), _seed, "an integer, or random"),
+    Switch("timeout", ("TORCHTESTKIT_TIMEOUT",), _seconds, "seconds that a test may take"),
+    Switch(
+        "start_method",
+        ("TORCHTESTKIT_START_METHOD",),
+        _one_of("auto", "fork", "spawn"),
+        "how ranks start: auto, fork or spawn",
+    ),
+)

@@ -1,0 +1,137 @@
+"""Puts marks on tests and classes, reads them back, and notices one that was missed."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from .._errors import UsageError
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+_MARKS = "_ttk_marks"
+
+
+class Mark:
+    """Data about a test. Calling it attaches it to a method or a class."""
+
+    spelling = "a mark"
+    """As the user wrote it, without arguments: `@dtypes`."""
+
+    def __call__(self, target: Target) -> Target:
+        # One copy per use, so that seeing a shared mark on one test says nothing about another.
+        return cast(Target, _attach(copy.copy(self), target))
+
+    def devices_named(self) -> Sequence[str]:
+        """The device types that this mark spells, for expansion to check."""
+        return ()
+
+
+@dataclass
+class Running:
+    """The test whose body is running in this process."""
+
+    cls: type | None = None
+    marks: Sequence[Mark] = ()
+
+
+running = Running()
+
+
+def marks_on(function: object) -> tuple[Mark, ...]:
+    """A test's own marks, top to bottom."""
+    marks = getattr(function, _MARKS, ())
+    return marks if isinstance(marks, tuple) else ()
+
+
+def marks_by_class(cls: type) -> list[tuple[Mark, ...]]:
+    """The marks on `cls` and on each marked base, nearest first."""
+    return [vars(base)[_MARKS] for base in cls.__mro__ if _MARKS in vars(base)]
+
+
+def names_of_tests(cls: type) -> list[str]:
+    return [name for name in dir(cls) if name.startswith("test") and callable(getattr(cls, name))]
+
+
+def is_decorated_by_others(function: Callable[..., Any]) -> bool:
+    """Whether something besides marks wraps the test, and so may supply arguments."""
+    while getattr(function, "__code__", None) in _TRIPWIRE_CODE:
+        function = function.__wrapped__  # type: ignore[attr-defined]
+    return not inspect.isfunction(function) or bool(
+        {"__wrapped__", "hypothesis"} & vars(function).keys()
+    )
+
+
+def _attach(mark: Mark, target: Any) -> Any:
+    if isinstance(target, type):
+        return _attach_to_class(mark, target)
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_attach(mark, target.__func__))
+    if not callable(target):
+        raise UsageError(f"{mark.spelling} goes on a test method or class, not on {target!r}.")
+    marked = _tripwire(mark, target)
+    setattr(marked, _MARKS, (mark, *marks_on(target)))
+    return marked
+
+
+def _attach_to_class(mark: Mark, cls: type) -> type:
+    if "_ttk_catalog" in vars(cls):
+        raise UsageError(
+            f"{cls.__qualname__}: {mark.spelling} comes after the class was collected. "
+            "Put it on the class statement, or on a subclass."
+        )
+    setattr(cls, _MARKS, (mark, *vars(cls).get(_MARKS, ())))
+    if not hasattr(cls, "_ttk_case"):
+        # A mixin, or a class that never meets the kit. Only running it will tell.
+        names = names_of_tests(cls)
+        if not names:
+            raise UsageError(_outside_the_kit(mark, cls.__qualname__))
+        for name in names:
+            if inspect.isfunction(test := inspect.getattr_static(cls, name)):
+                setattr(cls, name, _tripwire(mark, test))
+    return cls
+
+
+def _tripwire(mark: Mark, test: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `test` to refuse a call that expansion did not see `mark` for."""
+    name = getattr(test, "__qualname__", repr(test))
+
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        require_seen(mark, name)
+        return test(*args, **kwargs)
+
+    async def marked_async(*args: Any, **kwargs: Any) -> Any:
+        require_seen(mark, name)
+        return await test(*args, **kwargs)
+
+    return functools.wraps(test)(marked_async if inspect.iscoroutinefunction(test) else marked)
+
+
+_TRIPWIRE_CODE = [code for code in _tripwire.__code__.co_consts if inspect.iscode(code)]
+
+
+def require_seen(mark: Mark, name: str) -> None:
+    if running.cls is None:
+        raise UsageError(_outside_the_kit(mark, name))
+    if mark in running.marks:
+        return
+    # One test may call another, as `super().test_x()` does: those marks were seen, elsewhere.
+    for base in running.cls.__mro__:
+        if any(mark in marks_on(getattr(base, test)) for test in names_of_tests(base)):
+            return
+    raise UsageError(
+        f"{name}: {mark.spelling} was not applied. If a decorator above it hides it, give that "
+        "decorator functools.wraps or move the mark to the top. A mark has no effect on a method "
+        'whose name does not start with "test".'
+    )
+
+
+def _outside_the_kit(mark: Mark, name: str) -> str:
+    return (
+        f"{name}: {mark.spelling} works only on the tests of a torchtestkit class. Derive the "
+        "class from torchtestkit.TestCase, DeviceTestCase or MultiProcessTestCase."
+    )

@@ -1,0 +1,88 @@
+"""Marks that multiply a test. Each gives expansion an `Axis`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .attach import Mark
+from .names import identifier, stable_text
+
+Choice = tuple[str, Mapping[str, Any]]
+"""A step along an axis: what it adds to the id, and the values that it sets."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    size: int
+    choices: Callable[[], Iterable[Choice]]
+    """Lazy, so that a test too large to expand is refused before any work is done."""
+
+
+def axis_over(field: str, values: Sequence[Any], suffix: Callable[[Any], str]) -> Axis:
+    """An axis over one field of `Variant`."""
+    return Axis(field, len(values), lambda: [(suffix(value), {field: value}) for value in values])
+
+
+@dataclass(eq=False)
+class Parametrize(Mark):
+    names: tuple[str, ...]
+    values: Sequence[Any]
+    ids: Sequence[str | None] | Callable[[Any], str | None] | None
+
+    def axis(self) -> Axis:
+        return Axis(",".join(self.names), len(self.values), self._choices)
+
+    def _choices(self) -> Iterable[Choice]:
+        for index, value in enumerate(self.values):
+            params = dict(zip(self.names, value if self.names[1:] else (value,), strict=True))
+            given = self.ids(value) if callable(self.ids) else self.ids and self.ids[index]
+            if given is not None:
+                text = f"_{'_'.join(self.names)}_{given}"
+            else:
+                text = "".join(
+                    f"_{name}_{index if (label := stable_text(param)) is None else label}"
+                    for name, param in params.items()
+                )
+            yield identifier(text), params
+
+
+@dataclass(eq=False)
+class Dtypes(Mark):
+    everywhere: tuple[torch.dtype, ...]
+    by_device: Mapping[str, tuple[torch.dtype, ...]]
+
+    def axis(self, device: str | None) -> Axis:
+        dtypes = self.by_device.get(device or "", self.everywhere)
+        return axis_over("dtype", dtypes, lambda dtype: f"_{stable_text(dtype)}")
+
+    def devices_named(self) -> Sequence[str]:
+        return tuple(self.by_device)
+
+
+@dataclass(eq=False)
+class Devices(Mark):
+    types: tuple[str, ...]
+
+    def devices_named(self) -> Sequence[str]:
+        return self.types
+
+
+@dataclass(eq=False)
+class WorldSizes(Mark):
+    sizes: tuple[int, ...]
+
+    def axis(self) -> Axis:
+        return axis_over("world_size", self.sizes, "_ws{}".format)
+
+
+@dataclass(eq=False)
+class Compilation(Mark):
+    """`@always_compile`, or `@never_compile` with its reason."""
+
+    always: bool
+    reason: str = ""

@@ -1,0 +1,34 @@
+"""The text of a value in a test id, the same in every process and run."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import re
+
+import torch
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_]")
+_TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme)
+
+
+def identifier(text: str) -> str:
+    return _UNSAFE.sub("_", text)
+
+
+def stable_text(value: object) -> str | None:
+    """Returns `None` for a value whose text might hold an address, or change between runs."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or isinstance(value, str | int | float | complex):
+        return str(value)
+    if isinstance(value, _TORCH_CONSTANTS):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, tuple | list):
+        parts = [text for item in value if (text := stable_text(item)) is not None]
+        return ("_".join(parts) or "empty") if len(parts) == len(value) else None
+    if inspect.isclass(value) or inspect.isroutine(value):
+        # Closures from one factory share a name, as lambdas do.
+        name = getattr(value, "__qualname__", "<>")
+        return None if "<" in name else getattr(value, "__name__", None)
+    return None

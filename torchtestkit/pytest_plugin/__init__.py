@@ -1,0 +1,13 @@
+"""The pytest plugin. It loads by entry point, and imports no torch by itself."""
+
+import pytest
+
+from . import _collection, _reporting
+from ._options import pytest_addoption, pytest_load_initial_conftests
+
+__all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftests"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_collection.Collection(config), "torchtestkit-collection")
+    config.pluginmanager.register(_reporting.Reporting(config), "torchtestkit-reporting")

@@ -1,0 +1,95 @@
+"""Collects a class per device, and lets a name in the source select all its variants."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import pytest
+
+from .._errors import UsageError
+
+Node = pytest.Item | pytest.Collector
+
+
+def case_of(node: Node) -> Any:
+    """The kit's `Case` behind a pytest item, if it has one."""
+    catalog = vars(getattr(node, "cls", None) or object).get("_ttk_catalog")
+    return catalog.cases.get(node.name) if catalog and isinstance(node, pytest.Item) else None
+
+
+class Selection(pytest.Collector):
+    """Answers to a name on the command line, with nodes that keep their own names and parents."""
+
+    def __init__(self, *, members: Callable[[], Iterable[Node]], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._members = members
+
+    def collect(self) -> Iterable[Node]:
+        return self._members()
+
+
+class Collection:
+    def __init__(self, config: pytest.Config) -> None:
+        self._asked_for = {part for argument in config.args for part in argument.split("::")[1:]}
+        self._selected = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: Any) -> list[Node] | None:
+        if not (issubclass(type(obj), type) and hasattr(obj, "_ttk_case")):
+            return None
+        from .._cases.discovery import collect
+
+        classes = collect(name, obj)
+        if classes and inspect.isabstract(obj):  # pytest would drop it without a word.
+            raise UsageError(
+                f"{name} does not define {', '.join(sorted(obj.__abstractmethods__))}. "
+                "Define it, or write __test__ = False if the class is only a base."
+            )
+        if classes == {name: obj}:
+            return None
+        nodes = []
+        for shown, cls in classes.items():
+            node = collector.ihook.pytest_pycollect_makeitem(
+                collector=collector, name=shown, obj=cls
+            )
+            node.obj = cls
+            nodes.append(node)
+        if name in self._asked_for:
+            items = partial(_children, nodes[:])
+            nodes.append(self._select(collector, name, items))
+        return nodes
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if not (self._asked_for and report.passed):
+            return
+        if isinstance(collector, Selection) and isinstance(
+            collector.parent, pytest.Class | Selection
+        ):
+            return  # Its members are one family already.
+        families: dict[str, list[Node]] = {}
+        for node in report.result:
+            case = case_of(node)
+            if case and case.source.name in self._asked_for and case.source.name != case.name:
+                families.setdefault(case.source.name, []).append(node)
+        for name, members in families.items():
+            report.result.append(self._select(collector, name, members.copy))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """A class that was also asked for whole has given its selected tests twice."""
+        if self._selected:
+            unique = {item.nodeid if case_of(item) else n: item for n, item in enumerate(items)}
+            items[:] = unique.values()
+
+    def _select(self, parent: Node, name: str, members: Callable[[], Iterable[Node]]) -> Selection:
+        self._selected = True
+        return Selection.from_parent(parent, name=name, members=members)
+
+
+def _children(classes: Sequence[pytest.Collector]) -> list[Node]:
+    return [item for cls in classes for item in cls.collect()]

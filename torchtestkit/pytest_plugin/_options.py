@@ -1,0 +1,42 @@
+"""A `--ttk-NAME` flag for every switch."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from .. import _settings
+from .._settings.table import BOOLEANS
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("torchtestkit")
+    for switch in _settings.SWITCHES:
+        bare = {"nargs": "?", "const": "1"} if switch.is_boolean else {}
+        group.addoption(
+            switch.flag,
+            dest=f"ttk_{switch.name}",
+            metavar="BOOL" if switch.is_boolean else "VALUE",
+            help=f"{switch.help} (beats {switch.variables[0]})",
+            **bare,
+        )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> None:
+    """Early, because a conftest may define test classes."""
+    booleans = {switch.flag for switch in _settings.SWITCHES if switch.is_boolean}
+    for index, (argument, following) in enumerate(pairwise(args[:])):
+        if argument in booleans and following.lower() not in BOOLEANS:
+            args[index] += "=1"  # Or `--ttk-slow test/` would take the folder for its value.
+    known = early_config.known_args_namespace
+    if any(argument.startswith("--ttk-") for argument in args):
+        known = parser.parse_known_args(args)
+        early_config.known_args_namespace.file_or_dir = known.file_or_dir
+    given = {s.name: getattr(known, f"ttk_{s.name}", None) for s in _settings.SWITCHES}
+    flags = {name: text for name, text in given.items() if text is not None}
+    _settings.configure(flags, (Path.cwd(), early_config.rootpath))

@@ -1,0 +1,133 @@
+"""Gives kit tests the verdicts that they have under `unittest`, and stops on a dead device."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import traceback
+import unittest
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any
+
+import pytest
+
+from .._errors import UsageError
+from .._lifecycle import watchdog
+from .._report import rerun, tracebacks
+from .._report.events import DeadDevice, Event, Kind
+from .._report.runner import RUNNER_ATTRIBUTE, Runner, stop_notice
+
+
+class PytestRunner(Runner):
+    """pytest's result object is the item. It shows one outcome a phase, and drops the rest."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        super().__init__(item)
+        self.deferred: Callable[[], None] | None = None
+        self.inexcusable = False
+        self.killed_device = False
+
+    def check_usable(self) -> None:
+        pass
+
+    def report(self, test: unittest.TestCase, events: Sequence[Event]) -> None:
+        self.inexcusable = any(isinstance(e.error, UsageError | DeadDevice) for e in events)
+        problems = [event for event in events if event.is_problem]
+        if not problems:
+            super().report(test, events)
+            return
+        # From version 9 pytest shows subtests, but calls their test passed if only they fail.
+        shows_subtests = hasattr(self.result, "addSubTest")
+        subtests = [event for event in problems if event.subtest is not None and shows_subtests]
+        own = [event for event in problems if event.subtest is None or not shows_subtests]
+        if not own:
+            text = f"{len(subtests)} subtest{'s' * (len(subtests) != 1)} failed."
+            own = [Event(Kind.FAILURE, AssertionError(text))]
+        super().report(test, [*subtests, self._fold(test, own)])
+
+    def _fold(self, test: unittest.TestCase, problems: list[Event]) -> Event:
+        first = problems[0]
+        assert first.error is not None
+        if first.subtest is not None:
+            tracebacks.add_note(first.error, f"In {first.subtest}.")
+        for later in problems[1:]:
+            assert later.error is not None
+            tracebacks.trim(later.error)
+            if isinstance(later.error, DeadDevice):
+                self.stop(test, later.error)
+            text = "".join(traceback.format_exception(later.error)).rstrip()
+            place = "" if later.subtest is None else f", in {later.subtest}"
+            tracebacks.add_note(first.error, f"\nAnd then{place}:\n{text}")
+        return dataclasses.replace(first, subtest=None)
+
+    def add_expected_failure(self, test: unittest.TestCase, info: object, reason: str) -> None:
+        self.result.addExpectedFailure(test, info, reason)
+
+    def let_go(
+        self, test: unittest.TestCase, attributes: dict[str, Any], events: Sequence[Event]
+    ) -> None:
+        # Still to come: the report, a debugger, and fixtures that read what the test put on self.
+        self.deferred = partial(super().let_go, test, attributes, events)
+
+    def rerun_command(self, test: unittest.TestCase) -> str:
+        names = self.result.nodeid.partition("::")[2]
+        return rerun.command("-m", "pytest", f"{rerun.short_path(self.result.path)}::{names}")
+
+    def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
+        self.killed_device = True
+        self.result.session.shouldfail = "stopping: the device is unusable"
+
+
+class Reporting:
+    def __init__(self, config: pytest.Config) -> None:
+        self._finished = 0
+        self._culprit: str | None = None
+        self._session: pytest.Session | None = None
+        with contextlib.suppress(OSError):
+            stderr = os.dup(2)  # The real one: capturing is suspended now.
+            watchdog.report_to(stderr)
+            config.add_cleanup(partial(os.close, stderr))
+            config.add_cleanup(partial(watchdog.report_to, 2))
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        if not hasattr(getattr(item, "cls", None), "_ttk_case"):
+            yield
+            return
+        runner = PytestRunner(item)
+        setattr(item, RUNNER_ATTRIBUTE, runner)
+        yield
+        delattr(item, RUNNER_ATTRIBUTE)
+        if runner.deferred is not None:
+            runner.deferred()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        runner = getattr(item, RUNNER_ATTRIBUTE, None)
+        if runner is not None and runner.inexcusable and call.when == "call":
+            report.outcome = "failed"
+            vars(report).pop("wasxfail", None)
+            report.ttk_killed_device = runner.killed_device  # Reports travel from xdist's workers.
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._finished += report.when == "teardown"
+        if self._culprit is None and getattr(report, "ttk_killed_device", False):
+            self._culprit = report.nodeid
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._culprit is not None and self._session is not None:
+            not_run = self._session.testscollected - self._finished
+            terminalreporter.write_line(stop_notice(self._culprit, not_run), red=True, bold=True)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._culprit is not None and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
