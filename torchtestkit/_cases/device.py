@@ -59,7 +59,7 @@ class DeviceTestCase(TestCase):
         They are drawn on the CPU, so every device sees the same ones.
         """
         drawn = torch.testing.make_tensor(
-            *(shape or [()]),  # type: ignore[arg-type]
+            *(shape or [()]),
             dtype=dtype or self.dtype,
             device="cpu",
             low=low,

@@ -135,11 +135,12 @@ class _Walk:
         tensor = from_array(array)
         if not (isinstance(data, _NUMBER) or _is_sequence(data)):
             # A matcher such as `mock.ANY` answers with a plain True.
-            if type(data).__eq__(data, array) is not True:
+            if data.__eq__(array) is not True:
                 yield differ(path, "types", type(actual).__name__, type(expected).__name__)
         elif tensor is None or tensor.is_nested:
             items = array.tolist() if tensor is None else tensor.unbind()
-            yield from self.compare(*(items, data)[::step], path)  # type: ignore[call-arg]
+            first, second = (items, data)[::step]
+            yield from self.compare(first, second, path)
         elif tensor.is_meta:
             yield Mismatch(path, "a meta tensor has no values to compare")
         else:

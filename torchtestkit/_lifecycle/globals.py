@@ -60,8 +60,8 @@ def _default_device() -> torch.device | None:
 
 def _leave_function_modes(depth: int) -> None:
     """Ends what `with torch.device(...)` and its kin began."""
-    for mode in reversed(torch.overrides._get_current_function_mode_stack()[depth:]):
-        mode.__exit__(None, None, None)
+    while torch._C._len_torch_function_stack() > depth:
+        torch._C._pop_torch_function_stack()
 
 
 _entered_for_good: list[torch.inference_mode] = []
@@ -132,7 +132,7 @@ def _numerics() -> Iterator[Global]:
             )
 
 
-def _older_spelling(name: str, read: Callable[[], Any], write: Callable[[Any], None]) -> Global:
+def _older_spelling(name: str, read: Callable[[], Any], write: Callable[[Any], object]) -> Global:
     """An older TF32 getter raises while the newer flags disagree with it. It then reads `None`."""
 
     def careful_read() -> Any:
@@ -152,7 +152,7 @@ def _process() -> Iterator[Global]:
                 f"the current {device.type} device", device.current_index, device.set_index
             )
     yield Global("os.environ", _environment, _restore_environment)
-    yield Global("the working directory", _working_directory, lambda path: path and os.chdir(path))
+    yield Global("the working directory", _working_directory, lambda path: os.chdir(path or "."))
     if dist.is_available():
         yield Global(
             "the default process group",

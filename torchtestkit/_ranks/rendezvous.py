@@ -20,7 +20,7 @@ def host_store() -> Iterator[int]:
     """Yields its port. The store takes over a bound socket, so no other run can come between."""
     listener = socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]
-    store = dist.TCPStore(
+    store = dist.TCPStore(  # type: ignore[attr-defined]
         LOOPBACK,
         port,
         is_master=True,

@@ -64,8 +64,9 @@ class _Server:
 
     def serve(self) -> None:
         parent = os.getppid()
+        sources: list[Channel | socket.socket] = [self.channel, self.woken]
         while os.getppid() == parent:
-            if self.woken in select.select([self.channel, self.woken], [], [], _PATIENCE)[0]:
+            if self.woken in select.select(sources, [], [], _PATIENCE)[0]:
                 self.woken.recv(4096)
             if (orders := self.channel.receive()) is None:
                 return

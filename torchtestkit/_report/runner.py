@@ -50,7 +50,8 @@ class Runner:
         for event in events:
             if event.error is not None:
                 tracebacks.release(event.error)
-        test.__dict__ = attributes
+        vars(test).clear()
+        vars(test).update(attributes)
 
     def rerun_command(self, test: unittest.TestCase) -> str:
         return rerun.unittest_command(test)

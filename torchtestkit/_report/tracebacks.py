@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import FunctionType, TracebackType
 
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PLUMBING = (_KIT, contextlib.__file__)
+_COMPILE_WRAPPERS = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Place:
 
 
 def is_plumbing(file: str) -> bool:
-    return file.startswith(_PLUMBING)
+    return file.startswith(_KIT) or file.endswith((contextlib.__file__, _COMPILE_WRAPPERS))
 
 
 def chain(error: BaseException) -> Iterator[BaseException]:

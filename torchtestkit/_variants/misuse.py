@@ -54,8 +54,8 @@ def keywords_taken(source: Source, offered: Sequence[str]) -> tuple[str, ...]:
     """Which of the `offered` keywords the body takes. Its own parameters it must take."""
     for name, times in Counter(offered).items():
         if times > 1:
-            mark = {"device": "@devices", "dtype": "@dtypes"}.get(name, "one @parametrize")
-            raise UsageError(f'"{name}" would be passed twice. Give it with {mark} alone.')
+            better = {"device": "@devices", "dtype": "@dtypes"}.get(name, "one @parametrize")
+            raise UsageError(f'"{name}" would be passed twice. Give it with {better} alone.')
     parameters = list(inspect.signature(source.function).parameters.values())
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return tuple(offered)

@@ -86,7 +86,9 @@ class Collection:
             unique = {item.nodeid if case_of(item) else n: item for n, item in enumerate(items)}
             items[:] = unique.values()
 
-    def _select(self, parent: Node, name: str, members: Callable[[], Iterable[Node]]) -> Selection:
+    def _select(
+        self, parent: pytest.Collector, name: str, members: Callable[[], Iterable[Node]]
+    ) -> Selection:
         self._selected = True
         return Selection.from_parent(parent, name=name, members=members)
 

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint format bench
+
+demo: $(READY)
+	cd examples && "$(BIN)/python" -m unittest -v
+
+test: $(READY)
+	"$(BIN)/python" -m unittest
+
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+format: $(READY)
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+
+bench: $(READY)
+	"$(BIN)/python" benchmarks/overhead.py
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet -r requirements-dev.txt -e .
+	touch "$@"

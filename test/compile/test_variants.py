@@ -1,0 +1,219 @@
+from test.support import Scenario, slow_tier
+
+MARKED = """
+    def double(x):
+        return x * 2
+
+    class T(TestCase):
+        def test_plain(self):
+            self.assertEqual(double(torch.ones(2)), [2, 2])
+
+        @always_compile
+        def test_always(self):
+            self.assertEqual(double(torch.ones(2)), [2, 2])
+
+        @never_compile("uses ctypes")
+        def test_never(self):
+            log("dynamo", "torch._dynamo" in sys.modules)
+"""
+BOTH = {"TORCHTESTKIT_COMPILE": "both", "TORCHTESTKIT_COMPILE_BACKEND": "aot_eager"}
+
+
+class TestOff(Scenario):
+    source = MARKED
+    env = BOTH | {"TORCHTESTKIT_COMPILE": None}
+
+    def test_only_always_compile_has_a_twin(self):
+        self.check_all("T.test_", ["plain", "always", "always_compiled", "never"])
+
+
+class TestOnly(Scenario):
+    source = MARKED
+    env = BOTH | {"TORCHTESTKIT_COMPILE": "only"}
+
+    def test_eager_variants_do_not_exist(self):
+        expected = {"plain_compiled": "pass", "always_compiled": "pass", "never": "skip"}
+        self.check_all("T.test_", expected)
+        self.check("T.test_never", "skip", "uses ctypes")
+
+
+class TestUnknownBackend(Scenario):
+    source = MARKED
+    env = {"TORCHTESTKIT_COMPILE_BACKEND": "inducter"}
+
+    def test_suggests_a_backend(self):
+        self.check("T.test_always_compiled", "error", 'Did you mean "inductor"?')
+
+
+class TestBoth(Scenario):
+    env = BOTH
+    source = """
+        import pytest
+
+        def planted(x):
+            return x + (2 if torch.compiler.is_compiling() else 1)
+
+        class Planted(torch.nn.Module):
+            def forward(self, x):
+                return planted(x)
+
+        class Miscompiled(TestCase):
+            def test_straight(self):
+                self.assertEqual(planted(torch.zeros(2)), [1, 1])
+
+            @parametrize("n", [2])
+            @mock.patch("os.sep", os.sep)
+            def test_decorated(self, n):
+                self.assertEqual(planted(torch.zeros(n)), [1, 1])
+
+            def test_loop(self):
+                for _ in range(2):
+                    self.assertEqual(planted(torch.zeros(2)), [1, 1])
+
+            def test_subtest(self):
+                with self.subTest(n=1):
+                    self.assertEqual(torch.nn.Sequential(Planted())(torch.zeros(2)), [1, 1])
+
+            def test_after_raises(self):
+                with self.assertRaises(ZeroDivisionError):
+                    1 / 0
+                self.assertEqual(planted(torch.zeros(2)), [1, 1])
+
+        def bad_shapes():
+            return torch.ones(2, 3) @ torch.ones(2, 3)
+
+        class Sound(TestCase):
+            def test_nn_modules_in_a_loop(self):
+                for width in (2, 3):
+                    self.assertEqual(torch.nn.Linear(width, 1)(torch.ones(width)).shape, (1,))
+
+            def test_eager_errors(self):
+                words = "mat1 and mat2 shapes cannot be multiplied"
+                with self.assertRaisesRegex(RuntimeError, words):
+                    bad_shapes()
+                with pytest.raises(RuntimeError, match=words):
+                    bad_shapes()
+                self.assertRaisesRegex(RuntimeError, words, bad_shapes)
+                self.assertEqual(torch.nn.ReLU()(torch.ones(1)), [1])
+
+            def test_training(self):
+                model = torch.nn.Linear(2, 1)
+                optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+                losses = []
+                for _ in range(3):
+                    optimizer.zero_grad()
+                    loss = model(torch.ones(2)).pow(2).sum()
+                    loss.backward()
+                    optimizer.step()
+                    losses.append(loss.item())
+                self.assertLess(losses[-1], losses[0])
+
+            def test_flag(self):
+                self.assertEqual(planted(torch.zeros(())), 1 + self.compiled)
+
+        class Many(DeviceTestCase):
+            @dtypes(INTEGRAL, FLOATING, COMPLEX)
+            def test_each_dtype(self, dtype):
+                self.assertEqual(planted(torch.zeros((), dtype=dtype)), 1 + self.compiled)
+
+        class Nothing(DeviceTestCase):
+            def test_no_tensors(self):
+                self.assertEqual(1, 1)
+
+            def test_inputs_alone(self):
+                x = torch.randn(3).to(torch.float64).requires_grad_()
+                self.assertEqual(x, x.clone())
+                self.assertEqual(self.make_tensor(3, low=1, high=1), torch.ones(3))
+
+            @always_compile
+            def test_always(self):
+                self.assertEqual(torch.ones(1), torch.ones(1))
+
+        class Known(TestCase):
+            @known_not_to_work_with_torch_compile("planted")
+            def test_broken(self):
+                self.assertEqual(planted(torch.zeros(())), 1)
+
+            @known_not_to_work_with_torch_compile("long fixed")
+            def test_stale(self):
+                self.assertEqual(torch.ones(()) + 1, 2)
+
+            @tolerance(atol=1.5, compiled=True)
+            def test_tolerance(self):
+                self.assertEqual(planted(torch.zeros(())), 1)
+                self.assertEqual(torch.zeros(()), 1)
+
+        class Ranks(MultiProcessTestCase):
+            def test_miscompiled(self):
+                self.assertEqual(planted(torch.zeros(2)), [1, 1])
+
+            def test_sound(self):
+                x = planted(torch.zeros(()))
+                dist.all_reduce(x)
+                self.assertEqual(x, 2 + 2 * self.compiled)
+
+            def test_nothing(self):
+                self.assertIn(self.rank, (0, 1))
+    """
+
+    def test_a_miscompile_fails_the_twin_however_the_test_is_written(self):
+        for name in ("straight", "decorated_n_2", "loop", "subtest", "after_raises"):
+            with self.subTest(name):
+                self.check(f"Miscompiled.test_{name}", "pass")
+                self.check(f"Miscompiled.test_{name}_compiled", "failure", "actual 2.0")
+
+    def test_sound_tests_pass_in_both_modes(self):
+        names = ["nn_modules_in_a_loop", "eager_errors", "training", "flag"]
+        self.check_all("Sound.test_", names + [f"{name}_compiled" for name in names])
+
+    def test_every_variant_is_compiled_beyond_the_recompile_limit(self):
+        for run in self.runs:
+            verdicts = [v for name, v in run.verdicts.items() if name.startswith("ManyCPU.")]
+            self.assertEqual(verdicts, ["pass"] * 22, run)
+
+    def test_capturing_nothing_is_not_a_pass(self):
+        self.check("NothingCPU.test_no_tensors_cpu_compiled", "skip", "captured no computation")
+        self.check("NothingCPU.test_inputs_alone_cpu_compiled", "skip", "captured no computation")
+        self.check("NothingCPU.test_always_cpu_compiled", "failure", "@always_compile")
+
+    def test_known_failures_are_strict(self):
+        self.check("Known.test_broken", "pass")
+        self.check("Known.test_broken_compiled", "xfail")
+        self.check("Known.test_stale_compiled", "failure", "long fixed", "Remove the mark")
+
+    def test_a_tolerance_can_loosen_the_twin_alone(self):
+        self.check("Known.test_tolerance", "failure")
+        self.check("Known.test_tolerance_compiled", "pass")
+
+    def test_ranks_compile(self):
+        expected = dict.fromkeys(["miscompiled_cpu", "sound_cpu", "nothing_cpu"], "pass")
+        expected |= {
+            "miscompiled_cpu_compiled": "failure",
+            "sound_cpu_compiled": "pass",
+            "nothing_cpu_compiled": "skip",
+        }
+        self.check_all("RanksCPU.test_", expected)
+
+    def test_the_rerun_command_carries_the_switches(self):
+        self.check(
+            "Miscompiled.test_straight_compiled",
+            "failure",
+            "TORCHTESTKIT_COMPILE=both TORCHTESTKIT_COMPILE_BACKEND=aot_eager python -m",
+        )
+
+
+@slow_tier
+class TestInductor(Scenario):
+    env = {"TORCHTESTKIT_COMPILE": "both"}
+    runners = ("unittest",)
+    source = """
+        class T(TestCase):
+            def test_dropout(self):
+                kept = torch.nn.functional.dropout(torch.ones(32)) * 2
+                log("kept", kept.tolist())
+    """
+
+    def test_twins_see_the_same_random_numbers(self):
+        self.check_all("T.test_dropout", ["", "_compiled"])
+        eager, compiled = self.runs[0].log
+        self.assertEqual(eager, compiled)

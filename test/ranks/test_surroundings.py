@@ -1,0 +1,189 @@
+"""What a rank finds when its test begins, and how it gets started."""
+
+import unittest
+
+from test.support import PRELUDE, Project, Scenario
+
+
+class TestInARank(Scenario):
+    source = """
+        import warnings
+        PARENT = os.environ.setdefault("SAMPLE_PARENT", str(os.getpid()))
+
+        def where(): return "parent" if str(os.getpid()) == PARENT else "rank"
+
+        def setUpModule():
+            log("module", where())
+
+        class T(MultiProcessTestCase):
+            world_size = 3
+
+            @classmethod
+            def setUpClass(cls): log("class", where(), cls.rank, cls.world_size, cls.device)
+
+            @world_sizes(1, 2)
+            def test_sizes(self): self.assertEqual(dist.get_world_size(), self.world_size)
+
+            def test_group(self, device):
+                self.assertEqual((dist.get_backend(), self.backend, device), ("gloo", "gloo", "cpu"))
+                self.assertEqual((dist.get_rank(), self.variant.world_size), (self.rank, 3))
+
+        class U(MultiProcessTestCase):
+            def test_shared_dir(self):
+                (self.shared_dir / str(self.rank)).touch()
+                dist.barrier()
+                self.assertEqual(sorted(os.listdir(self.shared_dir)), ["0", "1"])
+                self.assertEqual(self.shared_dir.parent.stat().st_mode & 0o077, 0)
+                log("folder", self.shared_dir)
+
+            def test_make_tensor(self):
+                own = self.make_tensor(2 + self.rank, per_rank=True)[:2]
+                drawn = [None, None]
+                dist.all_gather_object(drawn, (own, self.make_tensor(2)))
+                self.assertNotEqual(drawn[0][0], drawn[1][0])
+                self.assertEqual(drawn[0][1], drawn[1][1])
+
+            def test_dtensor(self):
+                from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+
+                mesh = init_device_mesh("cpu", (2,))
+                sharded = DTensor.from_local(torch.tensor([1.0 * self.rank]), mesh, [Shard(0)])
+                self.assertEqual(sharded, torch.tensor([0.0, 1.0]))
+                self.assertNotEqual(sharded, sharded * 2)
+
+            def test_output(self):
+                print("x" * 2_000_000)
+                print("said é", file=sys.stderr, end="")
+                self.assertEqual(self.rank, 0)
+
+        class OwnGroup(MultiProcessTestCase):
+            auto_init = False
+
+            def test_it(self):
+                self.assertFalse(dist.is_initialized())
+                dist.init_process_group(self.backend)
+                dist.barrier()
+
+        class Travels(MultiProcessTestCase):
+            def run(self, result=None):
+                if where() == "rank":
+                    return super().run(result)
+                n = self.variant.params["n"]
+                with mock.patch.dict(os.environ, N=n), warnings.catch_warnings():
+                    warnings.filterwarnings("error" if n == "2" else "ignore", "careful")
+                    return super().run(result)
+
+            @parametrize("n", ["1", "2"])
+            def test_it(self, n):
+                self.assertEqual(os.environ["N"], n)
+                warnings.warn("careful")
+
+        def make():
+            class Hidden(MultiProcessTestCase):
+                def test_it(self): pass
+            return Hidden
+
+        Made = make()
+
+        class Unreachable(unittest.TestCase):
+            def test_it(self): make()("test_it_cpu").debug()
+
+        class Unstable(MultiProcessTestCase):
+            @parametrize("n", [where()])
+            def test_it(self, n): pass
+    """
+
+    def test_the_group_is_ready(self):
+        self.check_all("TCPU.test_", ["sizes_cpu_ws1", "sizes_cpu_ws2", "group_cpu"])
+        self.check("OwnGroupCPU.test_it_cpu", "pass")
+
+    def test_class_fixtures_run_in_every_rank_and_not_in_the_parent(self):
+        self.check_log("class", [f"rank {r} {n} cpu" for n in (1, 2, 3) for r in range(n)])
+        for run in self.runs:
+            self.assertEqual(run.log.count("module parent"), 1)
+            self.assertIn("module rank", run.log)
+
+    def test_helpers(self):
+        for name in ("shared_dir", "make_tensor", "dtensor"):
+            self.check(f"UCPU.test_{name}_cpu", "pass")
+
+    def test_private_files_are_removed(self):
+        import os
+
+        for run in self.runs:
+            (folder,) = {line[7:] for line in run.log if line.startswith("folder ")}
+            self.assertFalse(os.path.exists(os.path.dirname(folder)))
+
+    def test_output_is_labelled_and_captured(self):
+        self.check("UCPU.test_output_cpu", "failure")
+        for run, heading in zip(self.runs, ["Stderr:\n", "Captured stderr"], strict=True):
+            self.assertIn("[rank 1] said é\n", run.output.partition(heading)[2])
+
+    def test_the_environment_and_warning_filters_travel_with_each_test(self):
+        self.check("TravelsCPU.test_it_n_1_cpu", "pass")
+        self.check("TravelsCPU.test_it_n_2_cpu", "error", "UserWarning: ranks 0-1: careful")
+
+    def test_what_ranks_can_import(self):
+        for run in self.runs:
+            made = [v for name, v in run.verdicts.items() if name.startswith(("Made", "Hidden"))]
+            self.assertEqual(made, ["pass"], run)
+        self.check("Unreachable.test_it", "error", "ranks cannot import this class")
+        self.check("UnstableCPU.test_it_n_parent_cpu", "error", "the same on every import")
+
+
+SMALL = """
+class T(MultiProcessTestCase):
+    def test_1(self):
+        x = torch.ones(400, 400)
+        dist.all_reduce(x @ x)
+
+    def test_2(self): self.assertEqual(self.rank, 0)
+"""
+VERDICTS = {"TCPU.test_1_cpu": "pass", "TCPU.test_2_cpu": "failure"}
+NOTICE = "starts ranks as fresh interpreters"
+
+
+class TestModuleThatStartsAThread(Scenario):
+    source = "import threading\n"
+    source += "threading.Thread(target=time.sleep, args=[1000], daemon=True).start()" + SMALL
+    arguments = {"unittest": ("-k", "TCPU")}
+
+    def test_it_falls_back(self):
+        self.check_all("", VERDICTS)
+        self.assertEqual(self.runs[1].output.count(NOTICE), 1, self.runs[1])
+        self.assertIn("test_sample.py starts threads", self.runs[1].output)
+
+
+class TestStarting(unittest.TestCase):
+    def test_a_large_operator_at_import(self):
+        for threads in ("", "torch.set_num_threads(4); "):
+            with Project(f"{threads}torch.ones(900, 900) @ torch.ones(900, 900){SMALL}") as project:
+                run = project.command(["-m", "unittest", "-k", "test_1"])
+            self.assertEqual((run.status, NOTICE in run.output), (0, bool(threads)), run)
+
+    def test_demanding_a_fork_that_is_unsafe(self):
+        with Project("torch.cuda.is_initialized = lambda: True" + SMALL) as project:
+            run = project.run("unittest", "-k", "test_1", env={"TORCHTESTKIT_START_METHOD": "fork"})
+        self.assertIn("test_sample.py initialises cuda. Use auto or spawn", run.output)
+
+    def test_a_script(self):
+        with Project(f"{SMALL}\nif __name__ == '__main__':\n    unittest.main()") as project:
+            for method in ("fork", "spawn"):
+                run = project.command(["test_sample.py"], {"TORCHTESTKIT_START_METHOD": method})
+                self.assertRegex(run.output, r"(?s)rank 1: 1 != 0.*Ran 2 tests.*\(failures=1\)")
+
+    def test_a_script_that_runs_its_tests_at_import(self):
+        with Project(f"{SMALL}\nunittest.main()") as project:
+            run = project.command(["test_sample.py", "-k", "test_1"])
+        self.assertEqual(run.status, 1, run)
+        self.assertIn('if __name__ == "__main__"', run.output)
+
+    def test_two_files_of_one_name_that_are_not_on_the_path(self):
+        files = {
+            f"{name}/test_x.py": f"{PRELUDE}class {name}(MultiProcessTestCase):\n"
+            f"    def test_it(self): log('{name}')"
+            for name in ("A", "B")
+        }
+        with Project(files=files) as project:
+            run = project.run("pytest", "--import-mode=importlib")
+        self.assertEqual((run.status, run.log), (0, ["A", "A", "B", "B"]), run)

@@ -1,0 +1,231 @@
+"""Runs a user's file under real runners, and reads back each test's verdict and text."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).parent.parent
+RUNNERS = ("unittest", "pytest")
+DEADLINE = 600
+
+PRELUDE = """\
+import functools, os, signal, sys, time, unittest
+from unittest import mock
+import torch
+import torch.distributed as dist
+from torchtestkit import *
+
+def log(*words):
+    with open(os.environ["SAMPLE_LOG"], "a") as file:
+        file.write(" ".join(map(str, words)) + "\\n")
+
+"""
+
+slow_tier = unittest.skipUnless(
+    os.environ.get("PYTORCH_TEST_WITH_SLOW", "").lower() in ("1", "true", "yes", "on"),
+    "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it",
+)
+
+_SWITCHES = ("TORCHTESTKIT_", "PYTORCH_TEST_", "RUN_SLOW", "PYTEST_", "EXPECTTEST_")
+_WORDS = {
+    "ok": "pass",
+    "skipped": "skip",
+    "expected failure": "xfail",
+    "unexpected success": "failure",
+    "FAIL": "failure",
+    "ERROR": "error",
+}
+_NAME = r"(?P<test>\w+) \([\w.<>]*?\.([A-Z_]\w*)(?:\.(?P=test))?\)"
+
+
+@dataclass
+class Run:
+    runner: str
+    status: int
+    output: str
+    log: list
+    verdicts: dict = field(default_factory=dict)
+    """By `Class.test`: pass, skip, xfail, failure or error. pytest has no errors of its own."""
+    texts: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return f"under {self.runner}, status {self.status}:\n{self.output[-20_000:]}"
+
+
+class Project:
+    """A folder of a user's files. `source` becomes `test_sample.py`, after the usual imports."""
+
+    def __init__(self, source=None, files=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self.path = Path(self._folder.name).resolve()
+        files = {name: textwrap.dedent(text) for name, text in (files or {}).items()}
+        if source is not None:
+            files["test_sample.py"] = PRELUDE + textwrap.dedent(source)
+        for name, text in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_text(text, encoding="utf-8")
+        self.log = self.path / "log.txt"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *info):
+        self._folder.cleanup()
+
+    def start(self, command, env=None):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_SWITCHES)}
+        ours = {
+            "SAMPLE_LOG": str(self.log),
+            "TORCHTESTKIT_DEVICES": "cpu",
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "NO_COLOR": "1",
+        }
+        self.log.write_text("")
+        return subprocess.Popen(
+            command if isinstance(command, str) else [sys.executable, *command],
+            shell=isinstance(command, str),
+            cwd=self.path,
+            env={k: v for k, v in (inherited | ours | (env or {})).items() if v is not None},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+            # A shell that starts the suite in the background has it ignore this signal.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+
+    def command(self, command, env=None, runner="python"):
+        """`command` is Python's arguments as a list, or a line for the shell."""
+        with self.start(command, env) as process:
+            try:
+                output = process.communicate(timeout=DEADLINE)[0]
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+        return Run(runner, process.returncode, output, self.log.read_text().splitlines())
+
+    def run(self, runner, *arguments, env=None):
+        if runner == "unittest":
+            first, rest = (
+                (arguments[:1], arguments[1:]) if "discover" in arguments else ((), arguments)
+            )
+            run = self.command(["-m", "unittest", *first, "-v", "-b", *rest], env, runner)
+            _read_unittest(run)
+            return run
+        report = self.path / "junit.xml"
+        report.unlink(missing_ok=True)
+        workers = ["-n", "2"] if runner == "xdist" else []
+        options = ["--tb=short", "-p", "no:cacheprovider", f"--junitxml={report}", *workers]
+        run = self.command(["-m", "pytest", *options, *arguments], env, runner)
+        if report.exists():
+            _read_junit(run, report)
+        return run
+
+
+def _read_unittest(run):
+    progress, *blocks = run.output.split("=" * 70 + "\n")
+    line = rf"^{_NAME} \.\.\. ({'|'.join(_WORDS)})(.*)"
+    for test, cls, word, rest in re.findall(line, progress, re.MULTILINE):
+        name = f"{cls}.{test}"
+        if run.verdicts.get(name) not in ("failure", "error"):  # Each problem has its own line.
+            assert name not in run.verdicts, f"{name} ran twice {run}"
+            run.verdicts[name], run.texts[name] = _WORDS[word], rest
+    for block in blocks:
+        if found := re.match(rf"(FAIL|ERROR): {_NAME}", block):
+            name = f"{found[3]}.{found[2]}"
+            if run.verdicts.get(name) not in ("failure", "error"):
+                run.verdicts[name] = _WORDS[found[1]]
+            run.texts[name] = run.texts.get(name, "") + block.split("-" * 70 + "\nRan ")[0]
+
+
+def _read_junit(run, report):
+    for case in ElementTree.parse(report).iter("testcase"):
+        name = f"{case.get('classname', '').rpartition('.')[2]}.{case.get('name')}"
+        tags = {child.get("type", child.tag) for child in case}
+        if tags & {"failure", "error"}:
+            run.verdicts[name] = "failure"
+        else:
+            assert name not in run.verdicts, f"{name} ran twice {run}"
+            skip = "skip" if "pytest.skip" in tags else "pass"
+            run.verdicts[name] = "xfail" if "pytest.xfail" in tags else skip
+        text = "".join(f"{child.get('message', '')}\n{child.text or ''}\n" for child in case)
+        run.texts[name] = run.texts.get(name, "") + text
+
+
+def run_all(source, *, runners=RUNNERS, env=None, files=None, arguments=None):
+    """One run per runner, side by side, each in a folder of its own."""
+
+    def run(runner):
+        with Project(source, files) as project:
+            return project.run(runner, *(arguments or {}).get(runner, ()), env=env)
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(run, runners))
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+class Scenario(unittest.TestCase):
+    """Runs `source` once under each runner. Every check holds for all of them."""
+
+    source = None
+    files = None
+    env = None
+    arguments = None
+    runners = RUNNERS
+
+    @classmethod
+    def setUpClass(cls):
+        cls.runs = run_all(
+            cls.source, runners=cls.runners, env=cls.env, files=cls.files, arguments=cls.arguments
+        )
+
+    def check(self, name, verdict, *texts, absent=()):
+        for run in self.runs:
+            self.assertEqual(run.verdicts.get(name), _as_shown(run, verdict), f"{name} {run}")
+            for text in texts:
+                self.assertIn(text, run.texts[name], run.runner)
+            for text in absent:
+                self.assertNotIn(text, run.texts[name], run.runner)
+
+    def check_all(self, prefix, verdicts):
+        """These tests, and no others, have names that start with `prefix`."""
+        if not isinstance(verdicts, dict):
+            verdicts = dict.fromkeys(verdicts, "pass")
+        for run in self.runs:
+            found = {k[len(prefix) :]: v for k, v in run.verdicts.items() if k.startswith(prefix)}
+            self.assertEqual(found, {k: _as_shown(run, v) for k, v in verdicts.items()}, run)
+
+    def check_log(self, prefix, lines):
+        for run in self.runs:
+            found = [line[len(prefix) :].strip() for line in run.log if line.startswith(prefix)]
+            self.assertCountEqual(found, lines, run)
+
+
+def _as_shown(run, verdict):
+    return "failure" if verdict == "error" and run.runner != "unittest" else verdict

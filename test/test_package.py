@@ -1,0 +1,139 @@
+"""The shape of the package: its surface, its layers, and what importing it costs."""
+
+import ast
+import importlib.util
+import unittest
+
+import torchtestkit
+from test.support import ROOT, Project
+
+# A layer imports only those on earlier lines.
+LAYERS = [
+    {"_errors"},
+    {"_settings"},
+    {"_report"},
+    {"_variants"},
+    {"_devices"},
+    {"_compile", "_compare"},
+    {"_lifecycle"},
+    {"_ranks"},
+    {"_cases"},
+    {"__init__", "pytest_plugin"},
+]
+SURFACE = """
+    TestCase DeviceTestCase MultiProcessTestCase Variant UsageError
+    parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
+    always_compile never_compile known_not_to_work_with_torch_compile
+    ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION
+""".split()  # noqa: SIM905
+
+
+def imports_of(path):
+    """The absolute names that a file of the package imports."""
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+class TestShape(unittest.TestCase):
+    def test_the_public_surface(self):
+        self.assertCountEqual(torchtestkit.__all__, SURFACE)
+        reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+        for name in SURFACE:
+            self.assertIsNotNone(getattr(torchtestkit, name))
+            self.assertIn(f"`{name}", reference)
+
+    def test_what_the_classes_add_to_unittest(self):
+        import expecttest
+
+        added = set(dir(torchtestkit.MultiProcessTestCase)) - set(dir(expecttest.TestCase))
+        self.assertEqual(
+            {name for name in added if not name.startswith("_")},
+            {"variant", "compiled", "dtype", "make_tensor", "world_size", "backend", "auto_init"},
+        )
+
+    def test_imports_run_one_way(self):
+        height = {name: n for n, layer in enumerate(LAYERS) for name in layer}
+        for path in (ROOT / "torchtestkit").rglob("*.py"):
+            own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+            for name in imports_of(path):
+                top, *inside = name.split(".")
+                self.assertFalse(name.startswith("torch.testing._"), path)
+                if top == "torchtestkit" and inside[0] != own:
+                    self.assertLess(height[inside[0]], height[own], f"{path} imports {name}")
+                if height[own] <= height["_report"]:
+                    self.assertNotEqual(top, "torch", path)
+
+
+class TestCost(unittest.TestCase):
+    def python(self, source):
+        with Project(files={"main.py": source}) as project:
+            run = project.command(["main.py"])
+        self.assertEqual(run.status, 0, run)
+
+    def test_pytest_loads_the_plugin_without_torch(self):
+        source = """
+            import sys
+
+            def test_it(pytestconfig):
+                assert pytestconfig.pluginmanager.has_plugin("torchtestkit")
+                assert "torch" not in sys.modules
+        """
+        with Project(files={"test_x.py": source}) as project:
+            run = project.run("pytest", env={"RUN_SLOW": "not ours to judge"})
+        self.assertEqual(run.verdicts, {"test_x.test_it": "pass"}, run)
+
+    def test_importing_changes_nothing_and_a_test_loads_nothing_heavy(self):
+        self.python("""
+            import os, random, signal, sys, threading, warnings
+            sys.modules["numpy"] = None  # As if it were not installed.
+            import torch
+
+            def state():
+                return (
+                    dict(os.environ), random.getstate(), torch.get_rng_state().tolist(),
+                    list(warnings.filters), list(sys.path), sys.excepthook, threading.active_count(),
+                    [signal.getsignal(number) for number in signal.valid_signals()],
+                )
+
+            before, sys.argv = state(), None
+            from torchtestkit import *
+            assert state() == before
+
+            class T(DeviceTestCase):
+                def test_it(self): self.assertEqual([self.make_tensor(2, low=1, high=1)], [[1, 1]])
+
+            T("test_it_cpu").debug()
+            heavy = {"torch._dynamo", "hypothesis", "pytest", "torch.testing._internal"}
+            assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+        """)
+
+
+@unittest.skipUnless(importlib.util.find_spec("mypy"), "needs mypy")
+class TestTypes(unittest.TestCase):
+    def test_checkers_see_through_marks(self):
+        source = """
+            from torchtestkit import FLOATING, DeviceTestCase, dtypes, parametrize, skip, slow
+
+            @dtypes(FLOATING)
+            class T(DeviceTestCase):
+                @slow
+                @skip("why", device="cuda")
+                @parametrize("n", [1])
+                def test_it(self, n: int) -> None: ...
+
+            reveal_type(T().test_it)
+            reveal_type(T().dtype)
+            skip("why", devise="cuda")
+        """
+        options = ["--strict", "--follow-imports=silent", f"--cache-dir={ROOT / '.mypy_cache'}"]
+        with Project(files={"main.py": source}) as project:
+            run = project.command(["-m", "mypy", *options, "main.py"], {"MYPYPATH": str(ROOT)})
+        self.assertRegex(run.output, r'Revealed type is "def \(n: (builtins\.)?int\)"')
+        self.assertIn('.dtype"', run.output)
+        self.assertIn('Unexpected keyword argument "devise"', run.output)
+        self.assertIn("Found 1 error", run.output)
