@@ -6,8 +6,10 @@ A catalog is made on first use and never at the class statement, because class d
 
 from __future__ import annotations
 
+import gc
 import unittest
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,10 +25,23 @@ Families = Mapping[str, list[Case]]
 
 def catalog_of(cls: Any) -> Catalog:
     if "_ttk_catalog" not in vars(cls):
-        families = expand(cls, names_of_tests(cls), cls._ttk_scope())
-        Catalog(cls, families, cls._ttk_make_homes())
+        with _collector_paused():
+            families = expand(cls, names_of_tests(cls), cls._ttk_scope())
+            Catalog(cls, families, cls._ttk_make_homes())
     catalog: Catalog = vars(cls)["_ttk_catalog"]
     return catalog
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Expansion makes many objects and no garbage, so collections would only walk all of torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def is_abstract(cls: type) -> bool:

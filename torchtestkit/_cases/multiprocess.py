@@ -14,7 +14,7 @@ from .. import _devices
 from .._lifecycle import guards
 from .._lifecycle.recorder import Recorder
 from .._lifecycle.run import expectations
-from .._ranks import worker
+from .._ranks import job, worker
 from .._ranks.execute import execute_in_ranks
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
@@ -38,6 +38,8 @@ class MultiProcessTestCase(DeviceTestCase):
     """An empty folder that all the ranks of this test see, removed after it."""
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
+        if job.importing:
+            raise SystemExit  # A child that started children of its own would never stop.
         if worker.recorder is None:
             return super().run(result)
         # The parent has gated this test, and will judge it.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import types
 import unittest
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any
 
 Show = Callable[["Overlay", object], Any]
@@ -49,8 +50,6 @@ class Family(types.ModuleType):
         self._tests = tests
 
     def load_tests(self, loader: unittest.TestLoader, *ignored: object) -> unittest.TestSuite:
-        from fnmatch import fnmatchcase
-
         patterns = loader.testNamePatterns or ["*"]
         return loader.suiteClass(
             [test for test in self._tests() if any(fnmatchcase(test.id(), p) for p in patterns)]

@@ -32,11 +32,6 @@ DEFAULT_SECONDS = 300.0
 
 
 def execute_in_ranks(test: Any, case: Case, recorder: Recorder) -> None:
-    if jobs.importing:
-        raise SystemExit(
-            "A rank is importing this file, which runs its tests at import. "
-            'Put unittest.main() under if __name__ == "__main__".'
-        )
     if (reason := _why_impossible(test, case)) is not None:
         recorder.add(Event(Kind.SKIP, reason=reason))
         return

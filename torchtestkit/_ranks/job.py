@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _settings
+from .._errors import UsageError
 
 SCRIPT = "__mp_main__"
 """The name of a test file that was run as a script. `multiprocessing` knows it too."""
@@ -66,6 +67,11 @@ class Job:
         importing = True
         try:
             found: Any = _import(self.module, self.file)
+        except SystemExit:
+            raise UsageError(
+                f"{self.file} runs its tests, or exits, when a rank imports it. "
+                'Put unittest.main() under if __name__ == "__main__".'
+            ) from None
         finally:
             importing = False
         for name in self.cls.split("."):

@@ -46,15 +46,22 @@ class Server:
 
     def _accept(self, listener: Listener) -> Channel:
         deadline = time.monotonic() + START_SECONDS
-        while self.is_alive() and time.monotonic() < deadline:
+        while self._is_alive() and time.monotonic() < deadline:
             if (channel := listener.accept(0.1)) is not None:
                 if any(map(listener.knows, channel.receive(10) or ())):
                     return channel
                 channel.close()
         raise self.lost("did not start")
 
-    def is_alive(self) -> bool:
+    def _is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def answers(self) -> bool:
+        """One that was killed a moment ago still looks alive."""
+        try:
+            return "ping" in self.ask(ping=True)
+        except ServerLost:
+            return False
 
     def ask(self, **order: object) -> Message:
         self.channel.send(**order)
@@ -72,16 +79,14 @@ class Server:
         last_words = self._log.read()[-4000:].decode(errors="replace").strip()
         return ServerLost(f"The process that starts ranks {how}.\n{last_words}".strip())
 
-    def close(self, patience: float) -> None:
-        if not patience:
-            self._end()
+    def close(self) -> None:
         self.channel.close()  # On which it ends its ranks and itself, unless it is busy.
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience)
+            self._process.wait(1)
         self._end()
 
     def _end(self) -> None:
-        if self.is_alive():
+        if self._is_alive():
             processes.kill(self._process.pid)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
@@ -103,7 +108,7 @@ class Launcher:
         """Returns the server that will report the ranks' exits, and their process ids."""
         while True:  # Each refusal rules out its own cause, so this runs three times at most.
             fork = self._may_fork(job)
-            if self._server is None or not self._server.is_alive():
+            if self._server is None or not self._server.answers():
                 self.discard_server()
                 self._server = Server()
             try:
@@ -115,8 +120,7 @@ class Launcher:
                 raise
             if "pids" in reply:
                 return self._server, reply["pids"]
-            self._server.close(patience=0)  # Killed, or it would take the job's folder with it.
-            self._server = None
+            self.discard_server()
             if reply["refused"] == "preload":
                 self._preload = None
             else:
@@ -133,7 +137,7 @@ class Launcher:
 
     def discard_server(self) -> None:
         if self._server is not None and self._owner == os.getpid():
-            self._server.close(patience=1)
+            self._server.close()
         self._server = None
 
     def _may_fork(self, job: Job) -> bool:

@@ -71,7 +71,10 @@ class _Server:
             if (orders := self.channel.receive()) is None:
                 return
             for order in orders:
-                self.start(order)
+                if "ping" in order:
+                    self.channel.send(**order)
+                else:
+                    self.start(order)
             for rank, child in list(self.children.items()):
                 if (code := child.poll()) is not None:
                     processes.kill_group(self.children.pop(rank).pid)
@@ -85,6 +88,7 @@ class _Server:
             signal.signal(signal.SIGCHLD, lambda *_: None)
             signal.set_wakeup_fd(self.waker.fileno(), warn_on_full_buffer=False)
         if refusal is not None:
+            self.folder = None  # The job goes to the next server.
             self.channel.send(**refusal)
             return
         for rank in range(job.world_size):
