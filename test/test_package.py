@@ -96,8 +96,8 @@ class TestCost(unittest.TestCase):
             def state():
                 return (
                     dict(os.environ), random.getstate(), torch.get_rng_state().tolist(),
-                    list(warnings.filters), list(sys.path), sys.excepthook, threading.active_count(),
-                    [signal.getsignal(number) for number in signal.valid_signals()],
+                    list(warnings.filters), list(sys.path), sys.excepthook,
+                    list(map(signal.getsignal, signal.valid_signals())), threading.active_count(),
                 )
 
             before, sys.argv = state(), None

@@ -81,7 +81,8 @@ class TestAcrossModules(Scenario):
 
             class Imported(DeviceTestCase):
                 @dtypes(torch.int8)
-                def test_it(self, *mocks): self.assertEqual(len(mocks), type(self).__name__.count("Patched"))
+                def test_it(self, *mocks):
+                    self.assertEqual(len(mocks), type(self).__name__.count("Patched"))
         """,
         "test_only_imports.py": "from base import Imported",
     }

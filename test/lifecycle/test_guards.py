@@ -233,7 +233,7 @@ class TestLettingGo(Scenario):
 
         class B(TestCase):
             def test_it(self):
-                log("alive", len(watched), [name for name, ref in watched.items() if ref() is not None])
+                log("alive", len(watched), [k for k, ref in watched.items() if ref() is not None])
     """
 
     def test_no_tensor_outlives_its_test_even_with_no_collector(self):

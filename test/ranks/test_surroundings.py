@@ -24,8 +24,8 @@ class TestInARank(Scenario):
             @world_sizes(1, 2)
             def test_sizes(self): self.assertEqual(dist.get_world_size(), self.world_size)
 
-            def test_group(self, device):
-                self.assertEqual((dist.get_backend(), self.backend, device), ("gloo", "gloo", "cpu"))
+            def test_group(self):
+                self.assertEqual({dist.get_backend(), self.backend}, {"gloo"})
                 self.assertEqual((dist.get_rank(), self.variant.world_size), (self.rank, 3))
 
         class U(MultiProcessTestCase):
