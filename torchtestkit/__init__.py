@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ._cases.device import DeviceTestCase
     from ._cases.multiprocess import MultiProcessTestCase
     from ._errors import UsageError
+    from ._ranks.fake import fake_world
     from ._variants.dtype_groups import (
         ALL_DTYPES,
         COMPLEX,
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
         always_compile,
         devices,
         dtypes,
+        isolated,
         known_not_to_work_with_torch_compile,
         never_compile,
         parametrize,
         requires,
+        sequential,
         skip,
         slow,
         timeout,
@@ -50,10 +53,13 @@ __all__ = [
     "always_compile",
     "devices",
     "dtypes",
+    "fake_world",
+    "isolated",
     "known_not_to_work_with_torch_compile",
     "never_compile",
     "parametrize",
     "requires",
+    "sequential",
     "skip",
     "slow",
     "timeout",
@@ -62,12 +68,13 @@ __all__ = [
     "xfail",
 ]
 
-_CLASSES = {
+_HOMES = {
     "DeviceTestCase": "_cases.device",
     "MultiProcessTestCase": "_cases.multiprocess",
     "TestCase": "_cases.common",
     "UsageError": "_errors",
     "Variant": "_variants.variant",
+    "fake_world": "_ranks.fake",
 }
 
 if not TYPE_CHECKING:
@@ -75,7 +82,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = _CLASSES.get(name, "_variants.dtype_groups" if name.isupper() else "_variants.marks")
+        home = _HOMES.get(name, "_variants.dtype_groups" if name.isupper() else "_variants.marks")
         value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
         return value
 

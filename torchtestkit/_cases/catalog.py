@@ -15,6 +15,7 @@ from typing import Any
 
 from .._lifecycle.gate import will_run
 from .._lifecycle.guards.seed import reseed
+from .._ranks import worker
 from .._variants.attach import names_of_tests, running
 from .._variants.case import Case
 from .._variants.expansion import expand
@@ -134,8 +135,8 @@ class Catalog:
         """They run only around tests that do: `setUpClass` may need what a skip says is missing."""
 
         def set_up(overlay: Overlay) -> None:
-            self._class_is_set_up = self.cls._ttk_runs_here() and any(
-                will_run(self.cls, case) for case in self.cases.values()
+            self._class_is_set_up = worker.recorder is not None or any(
+                not case.runs_apart and will_run(self.cls, case) for case in self.cases.values()
             )
             if self._class_is_set_up:
                 reseed()

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import unittest
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from .. import _devices, _settings
 from .._lifecycle import guards
 from .._lifecycle.execute import execute_here
+from .._lifecycle.gate import why_skipped
 from .._lifecycle.recorder import Recorder
-from .._lifecycle.run import debug, run
+from .._lifecycle.run import debug, expectations, run
+from .._ranks import job, torchrun, worker
+from .._ranks.execute import execute_apart, time_limit
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
@@ -68,11 +72,29 @@ class TestCase(Assertions):
                 return TestCase.run(self, result)
             finally:
                 result.stopTestRun()
-        run(self, self._ttk_bound_case(), result, self._ttk_execute)
+        case = self._ttk_bound_case()
+        if job.importing:
+            raise SystemExit  # A child that started children of its own would never stop.
+        if worker.recorder is not None and worker.test is self:
+            # The parent has gated this test, and will judge it.
+            worker.recorder.expectations = expectations(self, case)
+            execute_here(self, case, worker.recorder, guards.IN_WORKER, super().run)
+        elif worker.recorder is None and (team := torchrun.team()) is not None:
+            team.mute(result)
+            gate = partial(team.gate, self, self._ttk_why_skipped)
+            run(
+                self,
+                case,
+                result,
+                gate,
+                partial(team.execute, self, self._ttk_execute, time_limit(case)),
+            )
+        else:
+            run(self, case, result, self._ttk_why_skipped, self._ttk_execute)
         return result
 
     def debug(self) -> None:
-        debug(self, self._ttk_bound_case(), self._ttk_execute)
+        debug(self, self._ttk_bound_case(), self._ttk_why_skipped, self._ttk_execute)
 
     def _ttk_bound_case(self) -> Case:
         if self._ttk_case is None:
@@ -89,14 +111,15 @@ class TestCase(Assertions):
     def _ttk_make_homes(cls) -> Mapping[str, type]:
         return {}
 
-    @classmethod
-    def _ttk_runs_here(cls) -> bool:
-        return True
-
     def _ttk_take(self, variant: Variant) -> None:
         self.variant, self.compiled = variant, variant.compiled
 
-    def _ttk_execute(
-        self, recorder: Recorder, around: tuple[guards.Guard, ...] = guards.IN_PROCESS
-    ) -> None:
-        execute_here(self, self._ttk_bound_case(), recorder, around, super().run)
+    def _ttk_why_skipped(self) -> str | None:
+        return why_skipped(type(self), self._ttk_bound_case())
+
+    def _ttk_execute(self, recorder: Recorder) -> None:
+        case = self._ttk_bound_case()
+        if case.runs_apart:
+            execute_apart(self, case, recorder)
+        else:
+            execute_here(self, case, recorder, guards.IN_PROCESS, super().run)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import unittest
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+import torch.distributed as dist
 
 from .. import _devices
-from .._lifecycle import guards
-from .._lifecycle.recorder import Recorder
-from .._lifecycle.run import expectations
-from .._ranks import job, worker
-from .._ranks.execute import execute_in_ranks
+from .._errors import UsageError
+from .._ranks.execute import why_no_ranks
+from .._ranks.gather import from_every_rank
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
 from .device import DeviceTestCase
@@ -31,21 +29,33 @@ class MultiProcessTestCase(DeviceTestCase):
     backend: ClassVar[str | None] = None
     """The collective backend. By default the device's: gloo on CPU, nccl on CUDA."""
     auto_init: ClassVar[bool] = True
-    """If false, the test calls `init_process_group` itself; `env://` is ready for it."""
+    """If false, the test calls `init_process_group` itself."""
+    init_method: ClassVar[str] = "env://"
+    """What that call takes. The variables behind it are set in each rank."""
 
     rank: ClassVar[int]
     shared_dir: ClassVar[Path]
     """An empty folder that all the ranks of this test see, removed after it."""
 
-    def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
-        if job.importing:
-            raise SystemExit  # A child that started children of its own would never stop.
-        if worker.recorder is None:
-            return super().run(result)
-        # The parent has gated this test, and will judge it.
-        worker.recorder.expectations = expectations(self, self._ttk_bound_case())
-        super()._ttk_execute(worker.recorder, guards.IN_RANK)
-        return result
+    def assertEqualAcrossRanks(
+        self, value: Any, msg: Any = None, *, group: Any = None, **options: Any
+    ) -> None:
+        """Fails on every rank unless each one's `value` equals the first rank's, by `assertEqual`.
+
+        It is a collective, so every rank of `group` must call it. `options` are `assertEqual`'s.
+        """
+        if not dist.is_initialized():
+            raise UsageError(
+                "assertEqualAcrossRanks needs init_process_group() to be called first."
+            )
+        (first, expected), *others = from_every_rank(value, group, self.device).items()
+        for rank, actual in others:
+            try:
+                self.assertEqual(actual, expected, msg, **options)
+            except self.failureException as error:
+                raise self.failureException(
+                    f"rank {rank} (actual) differs from rank {first} (expected): {error}"
+                ) from None
 
     def make_tensor(
         self, *shape: int | Sequence[int], per_rank: bool = False, **options: Any
@@ -74,14 +84,11 @@ class MultiProcessTestCase(DeviceTestCase):
         home.backend = cls.backend or device.backend
         return home
 
-    @classmethod
-    def _ttk_runs_here(cls) -> bool:
-        return worker.recorder is not None
-
     def _ttk_take(self, variant: Variant) -> None:
         super()._ttk_take(variant)
         if variant.world_size is not None:
             self.world_size = variant.world_size
 
-    def _ttk_execute(self, recorder: Recorder, around: tuple[guards.Guard, ...] = ()) -> None:
-        execute_in_ranks(self, self._ttk_bound_case(), recorder)
+    def _ttk_why_skipped(self) -> str | None:
+        reason = super()._ttk_why_skipped()
+        return reason if reason is not None else why_no_ranks(self, self.world_size)

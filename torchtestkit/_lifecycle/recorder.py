@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import unittest
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from .._errors import UsageError
 from .._report.events import DeadDevice, Event, Kind
+from .._report.runner import runner_for
 from .._report.tracebacks import add_note
 from .._variants.rules import Xfail
 from .guards.timeout import Timeout
@@ -31,6 +33,9 @@ class Recorder(unittest.TestResult):
     def __getattr__(self, name: str) -> Any:
         # Some base classes reach through `self._outcome.result` for their own runner's extras.
         return getattr(vars(self).get("_real"), name)
+
+    def terminal(self) -> AbstractContextManager[object]:
+        return runner_for(self._real).terminal()
 
     def add(self, event: Event) -> None:
         self.events.append(event)

@@ -11,14 +11,15 @@ from .._report.events import Event, Kind
 from .._report.runner import runner_for
 from .._variants.case import Case
 from .._variants.rules import Xfail
-from .gate import why_skipped
 from .recorder import Recorder
 from .verdict import EXPECTED_FAILURE, judge
 
+Gate = Callable[[], str | None]
+"""Says why the test is skipped, if it is."""
+Execute = Callable[[Recorder], None]
 
-def run(
-    test: unittest.TestCase, case: Case, result: Any, execute: Callable[[Recorder], None]
-) -> None:
+
+def run(test: unittest.TestCase, case: Case, result: Any, gate: Gate, execute: Execute) -> None:
     runner, recorder = runner_for(result), Recorder(result)
     attributes = vars(test).copy()
     result.startTest(test)
@@ -26,7 +27,7 @@ def run(
         started = time.perf_counter()
         try:
             runner.check_usable()
-            if (reason := why_skipped(type(test), case)) is not None:
+            if (reason := gate()) is not None:
                 recorder.add(Event(Kind.SKIP, reason=reason))
             else:
                 recorder.expectations = expectations(test, case)
@@ -55,9 +56,9 @@ def expectations(test: unittest.TestCase, case: Case) -> list[Xfail]:
     return rules
 
 
-def debug(test: unittest.TestCase, case: Case, execute: Callable[[Recorder], None]) -> None:
+def debug(test: unittest.TestCase, case: Case, gate: Gate, execute: Execute) -> None:
     """Raises the first thing that goes wrong, with its frames whole, and reports to nobody."""
-    if (reason := why_skipped(type(test), case)) is not None:
+    if (reason := gate()) is not None:
         raise unittest.SkipTest(reason)
     recorder = Recorder()
     execute(recorder)

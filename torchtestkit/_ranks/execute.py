@@ -1,4 +1,4 @@
-"""Executes a test in new ranks, and records what they did."""
+"""Executes a test in new processes, as ranks or isolated, and records what they did."""
 
 from __future__ import annotations
 
@@ -10,80 +10,150 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from .. import _devices, _settings
 from .._errors import UsageError
 from .._lifecycle.guards.timeout import seconds_for
 from .._lifecycle.recorder import Recorder
 from .._lifecycle.requirements import missing_backend
-from .._report.events import Event, Kind
 from .._report.rerun import name_in_module
 from .._variants.case import Case
-from . import job as jobs
-from . import rendezvous, wire
-from .channel import Listener
+from . import line_coverage, rendezvous, sharing, torchrun, wire
+from .channel import LOOPBACK, Listener
+from .connections import Connections
 from .diagnosis import diagnose
-from .launcher import ServerLost, launcher_of
+from .job import SCRIPT, Job, rank_file
+from .launcher import START_SECONDS, ServerLost, launcher_of
+from .log import RankLog, name_ranks
 from .output import Relay
 from .supervisor import Supervisor
+from .torchrun import Team
 
-DEFAULT_SECONDS = 300.0
-
-
-def execute_in_ranks(test: Any, case: Case, recorder: Recorder) -> None:
-    if (reason := _why_impossible(test, case)) is not None:
-        recorder.add(Event(Kind.SKIP, reason=reason))
-        return
-    with (
-        tempfile.TemporaryDirectory(prefix="torchtestkit-", ignore_cleanup_errors=True) as name,
-        contextlib.closing(Listener()) as listener,
-        rendezvous.host_store() as store_port,
-    ):
-        folder = Path(name)
-        (folder / "shared").mkdir()
-        job = _describe(test, case, listener, store_port)
-        job.save(folder)
-        supervisor, overdue = _supervise(job, folder, listener)
-        for log in supervisor.logs:
-            with contextlib.suppress(FileNotFoundError):
-                log.stacks = jobs.rank_file(folder, log.rank, "stacks").read_text(errors="replace")
-    for event in diagnose(test, supervisor.logs, overdue):
-        recorder.add(event)
-    recorder.body_ended = all(log.body_ended and log.exit_code == 0 for log in supervisor.logs)
-    recorder.graphs = sum(log.graphs for log in supervisor.logs)
+_DEFAULT_SECONDS = 300.0
 
 
-def _supervise(job: jobs.Job, folder: Path, listener: Listener) -> tuple[Supervisor, str | None]:
-    launcher, relay = launcher_of(os.getpid()), Relay(folder, job.world_size)
-    supervisor = Supervisor(*launcher.start(job, folder), listener, relay)
-    try:
-        return supervisor, supervisor.watch(job.seconds)
-    finally:
-        all_gone = False
-        try:
-            with contextlib.suppress(ServerLost):
-                all_gone = supervisor.finish()
-            relay.forward(final=True)
-        finally:
-            launcher.learn(supervisor.imported)
-            if not all_gone:
-                launcher.discard_server()
+def time_limit(case: Case) -> float:
+    return seconds_for(case) or _DEFAULT_SECONDS
 
 
-def _why_impossible(test: Any, case: Case) -> str | None:
-    device, size = _devices.KNOWN[test.device_type], case.variant.world_size or 1
+def why_no_ranks(test: Any, size: int) -> str | None:
+    device, team = _devices.KNOWN[test.device_type], torchrun.team()
+    limit = _settings.current().max_world_size
+    if limit is not None and size > limit:
+        return f"needs {size} ranks; TORCHTESTKIT_MAX_WORLD_SIZE is {limit}"
+    if team is not None and size > team.size:
+        return f"needs {size} ranks; this torchrun job has {team.size}"
     if test.backend is None:
         return f"{device.type} has no collective backend"
-    if device.one_per_rank and device.count() < size and str(device.backend) in test.backend:
-        return f"needs {size} {device.type} devices, one per rank; found {device.count()}"
+    here = size if team is None else _ranks_on_this_machine(team, size)
+    if device.one_per_rank and device.count() < here and str(device.backend) in test.backend:
+        return f"needs {here} {device.type} devices, one per rank; found {device.count()}"
     if device.type == "cpu" and test.backend in (d.backend for d in _devices.ACCELERATORS):
         return f"the {test.backend} backend does not run on cpu"
     return next(missing_backend(test.backend), None)
 
 
-def _describe(test: Any, case: Case, listener: Listener, store_port: int) -> jobs.Job:
-    cls, size = type(test), case.variant.world_size or 1
+def execute_apart(test: Any, case: Case, recorder: Recorder) -> None:
+    size = case.variant.world_size
+    team = torchrun.team() if size else None
+    with contextlib.ExitStack() as stack:
+        temporary = tempfile.TemporaryDirectory(prefix="torchtestkit-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(temporary))
+        listener = stack.enter_context(contextlib.closing(Listener()))
+        job = _describe(test, case, listener)
+        if size is not None:
+            job = _for_ranks(job, _form_group(test, size, folder, team, stack), team)
+        logs = _supervise(job, folder, listener, recorder, team) if job.ranks else []
+        if team is not None:
+            everyones = team.gather("logs", list(map(vars, logs)), job.seconds + 2 * START_SECONDS)
+            logs = [RankLog(**log) for theirs in everyones for log in theirs]
+    for event in diagnose(test, logs, name_ranks if size else lambda _: "the isolated process"):
+        recorder.add(event)
+    recorder.body_ended = all(log.body_ended and log.exit_code == 0 for log in logs)
+    recorder.graphs = sum(log.graphs for log in logs)
+
+
+def _supervise(
+    job: Job, folder: Path, listener: Listener, recorder: Recorder, team: Team | None
+) -> list[RankLog]:
+    """Returns the logs of this process's own ranks."""
+    launcher = launcher_of(os.getpid())
+    relay = Relay(folder, job.ranks, labelled=job.group is not None)
+    size = job.group["world_size"] if job.group else 1
+    job.save(folder)
+    all_gone, logs = False, [RankLog(rank) for rank in job.ranks]
+    try:
+        server, pids = launcher.start(job, folder)
+        with contextlib.closing(Connections(server, listener)) as connections:
+            own = dict(zip(job.ranks, pids, strict=True))
+            supervisor = Supervisor(size, own, connections, relay, recorder.terminal, team)
+            logs = supervisor.own
+            try:
+                supervisor.watch(job.seconds)
+            finally:
+                all_gone = supervisor.finish()
+        launcher.learn(supervisor.imported)
+    except ServerLost as error:
+        logs[0].halt = ("lost", str(error))
+        if team is not None:
+            team.post("log", vars(logs[0]))
+    finally:
+        if not all_gone:
+            launcher.discard_server()
+        relay.forward(final=True)
+    for log in logs:
+        line_coverage.merge(rank_file(folder, log.rank, "coverage"))
+        with contextlib.suppress(FileNotFoundError):
+            log.stacks = rank_file(folder, log.rank, "stacks").read_text(errors="replace")
+    return logs
+
+
+def _ranks_on_this_machine(team: Team, size: int) -> int:
+    return max(0, min(team.local_size, size - (team.rank - team.local_rank)))
+
+
+def _form_group(
+    test: Any, size: int, folder: Path, team: Team | None, stack: contextlib.ExitStack
+) -> rendezvous.Group:
+    host, shared = LOOPBACK if team is None else team.host, folder / "shared"
+    shared.mkdir()
+    leads = team is None or team.rank == 0
+    port = stack.enter_context(rendezvous.host_store(host)) if leads else 0
+    first, local_size = 0, size
+    if team is not None:
+        offers = team.gather("group", [port, str(shared)])
+        first, local_size = team.rank - team.local_rank, _ranks_on_this_machine(team, size)
+        # Worker 0's folder if this machine sees it, as on a shared file system.
+        port, shared = offers[0][0], Path(offers[0 if os.path.isdir(offers[0][1]) else first][1])
+    return rendezvous.Group(
+        world_size=size,
+        device=test.device_type,
+        backend=test.backend,
+        auto_init=bool(test.auto_init),
+        host=host,
+        port=port,
+        shared_dir=str(shared),
+        first_local_rank=first,
+        local_world_size=local_size,
+    )
+
+
+def _for_ranks(job: Job, group: rendezvous.Group, team: Team | None) -> Job:
+    ranks = range(group.world_size)
+    if team is not None:  # torchrun has shared the cores out already.
+        return dataclasses.replace(job, ranks=list(ranks[team.rank :][:1]), group=vars(group))
+    visible = sharing.visible_devices(_devices.KNOWN[group.device], group.world_size)
+    return dataclasses.replace(
+        job,
+        ranks=list(ranks),
+        group=vars(group),
+        threads=sharing.threads_per_process(group.world_size),
+        environ=job.environ | visible,
+    )
+
+
+def _describe(test: Any, case: Case, listener: Listener) -> Job:
+    """The job of one isolated process."""
+    cls = type(test)
     module = sys.modules.get(cls.__module__)
     file, name = getattr(module, "__file__", None), name_in_module(cls)
     if file is None or not os.path.isfile(file) or name is None:
@@ -92,26 +162,23 @@ def _describe(test: Any, case: Case, listener: Listener, store_port: int) -> job
             "file, not inside a function or an interactive session."
         )
     spec = getattr(module, "__spec__", None)
-    return jobs.Job(
-        module=(spec.name if spec else jobs.SCRIPT)
-        if cls.__module__ == "__main__"
-        else cls.__module__,
+    script = spec.name if spec else SCRIPT
+    return Job(
+        module=script if cls.__module__ == "__main__" else cls.__module__,
         file=os.path.abspath(file),
         cls=name,
         test=case.name,
-        world_size=size,
-        device=test.device_type,
-        backend=test.backend,
-        auto_init=bool(test.auto_init),
-        threads=max(1, torch.get_num_threads() // size),
-        seconds=seconds_for(case) or DEFAULT_SECONDS,
+        ranks=[0],
+        group=None,
+        threads=sharing.threads_per_process(1),
+        seconds=time_limit(case),
         port=listener.port,
         token=listener.token,
-        store_port=store_port,
         settings=dataclasses.asdict(_settings.current()),
         environ=dict(os.environ),
         cwd=os.getcwd(),
         path=[entry for entry in sys.path if isinstance(entry, str)],
         argv=list(map(str, sys.argv)),
         warning_filters=wire.encode_warning_filters(),
+        coverage=line_coverage.options(),
     )

@@ -28,16 +28,15 @@ class Job:
     cls: str
     test: str
 
-    world_size: int
-    device: str
-    backend: str
-    auto_init: bool
+    ranks: list[int]
+    """Those that this machine's server starts."""
+    group: dict[str, Any] | None
+    """The fields of a `rendezvous.Group`; `None` for an isolated test."""
     threads: int
     seconds: float
 
     port: int
     token: str
-    store_port: int
 
     settings: dict[str, Any]
     environ: dict[str, str]
@@ -45,6 +44,7 @@ class Job:
     path: list[str]
     argv: list[str]
     warning_filters: list[list[Any]]
+    coverage: dict[str, Any] | None
 
     def save(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(vars(self)), encoding="ascii")

@@ -23,7 +23,9 @@ from .job import Job
 START_SECONDS = 300.0
 """For importing torch and a test module, from a cold disk on a busy machine."""
 
-_PRELOADABLE = frozenset({"torch", "sympy", "mpmath", "networkx", *sys.stdlib_module_names})
+_PRELOADABLE = frozenset(
+    {"torch", "sympy", "mpmath", "networkx", "coverage", *sys.stdlib_module_names}
+)
 _NOT_PRELOADABLE = ("torch.testing._", "__")  # These change global state at import.
 
 

@@ -1,17 +1,28 @@
-"""Passes on what ranks print, labelled, through the streams that the runner captures."""
+"""Passes on what ranks print and warn of, through the streams that the runner captures."""
 
 from __future__ import annotations
 
 import sys
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
+from . import wire
+from .channel import Message
 from .job import rank_file
 
 
 class Relay:
-    def __init__(self, folder: Path, world_size: int) -> None:
-        self._folder = folder
-        self._sent = {(r, kind): 0 for r in range(world_size) for kind in ("stdout", "stderr")}
+    def __init__(self, folder: Path, ranks: Iterable[int], *, labelled: bool) -> None:
+        self._folder, self._labelled = folder, labelled
+        self._sent = {(rank, kind): 0 for rank in ranks for kind in ("stdout", "stderr")}
+        self._warned: list[Message] = []
+
+    def warn(self, warning: Message) -> None:
+        """Once for all the ranks. Their filters, which are the runner's, have had their say."""
+        if warning not in self._warned:
+            self._warned.append(warning)
+            warnings.showwarning(*wire.decode_warning(warning))
 
     def forward(self, *, final: bool = False) -> None:
         """Whole lines alone until the end, so that two ranks never share one."""
@@ -25,7 +36,8 @@ class Relay:
             if data := data if final else data[: data.rfind(b"\n") + 1]:
                 self._sent[rank, kind] += len(data)
                 lines = data.decode(errors="replace").removesuffix("\n").split("\n")
-                _write(kind, "".join(f"[rank {rank}] {line}\n" for line in lines))
+                label = f"[rank {rank}] " if self._labelled else ""
+                _write(kind, "".join(f"{label}{line}\n" for line in lines))
 
 
 def _write(kind: str, text: str) -> None:

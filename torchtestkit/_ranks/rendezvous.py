@@ -1,4 +1,4 @@
-"""How the ranks of one test find each other: through a store that the parent hosts on loopback."""
+"""How the ranks of one test find each other: through a store that a supervisor hosts for it."""
 
 from __future__ import annotations
 
@@ -6,19 +6,27 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
 from .channel import LOOPBACK
-from .job import Job
+
+# The supervisor's deadline explains more than torch's would, and can wait for a debugger.
+_NO_TIMEOUT = timedelta(days=7)
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("localhost", LOOPBACK, "::1")
 
 
 @contextmanager
-def host_store() -> Iterator[int]:
+def host_store(host: str) -> Iterator[int]:
     """Yields its port. The store takes over a bound socket, so no other run can come between."""
-    listener = socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
+    interface = LOOPBACK if is_loopback(host) else ""
+    listener = socket.create_server((interface, 0), backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]
     store = dist.TCPStore(  # type: ignore[attr-defined]
         LOOPBACK,
@@ -34,29 +42,46 @@ def host_store() -> Iterator[int]:
         del store
 
 
-def export_variables(job: Job, rank: int) -> None:
-    """Those that torchrun sets, so that a library which initialises itself joins this test."""
-    os.environ.update(
-        RANK=str(rank),
-        LOCAL_RANK=str(rank),
-        WORLD_SIZE=str(job.world_size),
-        LOCAL_WORLD_SIZE=str(job.world_size),
-        MASTER_ADDR=LOOPBACK,
-        MASTER_PORT=str(job.store_port),
-        TORCHELASTIC_USE_AGENT_STORE="True",  # Rank 0 joins the store, rather than host one.
-    )
-    for _, interface in socket.if_nameindex():
-        if interface in ("lo", "lo0"):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+@dataclass(frozen=True)
+class Group:
+    """A test's default process group, as its ranks on this machine are told about it."""
 
+    world_size: int
+    device: str
+    backend: str
+    auto_init: bool
+    host: str
+    port: int
+    shared_dir: str
+    first_local_rank: int
+    """The first rank on this machine."""
+    local_world_size: int
 
-def join(job: Job, rank: int, device: str) -> None:
-    dist.init_process_group(
-        job.backend,
-        init_method="env://",
-        rank=rank,
-        world_size=job.world_size,
-        timeout=timedelta(seconds=job.seconds + 600),  # The parent's deadline explains more.
-        device_id=torch.device(device) if job.backend == "nccl" else None,
-    )
+    def local_rank(self, rank: int) -> int:
+        return rank - self.first_local_rank
+
+    def export_variables(self, rank: int) -> None:
+        """Those that torchrun sets, so that a library which initialises itself joins this test."""
+        os.environ.update(
+            RANK=str(rank),
+            LOCAL_RANK=str(self.local_rank(rank)),
+            WORLD_SIZE=str(self.world_size),
+            LOCAL_WORLD_SIZE=str(self.local_world_size),
+            MASTER_ADDR=LOOPBACK if is_loopback(self.host) else self.host,
+            MASTER_PORT=str(self.port),
+            TORCHELASTIC_USE_AGENT_STORE="True",  # Rank 0 joins the store, rather than host one.
+        )
+        for _, interface in socket.if_nameindex() if is_loopback(self.host) else ():
+            if interface in ("lo", "lo0"):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+
+    def join(self, rank: int, device: str) -> None:
+        dist.init_process_group(
+            self.backend,
+            init_method="env://",
+            rank=rank,
+            world_size=self.world_size,
+            timeout=_NO_TIMEOUT,
+            device_id=torch.device(device) if self.backend == "nccl" else None,
+        )

@@ -91,7 +91,7 @@ class _Server:
             self.folder = None  # The job goes to the next server.
             self.channel.send(**refusal)
             return
-        for rank in range(job.world_size):
+        for rank in job.ranks:
             if not order["fork"]:
                 sys.path[:] = job.path
                 with rank_file(folder, rank, "stderr").open("ab") as output:

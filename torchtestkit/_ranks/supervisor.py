@@ -3,153 +3,173 @@
 from __future__ import annotations
 
 import math
-import selectors
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 
 from .._report.events import Kind
-from . import processes
-from .channel import Channel, Listener, Message
-from .diagnosis import RankLog
-from .launcher import START_SECONDS, Server
+from . import deadlock, debugger, processes
+from .channel import Message
+from .connections import Connections
+from .launcher import START_SECONDS
+from .log import RankLog
 from .output import Relay
+from .torchrun import Team
 
 _GRACE = 3.0  # After a failure: for the other ranks to report their own, and to clean up.
 _EXIT = 30.0  # For ranks that were released or killed to be gone.
 _DUMP = 5.0  # For ranks to write their stacks.
-_TICK = 0.1  # Between looks at the ranks' output.
+_PROBE = 0.2  # Between snapshots, and between looks at the ranks' output.
+_TEAM_TICK = 0.01  # Between looks at the ranks of other machines, which cannot wake this one.
 
 
 class Supervisor:
-    def __init__(self, server: Server, pids: list[int], listener: Listener, relay: Relay) -> None:
-        self.logs = [RankLog(rank) for rank in range(len(pids))]
-        self.imported: list[str] = []
-        self._server, self._pids, self._listener, self._relay = server, pids, listener, relay
-        self._channels: dict[int, Channel] = {}
-        self._ranks: dict[Channel, int | None] = {}
-        self._failed_at = math.inf
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(listener, selectors.EVENT_READ)
-        self._selector.register(server.channel, selectors.EVENT_READ)
+    """`pids` are the ranks that are its own. Under torchrun, it hears of the rest from `team`."""
 
-    def watch(self, seconds: float) -> str | None:
-        """Returns what was overdue, if a deadline passed."""
-        overdue = None
-        if not self._wait(lambda log: log.ready, START_SECONDS):
-            overdue = f"The ranks were not ready after {START_SECONDS:g} s."
-        elif not self._wait(lambda log: log.done, seconds):
-            overdue = f"The test ran longer than its timeout of {seconds:g} s."
-        if overdue is not None and self._failed_at < math.inf:
-            return None  # The failure is the cause, and these ranks only wait for its rank.
+    def __init__(
+        self,
+        size: int,
+        pids: Mapping[int, int],
+        connections: Connections,
+        relay: Relay,
+        terminal: Callable[[], AbstractContextManager[object]],
+        team: Team | None,
+    ) -> None:
+        self.logs = [RankLog(rank) for rank in range(size)]
+        self.own = [self.logs[rank] for rank in pids]
+        self.imported: list[str] = []
+        self._pids, self._connections, self._relay = pids, connections, relay
+        self._terminal, self._team = terminal, team
+        self._debugged = 0.0
         self._failed_at = math.inf
-        if overdue is None:
-            self._release(self.logs)
-            if not self._wait(lambda log: False, _EXIT):
-                overdue = f"The ranks had not exited {_EXIT:g} s after the test."
-        if overdue is not None:
+        self._next_probe = self._now() + _PROBE
+        self._probed: set[int] = set()
+        self._released: set[int] = set()
+
+    def watch(self, seconds: float) -> None:
+        starting = "The ranks took longer to start than the limit"
+        running = "The test ran longer than its timeout"
+        ready = self._run_stage(lambda log: log.ready, START_SECONDS, starting)
+        if ready and self._run_stage(lambda log: log.done, seconds, running):
+            self._release(self.own)
+            if not self._wait_for_exits(_EXIT):
+                self._halt("timeout", f"The ranks had not exited {_EXIT:g} s after the test.")
+        if any(log.halt and log.halt[0] == "timeout" for log in self.logs):
             self._end_ranks(processes.abort, _DUMP)
-        return overdue
 
     def finish(self) -> bool:
         """Ends whatever is left. Returns whether the server saw every rank go."""
-        try:
-            return self._end_ranks(processes.kill, _EXIT)
-        finally:
-            self._selector.close()
-            for channel in self._ranks:
-                channel.close()
+        return self._end_ranks(processes.kill, _EXIT)
 
-    def _end_ranks(self, send_signal: Callable[[int], None], seconds: float) -> bool:
-        for log in self.logs:
-            if log.exit_code is None:
-                log.ended_by_parent = True
-                send_signal(self._pids[log.rank])
-        self._failed_at = math.inf
-        return self._wait(lambda log: False, seconds)
+    def _now(self) -> float:
+        """A clock that stands still while someone is at a debugger's prompt."""
+        return time.monotonic() - self._debugged
 
-    def _wait(self, reached: Callable[[RankLog], bool], seconds: float) -> bool:
-        """Until each rank has `reached` a stage or exited. A failure brings the deadline close."""
-        deadline = time.monotonic() + seconds
+    def _run_stage(self, reached: Callable[[RankLog], bool], seconds: float, late: str) -> bool:
+        """Returns whether every rank has `reached` its end, or exited."""
+        deadline = self._now() + seconds
         while not all(log.exit_code is not None or reached(log) for log in self.logs):
-            left = min(deadline, self._failed_at + _GRACE) - time.monotonic()
-            if left <= 0:
+            if any(log.halt for log in self.logs):
                 return False
-            self._pump(min(left, _TICK))
+            if any(log.failed for log in self.logs):
+                # That is the cause, and the rest only wait for its rank.
+                self._failed_at = min(self._failed_at, self._now())
+                if self._now() > self._failed_at + _GRACE:
+                    return False
+            elif self._now() > deadline:
+                self._halt("timeout", f"{late} of {seconds:g} s.")
+                continue
+            self._pump(deadline - self._now())
+            if all(log.ready or log.done or log.exit_code is not None for log in self.logs):
+                self._release(list(filter(_should_leave, self.own)))
+                self._probe(seconds)
         return True
 
-    def _pump(self, seconds: float) -> None:
-        ready = self._selector.select(0 if self._server.inbox else seconds)
-        for key, _ in ready:
-            self._read(key.fileobj)
-        for exit in self._server.inbox[:]:
-            self._server.inbox.remove(exit)
-            self._on_exit(self.logs[exit["rank"]], exit["exit_code"])
-        if all(log.ready or log.done or log.exit_code is not None for log in self.logs):
-            # Its exit breaks off the collectives that wait for it, so the rest need not be killed.
-            self._release([log for log in self.logs if log.done and _left_early(log)])
-        if not ready:
-            self._relay.forward()
+    def _probe(self, seconds: float) -> None:
+        if self._now() < self._next_probe:
+            return
+        self._next_probe = self._now() + _PROBE
+        self._relay.forward()
+        if self._failed_at == math.inf and (found := deadlock.find(self.logs, seconds)):
+            self._halt("skip" if found.only_waits_for_a_skip else "deadlock", found.text)
+        for rank in self._pids.keys() - self._probed - self._released:
+            self._probed.add(rank)
+            self._connections.send(rank, probe=True)
 
-    def _read(self, source: Any) -> bool:
-        """Returns whether there may be more."""
-        if source is self._listener:
-            if (channel := self._listener.accept()) is not None:
-                self._ranks[channel] = None
-                self._selector.register(channel, selectors.EVENT_READ)
-            return channel is not None
-        messages = source.receive()
-        if source is self._server.channel:
-            if messages is None:
-                raise self._server.lost("ended during the test")
-            self._server.inbox += messages
-        elif messages is None or not all(self._on_message(source, m) for m in messages):
-            self._selector.unregister(source)
-            del self._ranks[source]
-            source.close()
-            return False
-        return bool(messages)
-
-    def _on_message(self, channel: Channel, message: Message) -> bool:
-        if (rank := self._ranks[channel]) is None:
-            if not self._listener.knows(message):
-                return False
-            self._ranks[channel] = message["name"]
-            self._channels[message["name"]] = channel
-            return True
-        log = self.logs[rank]
-        if log.ended_by_parent:
-            return True  # What it says now is about its peers being killed.
-        if "event" in message:
-            log.events.append((time.monotonic(), message["event"]))
-        elif "ready" in message:
-            log.ready = True
-        else:
-            log.done, log.body_ended, log.graphs = True, message["done"], message["graphs"]
-            self.imported += message["imported"]
-        self._note_failure(log)
-        return True
-
-    def _on_exit(self, log: RankLog, code: int) -> None:
-        # Its last messages may still be unread.
-        while self._read(self._listener):
-            pass
-        for channel in list(self._ranks):
-            while self._read(channel):
-                pass
-        log.exit_code, log.exit_time = code, time.monotonic()
-        self._note_failure(log)
-
-    def _note_failure(self, log: RankLog) -> None:
-        if log.died or log.reported(Kind.FAILURE, Kind.ERROR, Kind.EXPECTED_FAILURE):
-            self._failed_at = min(self._failed_at, time.monotonic())
+    def _halt(self, kind: str, text: str) -> None:
+        for log in self.own:
+            log.halt = (kind, text)
+        self._share()
 
     def _release(self, logs: list[RankLog]) -> None:
         for log in logs:
-            if (channel := self._channels.pop(log.rank, None)) and channel in self._ranks:
-                channel.send(release=True)
+            if log.rank not in self._released:
+                self._released.add(log.rank)
+                self._connections.send(log.rank, release=True)
+
+    def _end_ranks(self, send_signal: Callable[[int], None], seconds: float) -> bool:
+        for log in self.own:
+            if log.exit_code is None:
+                log.ended_by_parent = True
+                send_signal(self._pids[log.rank])
+        return self._wait_for_exits(seconds)
+
+    def _wait_for_exits(self, seconds: float) -> bool:
+        deadline = self._now() + seconds
+        while any(log.exit_code is None for log in self.own):
+            if self._now() > deadline:
+                return False
+            self._pump(_PROBE)
+        return True
+
+    def _pump(self, seconds: float) -> None:
+        tick = _PROBE if self._team is None else _TEAM_TICK
+        for rank, message in self._connections.receive(min(seconds, tick) if seconds > 0 else tick):
+            self._note(self.logs[rank], message)
+        self._share()
+
+    def _share(self) -> None:
+        if self._team is not None:
+            self._team.post("log", vars(self.own[0]))
+            for log in self.logs:
+                if log.rank not in self._pids:
+                    vars(log).update(self._team.read("log", log.rank) or {})
+
+    def _note(self, log: RankLog, message: Message) -> None:
+        match message:
+            case {"exit_code": code}:
+                log.exit_code, log.exit_time = code, time.time()
+            case _ if log.ended_by_parent:
+                pass  # What it says now is about its peers being killed.
+            case {"ready": _}:
+                log.ready = True
+            case {"event": event}:
+                log.events.append((time.time(), event))
+            case {"warning": warning}:
+                self._relay.warn(warning)
+            case {"snapshot": snapshot}:
+                log.steady = log.steady + 1 if snapshot == log.snapshot else 1
+                log.snapshot = snapshot
+                self._probed.discard(log.rank)
+            case {"prompt": prompt}:
+                began = time.monotonic()
+                with self._terminal():
+                    self._relay.forward()
+                    self._connections.send(log.rank, typed=debugger.converse(prompt))
+                self._debugged += time.monotonic() - began
+            case {"done": body_ended, "graphs": graphs, "imported": imported}:
+                log.done, log.body_ended, log.graphs, log.steady = True, body_ended, graphs, 0
+                self.imported += imported
 
 
-def _left_early(log: RankLog) -> bool:
-    """Whether it may have skipped collectives that its peers will enter."""
-    return any(e["subtest"] is None or Kind(e["kind"]) is not Kind.SKIP for _, e in log.events)
+def _should_leave(log: RankLog) -> bool:
+    """A rank's exit breaks off what waits for it, so that its peers can clean up and end.
+
+    One that skipped stays until its last collective has surely been received: cutting that short
+    would hide a failure that a peer has yet to reach.
+    """
+    if not log.done:
+        return False
+    if log.reported(Kind.FAILURE, Kind.ERROR, Kind.EXPECTED_FAILURE, subtests=True):
+        return True
+    return log.reported(Kind.SKIP) and log.steady >= deadlock.STEADY

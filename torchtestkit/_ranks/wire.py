@@ -103,6 +103,22 @@ def _text(show: Any, value: object) -> str:
         return f"<{type(value).__name__} that cannot be printed>"
 
 
+def encode_warning(message: object, category: type, file: str, line: int) -> Message:
+    bases = [[base.__module__, base.__qualname__] for base in category.__mro__]
+    return {"text": _text(str, message), "bases": bases, "file": file, "line": line}
+
+
+def decode_warning(data: Message) -> tuple[str, type[Warning], str, int]:
+    """Under the nearest category that this process has loaded."""
+    category = next(filter(None, (_category(*base) for base in data["bases"])), Warning)
+    return data["text"], category, data["file"], data["line"]
+
+
+def _category(home: str, name: str) -> type[Warning] | None:
+    found = getattr(sys.modules.get(home), name, None)
+    return found if isinstance(found, type) and issubclass(found, Warning) else None
+
+
 def encode_warning_filters() -> list[list[Any]]:
     """They can turn a warning into an error, so they are part of the verdict."""
     return [
@@ -115,7 +131,7 @@ def encode_warning_filters() -> list[list[Any]]:
 def apply_warning_filters(filters: list[list[Any]]) -> None:
     warnings.resetwarnings()
     for action, text, home, name, module, line in filters:
-        if isinstance(category := getattr(sys.modules.get(home), name, None), type):
+        if category := _category(home, name):
             warnings.filterwarnings(action, text, category, module, line, append=True)
 
 

@@ -1,4 +1,4 @@
-"""A rank: runs one test with its fixtures, reports as it goes, and waits to be released."""
+"""A rank or an isolated process: runs one test with its fixtures, and reports as it goes."""
 
 from __future__ import annotations
 
@@ -8,53 +8,52 @@ import faulthandler
 import os
 import sys
 import unittest
+import warnings
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 
 from .. import _devices
 from .._errors import UsageError
 from .._lifecycle.recorder import Recorder
-from .._report.events import Event
-from . import rendezvous, wire
+from . import debugger, line_coverage, rendezvous, snapshot, wire
 from .channel import Channel
 from .job import Job, rank_file
+from .link import Link
 
 recorder: Recorder | None = None
-"""In a rank, what its one test reports to."""
+"""In a worker, what its one test reports to."""
+test: unittest.TestCase | None = None
 
 
 def main(folder_name: str, rank: int) -> NoReturn:
-    global recorder
-    folder, pid = Path(folder_name), os.getpid()
+    global recorder, test
+    folder = Path(folder_name)
     _redirect_output(folder, rank)
     job = Job.load(folder)
-    channel = Channel.connect(job.port, job.token, rank)
-
-    def report(event: Event) -> None:
-        if os.getpid() == pid:  # Not from a child that the test forked.
-            channel.send(event=wire.encode(event))
-
-    recorder = Recorder(on_event=report)
+    link = Link(Channel.connect(job.port, job.token, rank))
+    recorder = Recorder(on_event=lambda event: link.send(event=wire.encode(event)))
     loaded = set(sys.modules)
     try:
-        test = _set_up(job, folder, rank)
-        channel.send(ready=True)
-        unittest.TestSuite([test]).run(recorder)
+        test = _set_up(job, rank, link)
+        with line_coverage.measured(job.coverage, rank_file(folder, rank, "coverage")):
+            link.send(ready=True)
+            unittest.TestSuite([test]).run(recorder)
     except BaseException as error:
         recorder.raised(None, error)
     _flush()
-    if os.getpid() == pid:
+    if link.is_ours:
+        link.finished = True
         imported = [name for name in list(sys.modules) if name not in loaded]
-        channel.send(done=recorder.body_ended, graphs=recorder.graphs, imported=imported)
+        link.send(done=recorder.body_ended, graphs=recorder.graphs, imported=imported)
         # A rank that left early could break a peer's last collective or connection.
-        channel.receive(timeout=None)
+        link.released.wait()
     # No teardown of the group, which hangs once a peer has died, and no wait for threads.
     os._exit(0)
 
 
-def _set_up(job: Job, folder: Path, rank: int) -> unittest.TestCase:
+def _set_up(job: Job, rank: int, link: Link) -> unittest.TestCase:
     job.enter()
     cls = job.import_class()
     if not callable(getattr(cls, job.test, None)):
@@ -62,19 +61,26 @@ def _set_up(job: Job, folder: Path, rank: int) -> unittest.TestCase:
             f"{job.cls}.{job.test} does not exist when a rank imports {job.file}. A test and "
             "its parameters must be the same on every import."
         )
-    os.environ.pop("EXPECTTEST_ACCEPT", None)  # Several ranks would rewrite one file at once.
-    rendezvous.export_variables(job, rank)
+    os.environ.pop("EXPECTTEST_ACCEPT", None)  # Several processes would rewrite one file at once.
     torch.set_num_threads(job.threads)
-    device = _devices.KNOWN[job.device]
-    index = rank % device.count()
-    device.set_index(index)
-    cls.device, cls.rank, cls.world_size = device.name(index), rank, job.world_size
-    cls.shared_dir = folder / "shared"
-    if job.auto_init:
-        rendezvous.join(job, rank, cls.device)
+    if job.group is not None:
+        _become_rank(cls, rendezvous.Group(**job.group), rank)
+    debugger.install(link, "isolated" if job.group is None else f"rank {rank}")
     wire.apply_warning_filters(job.warning_filters)
-    test: unittest.TestCase = cls(job.test)
-    return test
+    warnings.showwarning = lambda *shown, **_: link.send(warning=wire.encode_warning(*shown[:4]))
+    return cast(unittest.TestCase, cls(job.test))
+
+
+def _become_rank(cls: Any, group: rendezvous.Group, rank: int) -> None:
+    device = _devices.KNOWN[group.device]
+    index = group.local_rank(rank) % device.count()
+    device.set_index(index)
+    cls.device, cls.rank, cls.world_size = device.name(index), rank, group.world_size
+    cls.shared_dir = Path(group.shared_dir)
+    group.export_variables(rank)
+    snapshot.start_recording()
+    if group.auto_init:
+        group.join(rank, cls.device)
 
 
 def _redirect_output(folder: Path, rank: int) -> None:

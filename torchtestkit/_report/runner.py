@@ -7,6 +7,7 @@ import sys
 import types
 import unittest
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .._errors import UsageError
@@ -52,6 +53,10 @@ class Runner:
                 tracebacks.release(event.error)
         vars(test).clear()
         vars(test).update(attributes)
+
+    def terminal(self) -> AbstractContextManager[object]:
+        """While it is open, the original standard streams reach the person at the keyboard."""
+        return nullcontext()
 
     def rerun_command(self, test: unittest.TestCase) -> str:
         return rerun.unittest_command(test)

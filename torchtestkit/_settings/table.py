@@ -27,6 +27,7 @@ class Settings:
     seed: int = 1234
     timeout: float | None = None
     start_method: str = "auto"
+    max_world_size: int | None = None
 
     rerun_variables: Mapping[str, str] = field(default_factory=dict)
     """What another run from the same folder must set to get these settings."""
@@ -87,6 +88,12 @@ def _seed(text: str) -> int:
     return seed
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError("is not a positive integer.")
+    return int(text)
+
+
 def _seconds(text: str) -> float:
     try:
         seconds = float(text)
@@ -115,5 +122,8 @@ SWITCHES = (
         ("TORCHTESTKIT_START_METHOD",),
         _one_of("auto", "fork", "spawn"),
         "how ranks start: auto, fork or spawn",
+    ),
+    Switch(
+        "max_world_size", ("TORCHTESTKIT_MAX_WORLD_SIZE",), _count, "skip tests with more ranks"
     ),
 )

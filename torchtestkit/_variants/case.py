@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .attach import Mark
 from .axes import Compilation
-from .rules import Rule
+from .rules import Isolated, Rule, Sequential
 from .variant import Variant
 
 M = TypeVar("M", bound=Mark)
@@ -48,6 +48,14 @@ class Source:
     def nearest(self, kind: type[M]) -> M | None:
         return next((mark for mark in self.marks if isinstance(mark, kind)), None)
 
+    @cached_property
+    def is_isolated(self) -> bool:
+        return self.nearest(Isolated) is not None
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.nearest(Sequential) is not None
+
     @property
     def must_compile(self) -> bool:
         compilation = self.nearest(Compilation)
@@ -71,6 +79,11 @@ class Case:
     keywords: tuple[str, ...] = ()
     """Which of `device`, `dtype` and the parameters the body takes."""
     obstacle: Obstacle | None = None
+
+    @property
+    def runs_apart(self) -> bool:
+        """Whether it runs in processes of its own, and not in the runner's."""
+        return self.variant.world_size is not None or self.source.is_isolated
 
     def rules(self, kind: type[R]) -> list[R]:
         """The rules of one kind that hold here. Conditions are asked now, not at collection."""

@@ -14,7 +14,18 @@ from .._errors import UsageError
 from . import arguments as checked
 from .attach import Mark, Target
 from .axes import Compilation, Devices, Dtypes, Parametrize, WorldSizes
-from .rules import Misuse, Requires, Skip, Slow, Timeout, Tolerance, Where, Xfail
+from .rules import (
+    Isolated,
+    Misuse,
+    Requires,
+    Sequential,
+    Skip,
+    Slow,
+    Timeout,
+    Tolerance,
+    Where,
+    Xfail,
+)
 from .variant import Variant
 
 if TYPE_CHECKING:
@@ -181,6 +192,16 @@ def timeout(seconds: float) -> Mark:
     if not checked.amount(seconds, "seconds"):
         raise UsageError("needs more than 0 seconds.")
     return Timeout(Where(), seconds)
+
+
+def isolated(test: Target) -> Target:
+    """Runs, with its fixtures, in a fresh process of its own."""
+    return _spelt("isolated", Isolated())(test)
+
+
+def sequential(test: Target) -> Target:
+    """Never overlaps another kit test of the same run, across pytest-xdist's workers too."""
+    return _spelt("sequential", Sequential())(test)
 
 
 def always_compile(test: Target) -> Target:

@@ -87,6 +87,14 @@ class Slow(Rule):
     pass
 
 
+class Isolated(Mark):
+    pass
+
+
+class Sequential(Mark):
+    pass
+
+
 @dataclass(eq=False)
 class Requires(Rule):
     torch_version: str | None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from . import _collection, _reporting
+from . import _collection, _reporting, _turns
 from ._options import pytest_addoption, pytest_load_initial_conftests
 
 __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftests"]
@@ -11,3 +11,4 @@ __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftest
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_collection.Collection(config), "torchtestkit-collection")
     config.pluginmanager.register(_reporting.Reporting(config), "torchtestkit-reporting")
+    config.pluginmanager.register(_turns.Turns(config), "torchtestkit-turns")

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import traceback
 import unittest
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -70,6 +70,17 @@ class PytestRunner(Runner):
     ) -> None:
         # Still to come: the report, a debugger, and fixtures that read what the test put on self.
         self.deferred = partial(super().let_go, test, attributes, events)
+
+    @contextlib.contextmanager
+    def terminal(self) -> Iterator[None]:
+        capture = self.result.config.pluginmanager.getplugin("capturemanager")
+        if capture is not None:
+            capture.suspend(in_=True)
+        try:
+            yield
+        finally:
+            if capture is not None:
+                capture.resume()
 
     def rerun_command(self, test: unittest.TestCase) -> str:
         names = self.result.nodeid.partition("::")[2]

@@ -15,5 +15,5 @@ Guard = Callable[[Case], AbstractContextManager[None]]
 # current device, so it is inside the guard that restores which one that is.
 IN_PROCESS: tuple[Guard, ...] = (restore_state, seed_generators, enforce_timeout, check_devices)
 
-# A rank runs one test and ends, and its parent keeps the time.
-IN_RANK: tuple[Guard, ...] = (seed_generators, check_devices)
+# A rank or an isolated process runs one test and ends, and its parent keeps the time.
+IN_WORKER: tuple[Guard, ...] = (seed_generators, check_devices)

@@ -1,0 +1,47 @@
+"""`breakpoint()` in a rank: pdb runs there, and the supervisor lends it the terminal."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import Any
+
+from .link import Link
+
+
+class _Terminal(io.StringIO):
+    """Holds what pdb writes until it asks for a line."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self._link = link
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        self._link.send(prompt=self.getvalue())
+        self.seek(0)
+        self.truncate()
+        return self._link.typed.get()
+
+
+def install(link: Link, label: str) -> None:
+    def hook(*args: Any, **kwargs: Any) -> None:
+        if os.environ.get("PYTHONBREAKPOINT") == "0":
+            return
+        import pdb
+
+        terminal = _Terminal(link)
+        debugger = pdb.Pdb(stdin=terminal, stdout=terminal, nosigint=True)
+        debugger.prompt = f"(Pdb {label}) "
+        debugger.set_trace(sys._getframe(1))
+
+    sys.breakpointhook = hook
+
+
+def converse(prompt: str) -> str:
+    """In the supervisor. The original streams get past `unittest -b`."""
+    if sys.__stdout__ is None or sys.__stdin__ is None:
+        return ""
+    sys.__stdout__.write(prompt)
+    sys.__stdout__.flush()
+    return sys.__stdin__.readline()

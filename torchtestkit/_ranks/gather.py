@@ -1,0 +1,31 @@
+"""Gathers a value from every rank. `dist.all_gather_object` would need numpy, and keep devices."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+
+def from_every_rank(value: object, group: dist.ProcessGroup | None, device: str) -> dict[int, Any]:
+    """By global rank, with every tensor on the CPU."""
+    ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
+    saved = io.BytesIO()
+    torch.save(value, saved)
+
+    def exchange(own: torch.Tensor) -> list[torch.Tensor]:
+        own = own.to(device)
+        received = [torch.empty_like(own) for _ in ranks]
+        dist.all_gather(received, own, group)
+        return received
+
+    sizes = list(map(int, exchange(torch.tensor([saved.tell()], device="cpu"))))
+    buffer = bytearray(saved.getvalue().ljust(max(sizes)))
+    window = torch.frombuffer(buffer, dtype=torch.uint8)
+    values = {}
+    for rank, size, received in zip(ranks, sizes, exchange(window), strict=True):
+        window.copy_(received)
+        values[rank] = torch.load(io.BytesIO(buffer[:size]), "cpu", weights_only=False)
+    return values

@@ -1,0 +1,51 @@
+"""Lets coverage.py count the lines that ranks run, with no configuration from the user."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_OPTIONS = ("branch", "source", "source_pkgs", "include", "omit", "relative_files", "cover_pylib")
+
+
+def _measuring() -> Any:
+    module = sys.modules.get("coverage")
+    return module.Coverage.current() if hasattr(module, "Coverage") and module else None
+
+
+def options() -> dict[str, Any] | None:
+    """The parent's, if it is being measured."""
+    current = _measuring()
+    return current and {name: current.get_option(f"run:{name}") for name in _OPTIONS}
+
+
+@contextmanager
+def measured(given: dict[str, Any] | None, file: Path) -> Iterator[None]:
+    """In a rank."""
+    if given is None:
+        yield
+        return
+    coverage = importlib.import_module("coverage").Coverage(str(file), config_file=False)
+    for name, value in given.items():
+        coverage.set_option(f"run:{name}", value)
+    # They are about a whole run, and the parent gives them.
+    quiet = ["no-data-collected", "module-not-imported", "module-not-measured", "already-imported"]
+    coverage.set_option("run:disable_warnings", quiet)
+    coverage.start()
+    try:
+        yield
+    finally:
+        coverage.stop()
+        coverage.save()
+
+
+def merge(file: Path) -> None:
+    """In the parent: adds a rank's lines to its own."""
+    if (current := _measuring()) is not None and file.exists():
+        data = sys.modules["coverage"].CoverageData(str(file))
+        data.read()
+        current.get_data().update(data)

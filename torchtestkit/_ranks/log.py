@@ -1,0 +1,59 @@
+"""All that is known about one rank of one test. It is plain JSON, so machines can share it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from .._report.events import Kind
+from .channel import Message
+
+
+@dataclass
+class RankLog:
+    rank: int
+    events: list[tuple[float, Message]] = field(default_factory=list)
+    """Each with the time at which it arrived."""
+    ready: bool = False
+    done: bool = False
+    body_ended: bool = False
+    graphs: int = 0
+
+    snapshot: Message | None = None
+    steady: int = 0
+    """How many snapshots in a row were equal to that one."""
+
+    exit_code: int | None = None
+    exit_time: float = 0.0
+    ended_by_parent: bool = False
+    stacks: str = ""
+    halt: tuple[str, str] | None = None
+    """Why its supervisor gave up on the test: `timeout`, `deadlock`, `skip` or `lost`, and how."""
+
+    @property
+    def died(self) -> bool:
+        """A clean exit is one with status 0, after saying that the test is done."""
+        exited = self.exit_code is not None and not self.ended_by_parent
+        return exited and not (self.done and self.exit_code == 0)
+
+    @property
+    def failed(self) -> bool:
+        return self.died or self.reported(Kind.FAILURE, Kind.ERROR, Kind.EXPECTED_FAILURE)
+
+    def reported(self, *kinds: Kind, subtests: bool = False) -> bool:
+        return any(
+            Kind(event["kind"]) in kinds and (subtests or event["subtest"] is None)
+            for _, event in self.events
+        )
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """`rank 1`, or `ranks 0, 2-4`."""
+    runs: list[list[int]] = []
+    for rank in sorted(set(ranks)):
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1][1:] = [rank]
+        else:
+            runs.append([rank])
+    plural = len(runs) > 1 or len(runs[0]) > 1
+    return f"rank{'s' * plural} " + ", ".join("-".join(map(str, run)) for run in runs)
