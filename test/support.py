@@ -121,7 +121,7 @@ class Project:
                 (arguments[:1], arguments[1:]) if "discover" in arguments else ((), arguments)
             )
             run = self.command(["-m", "unittest", *first, "-v", "-b", *rest], env, runner)
-            _read_unittest(run)
+            read_unittest(run)
             return run
         report = self.path / "junit.xml"
         report.unlink(missing_ok=True)
@@ -133,7 +133,7 @@ class Project:
         return run
 
 
-def _read_unittest(run):
+def read_unittest(run):
     progress, *blocks = run.output.split("=" * 70 + "\n")
     line = rf"^{_NAME} \.\.\. ({'|'.join(_WORDS)})(.*)"
     for test, cls, word, rest in re.findall(line, progress, re.MULTILINE):

@@ -23,6 +23,7 @@ LAYERS = [
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase Variant UsageError
     parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
+    isolated sequential fake_world
     always_compile never_compile known_not_to_work_with_torch_compile
     ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION
 """.split()  # noqa: SIM905
@@ -53,7 +54,8 @@ class TestShape(unittest.TestCase):
         added = set(dir(torchtestkit.MultiProcessTestCase)) - set(dir(expecttest.TestCase))
         self.assertEqual(
             {name for name in added if not name.startswith("_")},
-            {"variant", "compiled", "dtype", "make_tensor", "world_size", "backend", "auto_init"},
+            {"variant", "compiled", "dtype", "make_tensor", "assertEqualAcrossRanks"}
+            | {"world_size", "backend", "auto_init", "init_method"},
         )
 
     def test_imports_run_one_way(self):

@@ -91,10 +91,14 @@ class TestAcrossModules(Scenario):
 
         @mock.patch("os.getlogin")
         class Patched(base.Imported): pass
+
+        class Borrows(DeviceTestCase):
+            test_borrowed = base.Imported.test_it
     """
 
-    def test_both_run_once(self):
-        self.check_all("", ["ImportedCPU.test_it_cpu_int8", "PatchedCPU.test_it_cpu_int8"])
+    def test_each_runs_once(self):
+        names = ["ImportedCPU.test_it", "PatchedCPU.test_it", "BorrowsCPU.test_borrowed"]
+        self.check_all("", [f"{name}_cpu_int8" for name in names])
 
 
 class TestLoudWhenItCannotWork(unittest.TestCase):

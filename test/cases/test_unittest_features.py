@@ -41,6 +41,19 @@ class TestFeatures(Scenario):
             @parametrize("n", [1])
             def test_it(self, n): self.assertTrue(self.ran_through_theirs and self.built)
 
+        class Configurable(DeviceTestCase):
+            def __init_subclass__(cls, size=0, **kwargs):
+                super().__init_subclass__(**kwargs)
+                cls.size = size
+
+        class Configured(Configurable, size=3):
+            def test_it(self): self.assertEqual(self.size, 3)
+
+        class SkippedByPytest(TestCase):
+            @classmethod
+            def setUpClass(cls): pytest.skip("class skipped")
+            def test_it(self): log("never")
+
         class Fixtures(DeviceTestCase):
             @classmethod
             def setUpClass(cls):
@@ -135,6 +148,7 @@ class TestFeatures(Scenario):
 
     def test_another_base_class(self):
         self.check("Combined.test_it_n_1", "pass")
+        self.check("ConfiguredCPU.test_it_cpu", "pass")
 
     def test_fixtures(self):
         expected = "class FixturesCPU cpu cpu setUp torch.int8 body tearDown cleanup end"

@@ -194,6 +194,7 @@ class TestVerdicts(unittest.TestCase):
         self.equal(Batch([x], "ignored"), Batch((x + 1e-7,)))
         self.equal(Point(x, "a"), (x, "a"))
         self.equal({1: x}.values(), [x])
+        self.equal({1: x.repeat(2)}.items(), {1: x.repeat(2)}.items())
         self.equal(torch.ones(2).max(0), (x, tensor(0)))
         self.differ(Batch(x), Other(x))
         self.differ(Point(x, 1), Size(x, 1))
@@ -211,7 +212,7 @@ class TestVerdicts(unittest.TestCase):
 
     def test_not_equal_needs_a_difference_in_values_or_shape(self):
         x = torch.eye(2)
-        for same in (x.double(), x.to_sparse(), x + 1e-7, x.tolist(), x.bool()):
+        for same in (x.double(), x.to_sparse(), x + 1e-7, x.tolist(), x.bool(), x.to("meta")):
             self.assertRaises(AssertionError, check.assertNotEqual, x, same)
         for different in (x + 1, x[0], None):
             check.assertNotEqual(x, different)

@@ -111,6 +111,19 @@ class TestBoth(Scenario):
             def test_flag(self):
                 self.assertEqual(planted(torch.zeros(())), 1 + self.compiled)
 
+        def breaks(x):
+            torch._dynamo.graph_break()
+            return x + 1
+
+        class Own(TestCase):
+            def test_fullgraph(self):
+                torch.compile(breaks, fullgraph=True, backend="eager")(torch.ones(1))
+
+            def test_backend(self):
+                zeros = lambda graph, inputs: lambda *args: (torch.zeros(1),)
+                self.assertEqual(torch.compile(backend=zeros)(planted)(torch.ones(1)), [0])
+                self.assertEqual(torch.compile(Planted(), backend=zeros)(torch.ones(1)), [0])
+
         class Many(DeviceTestCase):
             @dtypes(INTEGRAL, FLOATING, COMPLEX)
             def test_each_dtype(self, dtype):
@@ -121,7 +134,7 @@ class TestBoth(Scenario):
                 self.assertEqual(1, 1)
 
             def test_inputs_alone(self):
-                x = torch.randn(3).to(torch.float64).requires_grad_()
+                x = torch.arange(4).reshape(2, 2).to(torch.float64).requires_grad_()
                 self.assertEqual(x, x.clone())
                 self.assertEqual(self.make_tensor(3, low=1, high=1), torch.ones(3))
 
@@ -165,6 +178,10 @@ class TestBoth(Scenario):
     def test_sound_tests_pass_in_both_modes(self):
         names = ["nn_modules_in_a_loop", "eager_errors", "training", "flag"]
         self.check_all("Sound.test_", names + [f"{name}_compiled" for name in names])
+
+    def test_a_tests_own_compile_call_is_honoured(self):
+        self.check_all("Own.test_fullgraph", {"": "error", "_compiled": "error"})
+        self.check_all("Own.test_backend", ["", "_compiled"])
 
     def test_every_variant_is_compiled_beyond_the_recompile_limit(self):
         for run in self.runs:

@@ -28,6 +28,8 @@ LEAKS = [
     ("cudnn.enabled = cudnn.allow_tf32 = False", "cudnn.enabled, cudnn.allow_tf32"),
     ("torch.set_float32_matmul_precision('medium')", "torch.get_float32_matmul_precision()"),
     ("os.environ['ADDED'] = '1'", "os.environ.get('ADDED'), os.system('test -z \"$ADDED\"')"),
+    ("os.environ['TRITON_INTERPRET'] = '1'", "os.environ.get('TRITON_INTERPRET')"),
+    ("torch.set_default_device('cpu'); torch.device('meta').__enter__()", "torch.empty(1).device"),
     ("os.environ['HOME'] = '/nowhere'", "os.environ['HOME']"),
     ("del os.environ['PATH']", "os.environ.get('PATH')"),
     ("os.chdir('/')", "os.getcwd()"),
@@ -157,6 +159,10 @@ class TestTimeout(Scenario):
                 self.addCleanup(time.sleep, 1000)
                 time.sleep(1000)
 
+            def test_subtests(self):
+                for n in range(100):
+                    with self.subTest(n=n): time.sleep(1000)
+
             @timeout(100)
             def test_mark_wins(self): time.sleep(0.7)
     """
@@ -165,7 +171,7 @@ class TestTimeout(Scenario):
         self.check("T.test_sleeps", "failure", "of 0.5 s", "time.sleep(1000)", "in stuck")
 
     def test_nothing_gets_around_it(self):
-        for name in ("retries", "swallows", "xfail", "cleanup"):
+        for name in ("retries", "swallows", "xfail", "cleanup", "subtests"):
             self.check(f"T.test_{name}", "failure", "timeout of 0.5 s")
 
     def test_the_mark_beats_the_switch(self):

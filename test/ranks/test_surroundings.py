@@ -6,6 +6,7 @@ from test.support import PRELUDE, Project, Scenario
 
 
 class TestInARank(Scenario):
+    env = {"TORCHTESTKIT_MAX_WORLD_SIZE": "4"}
     source = """
         import warnings
         PARENT = os.environ.setdefault("SAMPLE_PARENT", str(os.getpid()))
@@ -61,8 +62,42 @@ class TestInARank(Scenario):
 
             def test_it(self):
                 self.assertFalse(dist.is_initialized())
-                dist.init_process_group(self.backend)
+                for _ in range(3):
+                    dist.init_process_group(self.backend, self.init_method)
+                    dist.barrier()
+                    dist.destroy_process_group()
+
+            def test_variables(self):
+                found = [int(os.environ[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")]
+                self.assertEqual(found, [self.rank, self.rank, 2])
+                address = "tcp://{MASTER_ADDR}:{MASTER_PORT}".format(**os.environ)
+                dist.init_process_group("gloo", address, rank=self.rank, world_size=2)
                 dist.barrier()
+
+        class Across(MultiProcessTestCase):
+            world_size = 3
+
+            def test_equal(self):
+                self.assertEqualAcrossRanks({"w": self.make_tensor(3), "step": 1})
+                pair = dist.new_group([0, 2])
+                if self.rank != 1:
+                    self.assertEqualAcrossRanks(torch.tensor(self.rank / 10), group=pair, atol=0.3)
+
+            def test_differs(self):
+                self.assertEqualAcrossRanks({"w": torch.zeros(1 + (self.rank == 2))})
+
+            def test_warns(self): warnings.warn("seen by the runner")
+
+            def test_listens_on_loopback_alone(self):
+                own = {os.readlink(entry.path) for pid in (os.getpid(), PARENT)
+                       for entry in os.scandir(f"/proc/{pid}/fd") if os.path.exists(entry.path)}
+                tables = filter(os.path.exists, ["/proc/net/tcp", "/proc/net/tcp6"])
+                rows = [line.split() for table in tables for line in open(table)]
+                bound = {r[1][:-5] for r in rows if r[3] == "0A" and f"socket:[{r[9]}]" in own}
+                self.assertEqual(bound, {"0100007F"})
+
+            @world_sizes(5)
+            def test_too_many(self): pass
 
         class Travels(MultiProcessTestCase):
             def run(self, result=None):
@@ -95,7 +130,20 @@ class TestInARank(Scenario):
 
     def test_the_group_is_ready(self):
         self.check_all("TCPU.test_", ["sizes_cpu_ws1", "sizes_cpu_ws2", "group_cpu"])
-        self.check("OwnGroupCPU.test_it_cpu", "pass")
+        self.check_all("OwnGroupCPU.test_", ["it_cpu", "variables_cpu"])
+        self.check("AcrossCPU.test_listens_on_loopback_alone_cpu", "pass")
+
+    def test_equal_across_ranks(self):
+        self.check("AcrossCPU.test_equal_cpu", "pass")
+        texts = "ranks 0-2: rank 2 (actual) differs from rank 0", "in ['w']: shapes differ"
+        self.check("AcrossCPU.test_differs_cpu", "failure", *texts)
+
+    def test_the_limit_on_ranks_is_a_visible_skip(self):
+        self.check("AcrossCPU.test_too_many_cpu_ws5", "skip", "TORCHTESTKIT_MAX_WORLD_SIZE is 4")
+
+    def test_warnings_reach_the_runner(self):
+        summary = self.runs[1].output.partition("warnings summary")[2]
+        self.assertEqual(summary.count("UserWarning: seen by the runner"), 1, self.runs[1])
 
     def test_class_fixtures_run_in_every_rank_and_not_in_the_parent(self):
         self.check_log("class", [f"rank {r} {n} cpu" for n in (1, 2, 3) for r in range(n)])

@@ -31,15 +31,21 @@ FAULTS = """
             dist.barrier()
             self.assertEqual(self.rank > 0, False)
 
+        def test_killed_at_the_end(self):
+            dist.barrier()
+            if self.culprit: os.kill(os.getpid(), signal.SIGKILL)
+
         def test_segfault(self):
             dist.barrier()
             if self.culprit: ctypes.string_at(0)
 
+        @pytest.mark.xfail
         @xfail("no excuse")
         def test_killed(self):
             if self.culprit: os.kill(os.getpid(), signal.SIGKILL)
             dist.barrier()
 
+        @unittest.expectedFailure
         def test_sys_exit(self):
             if self.culprit: sys.exit(0)
 
@@ -90,6 +96,24 @@ FAULTS = """
             dist.barrier()
             raise KeyError if self.culprit else ValueError("unforeseen")
 
+        @xfail("known", raises=KeyError)
+        def test_fails_long_after_the_expected(self):
+            if not self.culprit: raise KeyError
+            time.sleep(3.5)
+            self.fail("unforeseen")
+
+        def test_mismatch(self):
+            x = torch.ones(4)
+            if self.culprit: dist.broadcast(x, 0)
+            else: dist.all_reduce(x)
+
+        def test_returns_early(self):
+            if self.culprit: return
+            dist.barrier()
+
+        def test_prints(self):
+            for _ in range(100): print("x" * 100_000)
+
         @xfail("fixed by now")
         def test_stale(self): pass
 
@@ -102,7 +126,7 @@ FAULTS = """
             self.assertEqual(sum(torch.utils.data.DataLoader(range(4), num_workers=1)), [6])
 
         def test_late(self):
-            time.sleep(3.5 * self.rank)
+            time.sleep(5 * self.rank)
             dist.barrier()
 
         def test_z_healthy(self):
@@ -136,6 +160,19 @@ class TestForked(Scenario):
         self.rank_check("segfault", "error", "rank 1 was killed by SIGSEGV", "in test_segfault")
         self.rank_check("killed", "error", "rank 1 was killed by SIGKILL", "out-of-memory")
 
+        self.rank_check("killed_at_the_end", "error", "rank 1 was killed by SIGKILL")
+
+    def test_deadlocks_do_not_wait_for_the_timeout(self):
+        texts = "disagree about collective 1", "all_reduce [4]", "if self.culprit: dist.broadcast("
+        self.rank_check("mismatch", "failure", *texts, absent=["timeout"])
+        texts = "rank 1 finished without", "rank 0  barrier", "dist.barrier()"
+        self.rank_check("returns_early", "failure", *texts, absent=["timeout"])
+
+    def test_much_output_is_captured(self):
+        self.rank_check("prints", "pass")
+        for run in self.runs:
+            self.assertNotIn("x" * 100, run.output)
+
     def test_a_pass_needs_a_report_and_a_clean_exit(self):
         self.rank_check("sys_exit", "error", "SystemExit: rank 1")
         self.rank_check("os_exit", "error", "rank 1 exited with status 0 before")
@@ -164,6 +201,7 @@ class TestForked(Scenario):
     def test_expected_failures(self):
         self.rank_check("expected", "xfail")
         self.rank_check("half_expected", "error", "rank 0: unforeseen", absent=())
+        self.rank_check("fails_long_after_the_expected", "failure", "rank 1: unforeseen")
         self.rank_check("stale", "failure", "Remove the mark")
 
     def test_unusual_but_correct_tests_pass(self):
@@ -180,5 +218,4 @@ class TestForked(Scenario):
 
 @slow_tier
 class TestFresh(TestForked):
-    runners = ("unittest", "pytest")
     env = {"TORCHTESTKIT_START_METHOD": "spawn"}

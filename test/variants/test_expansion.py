@@ -46,6 +46,22 @@ class TestIds(Scenario):
             @dtypes(torch.int8)
             def test_nearer(self, a, dtype): pass
 
+        @dtypes(torch.float32)
+        class Floats:
+            def test_float(self, dtype): pass
+
+        @dtypes(torch.int64)
+        class Integers:
+            def test_integer(self, dtype): pass
+
+        class Mixed(Floats, Integers, TestCase): pass
+
+        class ByParameter(DeviceTestCase):
+            @parametrize("dtype", [torch.half])
+            @parametrize("name,function", {"f": lambda: 0}.items())
+            def test_it(self, dtype, name, function):
+                self.assertEqual(self.make_tensor(1).dtype, torch.half)
+
         class Suffix(DeviceTestCase):
             def test_to(self): log("suffix to")
             def test_to_cpu(self): log("suffix to_cpu")
@@ -73,6 +89,12 @@ class TestIds(Scenario):
     def test_a_method_replaces_its_class_on_the_same_axis(self):
         ids = ["both_a_1_b_3_float64", "both_a_2_b_3_float64", "nearer_a_9_int8"]
         self.check_all("OnClass.test_", ids)
+
+    def test_each_mixin_keeps_its_own_axis(self):
+        self.check_all("Mixed.test_", ["float_float32", "integer_int64"])
+
+    def test_a_parameter_named_dtype_is_the_dtype(self):
+        self.check_all("ByParameterCPU.test_it_", ["dtype_float16_name_f_function_0_cpu"])
 
     def test_an_id_may_equal_the_source_name_of_another_test(self):
         self.check_all("SuffixCPU.test_", ["to_cpu", "to_cpu_cpu"])

@@ -38,6 +38,9 @@ MISUSES = [
         "x, y",
         "x (1,000,000) x y (1,000,000,000) x dtype (4)",
     ),
+    ('@parametrize("x", [__import__("pytest").param(1)])', "x", "takes no pytest.param"),
+    ('@parametrize("x", [1], ids=lambda a, b: a)', "x", "ids= raised TypeError"),
+    ('@skip("x", dtype=None)', "", "no dtype"),
     ("@world_sizes(2)", "", "needs a MultiProcessTestCase"),
     ("@world_sizes(0)", "", "not a positive integer"),
     ("@timeout(0)", "", "more than 0 seconds"),
@@ -69,6 +72,9 @@ class TestMisusedMarks(Scenario):
 
             def test_a_b_1(self): pass
 
+        class Nameless(DeviceTestCase):
+            def runTest(self): pass
+
         class Ranks(MultiProcessTestCase):
             world_size = "2"
             def test_it(self): pass
@@ -89,6 +95,9 @@ class TestMisusedMarks(Scenario):
     def test_two_tests_with_one_id(self):
         self.check("Plain.test_a_b_1", "error", "test_a_b_1", "Rename one")
         self.check("Plain.test_a", "error", "Rename one")
+
+    def test_run_test_cannot_have_variants(self):
+        self.check("NamelessCPU.runTest", "error", 'starts with "test"')
 
     def test_a_bad_world_size(self):
         self.check("RanksCPU.test_it", "error", "world_size", "not a positive integer")

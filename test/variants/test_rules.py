@@ -46,6 +46,17 @@ class TestRules(Scenario):
                 self.addCleanup(lambda: 1 / 0)
                 self.fail()
 
+            @xfail("known")
+            def test_did_not_raise(self):
+                with pytest.raises(KeyError): pass
+
+        class Prepared(TestCase):
+            @classmethod
+            def setUpClass(cls): Prepared.ready = True
+
+            @skip("not ready", when=lambda variant: not getattr(Prepared, "ready", False))
+            def test_it(self): pass
+
         class XfailSetUp(TestCase):
             def setUp(self): raise OSError("no fixture")
 
@@ -123,6 +134,10 @@ class TestRules(Scenario):
         self.check("Xfails.test_raises_error_1", "error", "not the expected failure (known)")
         self.check_all("Xfails.test_where_n_", {"1": "pass", "2": "xfail"})
         self.check("Xfails.test_subtest", "xfail")
+        self.check("Xfails.test_did_not_raise", "xfail")
+
+    def test_conditions_are_asked_after_the_class_fixture(self):
+        self.check("Prepared.test_it", "pass")
 
     def test_xfail_is_strict(self):
         self.check("Xfails.test_stale", "failure", "fixed by now", "Remove the mark")

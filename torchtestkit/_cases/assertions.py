@@ -69,7 +69,7 @@ class Assertions(expecttest.TestCase):
             rtol,
             equal_nan,
             exact_dtype=False,
-            exact_layout=False,
+            values_only=True,
             override=self._ttk_tolerance(),
         )
         if not mismatches(actual, expected, options):

@@ -13,10 +13,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .._lifecycle.gate import will_run
+from .._lifecycle.gate import may_run
 from .._lifecycle.guards.seed import reseed
+from .._lifecycle.recorder import kind_of
 from .._ranks import worker
-from .._variants.attach import names_of_tests, running
+from .._report.events import Kind
+from .._variants.attach import names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import expand
 from .overlay import Family, ListedFamily, Overlay
@@ -114,17 +116,16 @@ class Catalog:
         if name not in self._overlays:
             self._overlays[name] = Overlay(self.cls, name, self._show)
 
-    def _show(self, overlay: Overlay, instance: object) -> Any:
+    def _show(self, overlay: Overlay, instance: object, to_loader: bool) -> Any:
         name = overlay.name
         case, family = self.cases.get(name), self.families.get(name)
-        if instance is None:
-            # While a test runs, nobody is collecting, and it may call `Base.test_x(self)`.
-            if not self.published or (family is not None and running.cls is not None):
-                return overlay.written(None, self.cls)
-            if family is not None and case is None:
+        if instance is None and not self.published:
+            return overlay.written(None, self.cls)
+        if to_loader and instance is None and family is not None:
+            if case is None:
                 return Family(name, partial(self._tests, family))
-            if family and case in family and len(family) > 1:
-                return ListedFamily(name, partial(self._tests, family), case.source.function)
+            if case in family and len(family) > 1:
+                return ListedFamily(name, partial(self._tests, family))
         source = overlay if case is None else self._overlays[case.source.name]
         return source.written(instance, self.cls)
 
@@ -136,15 +137,21 @@ class Catalog:
 
         def set_up(overlay: Overlay) -> None:
             self._class_is_set_up = worker.recorder is not None or any(
-                not case.runs_apart and will_run(self.cls, case) for case in self.cases.values()
+                not case.runs_apart and may_run(self.cls, case) for case in self.cases.values()
             )
             if self._class_is_set_up:
                 reseed()
-                overlay.written(None, self.cls)()
+                try:
+                    overlay.written(None, self.cls)()
+                except BaseException as error:
+                    # `pytest.skip()` is no `Exception`, and would take a `unittest` run down.
+                    if kind_of(error) is Kind.SKIP and not isinstance(error, unittest.SkipTest):
+                        raise unittest.SkipTest(str(error)) from None
+                    raise
 
         def tear_down(overlay: Overlay) -> None:
             if self._class_is_set_up:
                 overlay.written(None, self.cls)()
 
-        Overlay(self.cls, "setUpClass", lambda overlay, _: partial(set_up, overlay))
-        Overlay(self.cls, "tearDownClass", lambda overlay, _: partial(tear_down, overlay))
+        Overlay(self.cls, "setUpClass", lambda overlay, *_: partial(set_up, overlay))
+        Overlay(self.cls, "tearDownClass", lambda overlay, *_: partial(tear_down, overlay))

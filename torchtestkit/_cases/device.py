@@ -22,6 +22,14 @@ class _DefaultDtype:
         return torch.get_default_dtype()
 
 
+class _Home:
+    """Keeps a device class from a user's `__init_subclass__`, which has run for its template."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if "_ttk_is_home" not in vars(cls):
+            super().__init_subclass__(**kwargs)
+
+
 class DeviceTestCase(TestCase):
     """A template for one class per device type: `TestNorm` gives `TestNormCPU`, `TestNormCUDA`."""
 
@@ -87,14 +95,17 @@ class DeviceTestCase(TestCase):
     @classmethod
     def _ttk_make_home(cls, device: _devices.Device) -> Any:
         suffix = device.type.upper()
-        namespace = {
+        namespace: dict[str, object] = {
             "__module__": cls.__module__,
             "__qualname__": cls.__qualname__ + suffix,
             "__doc__": cls.__doc__,
+            "_class_cleanups": [],  # What `unittest`'s own `__init_subclass__` would have set.
+            "_classSetupFailed": False,
+            "_ttk_is_home": True,
+            "device": device.name(),
+            "device_type": device.type,
         }
-        home: Any = type(cls)(cls.__name__ + suffix, (cls,), namespace)  # type: ignore[misc]
-        home.device, home.device_type = device.name(), device.type
-        return home
+        return type(cls)(cls.__name__ + suffix, (_Home, cls), namespace)  # type: ignore[misc]
 
     def _ttk_take(self, variant: Variant) -> None:
         super()._ttk_take(variant)

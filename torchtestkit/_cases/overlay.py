@@ -6,13 +6,15 @@ to the tests as they were written.
 
 from __future__ import annotations
 
+import sys
 import types
 import unittest
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
-Show = Callable[["Overlay", object], Any]
+Show = Callable[["Overlay", object, bool], Any]
+"""Takes the overlay, the instance if there is one, and whether a test loader is asking."""
 
 _NOTHING: Any = object()
 
@@ -26,7 +28,13 @@ class Overlay:
         setattr(home, name, self)
 
     def __get__(self, instance: object, owner: type) -> Any:
-        return self.show(self, instance) if owner is self.home else self.written(instance, owner)
+        if owner is not self.home:
+            return self.written(instance, owner)
+        # pytest lists tests through this loader too. Anyone else must get a real function: they
+        # may call it, or decorate it for another class. An unknown loader then runs a variant
+        # twice, which is the safe way to be wrong.
+        asker = sys._getframe(1).f_globals.get("__name__")
+        return self.show(self, instance, asker == "unittest.loader")
 
     def written(self, instance: object, owner: type) -> Any:
         """What the lookup would give without this overlay, or `None`."""
@@ -59,11 +67,5 @@ class Family(types.ModuleType):
 class ListedFamily(Family):
     """The same, where the name is also the id of a variant, and so must be listed."""
 
-    def __init__(
-        self, name: str, tests: Callable[[], list[unittest.TestCase]], function: Callable[..., Any]
-    ) -> None:
-        super().__init__(name, tests)
-        self._function = function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+    def __call__(self) -> unittest.TestSuite:
+        return unittest.TestSuite(self._tests())

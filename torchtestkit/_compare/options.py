@@ -36,7 +36,8 @@ class Options:
     equal_nan: bool = False
     exact_dtype: bool = True
     exact_device: bool = False
-    exact_layout: bool = True
+    values_only: bool = False
+    """Layouts may differ, and a meta tensor is not known to differ from anything."""
     override: tuple[float | None, float | None] | None = None
     """The `(atol, rtol)` of a `@tolerance` mark."""
 

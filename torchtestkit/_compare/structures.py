@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import reprlib
 from collections import UserString
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any
 
 import torch
@@ -35,7 +35,7 @@ def holds_array(*values: object) -> bool:
             seen[id(value)] = value
             if isinstance(value, Mapping):
                 pending.append(value.values())
-            elif _is_sequence(value):
+            elif _is_sequence(value) or isinstance(value, ItemsView):
                 pending.append(value)  # type: ignore[arg-type]
             elif (fields := _fields(value)) is not None:
                 pending.append(fields.values())
@@ -81,6 +81,8 @@ class _Walk:
             self.entered.remove(pair)
 
     def _containers(self, actual: Any, expected: Any, path: str) -> Iterator[Mismatch]:
+        if isinstance(actual, ItemsView) and isinstance(expected, ItemsView):
+            actual, expected = dict(actual), dict(expected)
         actual_fields, expected_fields = _fields(actual), _fields(expected)
         if isinstance(actual, Mapping) and isinstance(expected, Mapping):
             missing = [key for key in expected if key not in actual]
@@ -142,7 +144,8 @@ class _Walk:
             first, second = (items, data)[::step]
             yield from self.compare(first, second, path)
         elif tensor.is_meta:
-            yield Mismatch(path, "a meta tensor has no values to compare")
+            if not self.options.values_only:
+                yield Mismatch(path, "a meta tensor has no values to compare")
         else:
             yield from self._tensor_and_data(dense(whole(tensor)).cpu(), data, step, path)
 

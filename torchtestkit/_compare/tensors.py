@@ -30,7 +30,7 @@ def compare_tensors(
     actual, expected = whole(actual), whole(expected)
     if mismatch := _compare_attributes(actual, expected, options, path):
         yield mismatch
-    elif actual.is_meta:
+    elif actual.is_meta or expected.is_meta:
         return
     elif actual.is_nested:
         for index, (a, e) in enumerate(zip(actual.unbind(), expected.unbind(), strict=True)):
@@ -63,7 +63,7 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 def _compare_attributes(
     actual: torch.Tensor, expected: torch.Tensor, options: Options, path: str
 ) -> Mismatch | None:
-    if actual.is_meta != expected.is_meta:
+    if actual.is_meta != expected.is_meta and not options.values_only:
         return differ(path, "devices (a meta tensor has no values)", actual.device, expected.device)
     if _shape(actual) != _shape(expected):
         return differ(path, "shapes", _shape(actual), _shape(expected))
@@ -72,10 +72,10 @@ def _compare_attributes(
     if options.exact_dtype and actual.dtype != expected.dtype:
         hint = f"{expected.dtype} (exact_dtype=False compares the values alone)"
         return differ(path, "dtypes", actual.dtype, hint)
-    if options.exact_layout and actual.layout != expected.layout:
+    if not options.values_only and actual.layout != expected.layout:
         return differ(path, "layouts", actual.layout, expected.layout)
     both_quantized = actual.is_quantized and expected.is_quantized
-    if options.exact_layout and both_quantized and actual.qscheme() != expected.qscheme():
+    if not options.values_only and both_quantized and actual.qscheme() != expected.qscheme():
         return differ(path, "quantization schemes", actual.qscheme(), expected.qscheme())
     return None
 
@@ -88,7 +88,7 @@ def _compare_sparse(
     actual: torch.Tensor, expected: torch.Tensor, options: Options, path: str
 ) -> Iterator[Mismatch]:
     bounds = options.bounds(actual.dtype, expected.dtype)
-    if not options.exact_layout:
+    if options.values_only:
         yield from _compare_values(dense(actual), dense(expected), bounds, options, path)
         return
     if actual.is_sparse:

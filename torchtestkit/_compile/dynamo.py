@@ -49,6 +49,13 @@ def never_trace(function: Callable[..., Any]) -> None:
     skip(function)
 
 
+def graphs_so_far() -> int:
+    """How many this process has captured, with any backend."""
+    from torch._dynamo.utils import counters
+
+    return counters["stats"]["unique_graphs"]
+
+
 def frame_hook_setter() -> Callable[[Any], Any]:
     """The function that swaps this thread's frame hook. `None` turns compiling off."""
     return torch._C._dynamo.eval_frame.set_eval_frame

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -32,6 +33,37 @@ def modules_compiled() -> Iterator[None]:
         return original(self, *args, **kwargs)
 
     with mock.patch.object(torch.nn.Module, "__call__", call_module):
+        yield
+
+
+@contextmanager
+def own_compiles_kept(count: Callable[[int], None]) -> Iterator[None]:
+    """Honours a test's own calls to `torch.compile`, and passes their graphs to `count`.
+
+    Dynamo would inline what they return, and so drop their `backend` and `fullgraph`.
+    """
+    original: Any = torch.compile
+
+    def not_inlined(compiled: Callable[..., Any]) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            before = dynamo.graphs_so_far()
+            try:
+                return compiled(*args, **kwargs)
+            finally:
+                count(dynamo.graphs_so_far() - before)
+
+        return torch.compiler.disable(call)
+
+    def compile(model: Any = None, **options: Any) -> Any:
+        if model is None:
+            return functools.partial(torch.compile, **options)
+        compiled = original(model, **options)
+        if not isinstance(compiled, torch.nn.Module):
+            return not_inlined(compiled)
+        vars(compiled)["forward"] = not_inlined(compiled.forward)
+        return compiled
+
+    with mock.patch.object(torch, "compile", torch.compiler.disable(compile)):
         yield
 
 

@@ -6,7 +6,7 @@ import os
 import unittest
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -17,33 +17,36 @@ from . import dynamo, reach
 from .evidence import computes
 
 
-@dataclass
 class Session:
-    backend: Callable[..., Any]
-    graphs: int = 0
-    """How many of the captured graphs compute something."""
+    def __init__(self, backend_name: str) -> None:
+        self.graphs = 0
+        """How many of the captured graphs compute something."""
+        backend = dynamo.backend_named(backend_name)
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def counting_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-            self.graphs += computes(graph.graph)
-            return self.backend(graph, inputs)
+            self.count(computes(graph.graph))
+            return backend(graph, inputs)
 
-        counting_backend.__name__ = _settings.current().compile_backend  # For torch's errors.
-        return torch.compile(function, backend=counting_backend)
+        counting_backend.__name__ = backend_name  # For torch's errors.
+        self.compile: Callable[..., Any] = partial(torch.compile, backend=counting_backend)
+
+    def count(self, graphs: int) -> None:
+        self.graphs += graphs
 
 
 @contextmanager
 def session(test: unittest.TestCase) -> Iterator[Session]:
-    backend = dynamo.backend_named(_settings.current().compile_backend)
+    current = Session(_settings.current().compile_backend)
     with ExitStack() as stack:
         # Variants share their code, and with it dynamo's cache and its limit on recompiling.
         torch.compiler.reset()
         stack.callback(torch.compiler.reset)
         stack.enter_context(dynamo.strict_settings())
         stack.enter_context(reach.modules_compiled())
+        stack.enter_context(reach.own_compiles_kept(current.count))
         stack.enter_context(reach.kit_not_traced(test))
         stack.enter_context(reach.expectations_eager())
         if os.environ.get("EXPECTTEST_ACCEPT"):
             # expecttest finds the line to rewrite by counting frames, and dynamo adds some.
             stack.enter_context(mock.patch.dict(os.environ, EXPECTTEST_ACCEPT=""))
-        yield Session(backend)
+        yield current

@@ -118,9 +118,10 @@ class _Watch:
         self.test, self.recorder = test, recorder
 
     def __enter__(self) -> None:
-        pass
+        self.recorder.in_body = True
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        self.recorder.in_body = False
         if error is None:
             self.recorder.body_ended = True
         elif not isinstance(error, KeyboardInterrupt | _STOP_SUBTESTS):

@@ -10,33 +10,37 @@ from .._variants.case import Case
 from .._variants.rules import Requires, Skip, Slow
 from .requirements import unmet
 
+# Memory may come free, but by then `setUpClass` may have been left out for the lack of it.
+_found_unmet: dict[tuple[Requires, str | None], str] = {}
 
-def why_skipped(cls: type, case: Case) -> str | None:
+
+def why_skipped(cls: type, case: Case, *, ask_when: bool = True) -> str | None:
     """Raises `UsageError` for a case that stands in for a misused test."""
     for holder in (cls, case.source.function):
         if getattr(holder, "__unittest_skip__", False):
             return str(getattr(holder, "__unittest_skip_why__", ""))
     obstacle = case.obstacle
     if obstacle is None:
-        return _by_marks(case) or _by_device(case)
+        return _by_marks(case, ask_when) or _by_device(case)
     if not obstacle.is_error:
         return obstacle.text
     if obstacle.yields_to_skip:
         # A `when=` may ask for a parameter, and this case has none.
         with contextlib.suppress(KeyError, AttributeError):
-            if reason := _by_marks(case):
+            if reason := _by_marks(case, ask_when):
                 return reason
     raise UsageError(obstacle.text)
 
 
-def will_run(cls: type, case: Case) -> bool:
+def may_run(cls: type, case: Case) -> bool:
+    """For before `setUpClass`, which could yet change the answer of a `when=`."""
     try:
-        return why_skipped(cls, case) is None
+        return why_skipped(cls, case, ask_when=False) is None
     except Exception:
         return False  # The case reports it, when its turn comes.
 
 
-def _by_marks(case: Case) -> str | None:
+def _by_marks(case: Case, ask_when: bool) -> str | None:
     settings = _settings.current()
     if not case.source.rules and not settings.skip_fast:
         return None
@@ -47,9 +51,14 @@ def _by_marks(case: Case) -> str | None:
         return "is not slow, and PYTORCH_TEST_SKIP_FAST is on"
     # Needs come first, so that a `when=` can rely on them.
     for needs in case.rules(Requires):
-        if reason := next(unmet(needs, case.variant), None):
-            return reason
-    return next((rule.reason for rule in case.rules(Skip)), None)
+        key = needs, case.variant.device
+        if reason := _found_unmet.get(key) or next(unmet(needs, case.variant), None):
+            return _found_unmet.setdefault(key, reason)
+    for rule in case.source.rules:
+        asked = ask_when or rule.where.when is None
+        if isinstance(rule, Skip) and asked and rule.where.holds(case.variant):
+            return rule.reason
+    return None
 
 
 def _by_device(case: Case) -> str | None:

@@ -16,7 +16,8 @@ import torch.distributed as dist
 from .. import _devices
 
 # Set on first use, by torch and the libraries below it, and relied on from then on.
-_SET_BY_TORCH = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_", "CUDA_MODULE_LOADING", "KMP_")
+_SET_BY_TORCH = ("CUDA_MODULE_LOADING", "TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH")
+_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _SET_BY_PYTEST = "PYTEST_CURRENT_TEST"
 
 _FP32_PRECISIONS = (
@@ -41,8 +42,8 @@ def tracked() -> tuple[Global, ...]:
 
 def _modes() -> Iterator[Global]:
     yield Global("the default dtype", torch.get_default_dtype, torch.set_default_dtype)
+    yield Global("torch function modes", _function_modes, _leave_function_modes)
     yield Global("the default device", _default_device, torch.set_default_device)
-    yield Global("torch function modes", torch._C._len_torch_function_stack, _leave_function_modes)
     yield Global("inference mode", torch.is_inference_mode_enabled, _set_inference_mode)
     yield Global("grad mode", torch.is_grad_enabled, torch.set_grad_enabled)
     yield Global(
@@ -58,9 +59,15 @@ def _default_device() -> torch.device | None:
     return getattr(module, "CURRENT_DEVICE", None)
 
 
+def _function_modes() -> int:
+    """How many are open, apart from the one at the bottom that gives the default device."""
+    depth = torch._C._len_torch_function_stack()
+    return depth and depth - (_default_device() is not None)
+
+
 def _leave_function_modes(depth: int) -> None:
     """Ends what `with torch.device(...)` and its kin began."""
-    while torch._C._len_torch_function_stack() > depth:
+    while _function_modes() > depth:
         torch._C._pop_torch_function_stack()
 
 
@@ -172,8 +179,12 @@ def _restore_environment(saved: dict[Any, Any]) -> None:
         if name in before:
             if os.environ.get(name) != before[name]:
                 os.environ[name] = before[name]
-        elif not name.startswith(_SET_BY_TORCH):
+        elif not _is_set_by_torch(name):
             del os.environ[name]
+
+
+def _is_set_by_torch(name: str) -> bool:
+    return name in _SET_BY_TORCH or (name in _CACHES and "torchinductor_" in os.environ[name])
 
 
 def _working_directory() -> str | None:

@@ -13,18 +13,18 @@ from .._report.events import DeadDevice, Event, Kind
 from .._report.runner import runner_for
 from .._report.tracebacks import add_note
 from .._variants.rules import Xfail
-from .guards.timeout import Timeout
+from .guards.timeout import Timeout, has_expired
 
 _NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
+_SUBTEST: Any = unittest.case._SubTest  # type: ignore[attr-defined]
 
 
 class Recorder(unittest.TestResult):
     def __init__(self, real: Any = None, on_event: Callable[[Event], None] | None = None) -> None:
         super().__init__()
-        self.failfast = getattr(real, "failfast", False)
         self.events: list[Event] = []
         self.expectations: Sequence[Xfail] = ()
-        self.body_ended = False
+        self.in_body = self.body_ended = False
         self.graphs = 0
         """How many graphs that compute something were compiled."""
         self._real = real
@@ -33,6 +33,15 @@ class Recorder(unittest.TestResult):
     def __getattr__(self, name: str) -> Any:
         # Some base classes reach through `self._outcome.result` for their own runner's extras.
         return getattr(vars(self).get("_real"), name)
+
+    @property
+    def failfast(self) -> bool:
+        """Ends a loop of subtests, each of which would swallow the timeout and go on."""
+        return has_expired() or getattr(self._real, "failfast", False)
+
+    @failfast.setter
+    def failfast(self, ignored: bool) -> None:
+        pass
 
     def terminal(self) -> AbstractContextManager[object]:
         return runner_for(self._real).terminal()
@@ -46,9 +55,9 @@ class Recorder(unittest.TestResult):
         self, test: Any, error: BaseException, *, in_body: bool = False, subtest: Any = None
     ) -> None:
         """Records an exception as what it means. Only a body's can be an expected failure."""
-        if any(event.error is error and event.subtest is subtest for event in self.events):
+        if any(event.error is error and subtest in (None, event.subtest) for event in self.events):
             return  # The body's is recorded as it leaves, and `unittest` then reports it again.
-        kind = _kind_of(error, getattr(test, "failureException", None) or AssertionError)
+        kind = kind_of(error, getattr(test, "failureException", None) or AssertionError)
         if kind in (Kind.SKIP, Kind.EXPECTED_FAILURE):
             self.add(Event(kind, error, str(error), subtest if kind is Kind.SKIP else None))
             return
@@ -58,7 +67,11 @@ class Recorder(unittest.TestResult):
             add_note(error, f"This is not the expected failure ({candidates[0].reason}).")
         # A `tearDown` may look here to learn whether its test failed.
         (self.failures if kind is Kind.FAILURE else self.errors).append((test, repr(type(error))))
-        self.add(Event(kind, error, rule.reason if rule else "", subtest, rule is not None))
+        if rule is not None:
+            self.add(Event(kind, error, rule.reason, subtest, foreseen=True))
+        else:
+            inexcusable = isinstance(error, (*_NEVER_FORESEEN, SystemExit))
+            self.add(Event(kind, error, subtest=subtest, inexcusable=inexcusable))
 
     def addError(self, test: Any, err: Any) -> None:
         self.raised(test, err[1])
@@ -67,12 +80,14 @@ class Recorder(unittest.TestResult):
 
     def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
         if err is not None:
-            self.raised(test, err[1], in_body=True, subtest=subtest)
+            # Python 3.10 reports subtests after the cleanups, too late to tell where they were.
+            in_body = self.in_body or sys.version_info < (3, 11)
+            self.raised(test, err[1], in_body=in_body, subtest=subtest)
         elif hasattr(self._real, "addSubTest"):
             self._real.addSubTest(test, subtest, None)
 
     def addSkip(self, test: Any, reason: str) -> None:
-        subtest = test if hasattr(test, "test_case") and hasattr(test, "params") else None
+        subtest = test if isinstance(test, _SUBTEST) else None
         if subtest is not None or not any(
             event.kind is Kind.SKIP and event.subtest is None for event in self.events
         ):
@@ -85,7 +100,7 @@ class Recorder(unittest.TestResult):
         pass
 
 
-def _kind_of(error: BaseException, failure: type[BaseException]) -> Kind:
+def kind_of(error: BaseException, failure: type[BaseException] = AssertionError) -> Kind:
     if isinstance(error, unittest.SkipTest):
         return Kind.SKIP
     if isinstance(error, failure | AssertionError | Timeout):

@@ -8,7 +8,7 @@ from .._report.events import PASSED, Event, Kind
 from .._variants.case import Case
 from .._variants.rules import Where, Xfail
 
-EXPECTED_FAILURE = Xfail(Where(), "expectedFailure", (BaseException,))
+EXPECTED_FAILURE = Xfail(Where(), "expectedFailure")
 """`unittest.expectedFailure`, as a rule."""
 
 _NOTHING_COMPILED = (

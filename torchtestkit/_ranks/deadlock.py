@@ -27,7 +27,8 @@ STEADY = 3
 @dataclass(frozen=True)
 class Deadlock:
     text: str
-    only_waits_for_a_skip: bool
+    excused: bool
+    """Whether it merely follows from a rank's skip or expected failure."""
 
 
 def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
@@ -55,9 +56,11 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
         return None
 
     clashes = [c for r in sorted(stuck) for c in awaited[r] if _clashes(c, seen)]
-    for_a_skip = not clashes and any(logs[rank].reported(Kind.SKIP) for rank in finished)
-    if for_a_skip and len(stuck) + len(finished) < len(logs):
-        return None  # The others may yet fail, which would beat the skip.
+    excused = any(log.failed_as_expected for log in logs) or (
+        not clashes and any(logs[rank].reported(Kind.SKIP) for rank in finished)
+    )
+    if excused and not all(log.done or log.rank in stuck for log in logs):
+        return None  # The others may yet fail, which would beat that.
     if clashes:
         heading = f"the ranks disagree about collective {clashes[0]['number']}"
     elif finished:
@@ -65,7 +68,7 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
     else:
         heading = "the ranks wait for each other in different groups"
     table = _table({rank: _row(rank, seen, len(logs)) for rank in range(len(logs))})
-    return Deadlock(f"Deadlock: {heading}.\n{table}", for_a_skip)
+    return Deadlock(f"Deadlock: {heading}.\n{table}", excused)
 
 
 def _impossible(

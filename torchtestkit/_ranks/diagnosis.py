@@ -13,16 +13,10 @@ from .._report.events import Event, Kind
 from .._report.tracebacks import is_plumbing
 from . import wire
 from .channel import Message
-from .log import RankLog, name_ranks
+from .log import RankLog, is_echo, name_ranks
 
 Namer = Callable[[Iterable[int]], str]
 
-# What a collective raises because its peer is gone.
-_ECHO = re.compile(
-    r"gloo.*(closed by peer|reset by peer|broken pipe|(read|write) error|connection refused)"
-    r"|remote process exited",
-    re.IGNORECASE | re.DOTALL,
-)
 _FRAME = re.compile(r'\s*File "(.*)", line ')
 _UNITTEST = unittest.__file__.removesuffix("__init__.py")
 
@@ -38,33 +32,32 @@ def diagnose(
     for log in logs:
         others_left = any(_has_cause(other) for other in logs if other is not log)
         for time, event in log.events:
-            if not (others_left and _is_echo(event)):
+            if not (others_left and is_echo(event)):
                 key = json.dumps(event, sort_keys=True)
                 alike.setdefault(key, (time, event, []))[2].append(log.rank)
     found = [(time, wire.decode(e, test, f"{name(ranks)}: ")) for time, e, ranks in alike.values()]
     for log in logs:
         if log.died:
-            found.append((log.exit_time, Event(Kind.ERROR, RankDied(_death(log, name)))))
+            found.append((log.exit_time, _fatal(Kind.ERROR, RankDied(_death(log, name)))))
     yield from (event for _, event in sorted(found, key=lambda pair: pair[0]))
 
     match next((log.halt for log in logs if log.halt), None):
         case ("timeout", text):
-            yield Event(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
+            yield _fatal(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
         case ("deadlock", text):
-            yield Event(Kind.FAILURE, test.failureException(text))
+            yield _fatal(Kind.FAILURE, test.failureException(text))
         case ("lost", text):
-            yield Event(Kind.ERROR, RankDied(text))
+            yield _fatal(Kind.ERROR, RankDied(text))
 
 
-def _is_echo(event: Message) -> bool:
-    error = event["error"]
-    return bool(error and error["base"] == "RuntimeError" and _ECHO.search(error["text"]))
+def _fatal(kind: Kind, error: BaseException) -> Event:
+    return Event(kind, error, inexcusable=True)
 
 
 def _has_cause(log: RankLog) -> bool:
     """Whether this rank had a reason of its own to leave its peers waiting."""
     return bool(log.died or log.halt) or any(
-        not _is_echo(event) and not (event["subtest"] and Kind(event["kind"]) is Kind.SKIP)
+        not is_echo(event) and not (event["subtest"] and Kind(event["kind"]) is Kind.SKIP)
         for _, event in log.events
     )
 

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .._report.events import Kind
 from .channel import Message
+
+# What a collective raises because its peer is gone.
+_ECHO = re.compile(
+    r"gloo.*(closed by peer|reset by peer|broken pipe|(read|write) error|connection refused)"
+    r"|remote process exited",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 @dataclass
@@ -28,7 +36,7 @@ class RankLog:
     ended_by_parent: bool = False
     stacks: str = ""
     halt: tuple[str, str] | None = None
-    """Why its supervisor gave up on the test: `timeout`, `deadlock`, `skip` or `lost`, and how."""
+    """Why its supervisor gave up: `timeout`, `deadlock`, `excused` or `lost`, and how."""
 
     @property
     def died(self) -> bool:
@@ -38,13 +46,27 @@ class RankLog:
 
     @property
     def failed(self) -> bool:
-        return self.died or self.reported(Kind.FAILURE, Kind.ERROR, Kind.EXPECTED_FAILURE)
+        """Whether it has settled the verdict, so that the other ranks need not be waited for."""
+        return self.died or any(
+            Kind(event["kind"]) in (Kind.FAILURE, Kind.ERROR)
+            and not (event["subtest"] or event["foreseen"] or is_echo(event))
+            for _, event in self.events
+        )
+
+    @property
+    def failed_as_expected(self) -> bool:
+        return self.reported(Kind.EXPECTED_FAILURE) or any(e["foreseen"] for _, e in self.events)
 
     def reported(self, *kinds: Kind, subtests: bool = False) -> bool:
         return any(
             Kind(event["kind"]) in kinds and (subtests or event["subtest"] is None)
             for _, event in self.events
         )
+
+
+def is_echo(event: Message) -> bool:
+    error = event["error"]
+    return bool(error and error["base"] == "RuntimeError" and _ECHO.search(error["text"]))
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import socket
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from typing import Any
+from urllib.parse import urlparse
 
 import torch
 import torch.distributed as dist
@@ -75,6 +80,21 @@ class Group:
             if interface in ("lo", "lo0"):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+
+    def wrap_handlers(self) -> None:
+        """Lets a test make its default group several times, or on a port of its own choosing."""
+        module = sys.modules["torch.distributed.rendezvous"]
+        handlers, attempts = getattr(module, "_rendezvous_handlers", {}), itertools.count()
+
+        def handle(original: Callable[..., Any], url: str, **options: Any) -> Iterator[Any]:
+            port = urlparse(url).port or os.environ.get("MASTER_PORT")
+            os.environ["TORCHELASTIC_USE_AGENT_STORE"] = str(str(port) == str(self.port))
+            for store, rank, size in original(url, **options):
+                # A second group would find the first one's addresses under the same keys.
+                yield dist.PrefixStore(str(next(attempts)), store), rank, size  # type: ignore[attr-defined]
+
+        for scheme in handlers.keys() & {"env", "tcp"}:
+            handlers[scheme] = partial(handle, handlers[scheme])
 
     def join(self, rank: int, device: str) -> None:
         dist.init_process_group(

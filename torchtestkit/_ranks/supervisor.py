@@ -91,7 +91,7 @@ class Supervisor:
         self._next_probe = self._now() + _PROBE
         self._relay.forward()
         if self._failed_at == math.inf and (found := deadlock.find(self.logs, seconds)):
-            self._halt("skip" if found.only_waits_for_a_skip else "deadlock", found.text)
+            self._halt("excused" if found.excused else "deadlock", found.text)
         for rank in self._pids.keys() - self._probed - self._released:
             self._probed.add(rank)
             self._connections.send(rank, probe=True)

@@ -9,14 +9,13 @@ import unittest
 import warnings
 from typing import Any
 
-from .._errors import UsageError
 from .._report import tracebacks
 from .._report.events import Event, Kind
 from .channel import Message
 
 # The closest of these stands in for a remote exception's class, so that `raises=` in pytest's
 # marks works. The others have a constructor or a format of their own.
-_BASES: dict[str, type[Exception]] = {"UsageError": UsageError} | {
+_BASES: dict[str, type[Exception]] = {
     name: base
     for name, base in vars(builtins).items()
     if isinstance(base, type)
@@ -33,6 +32,7 @@ def encode(event: Event) -> Message:
         "kind": event.kind.value,
         "reason": event.reason,
         "foreseen": event.foreseen,
+        "inexcusable": event.inexcusable,
         "subtest": None if event.subtest is None else _encode_subtest(event.subtest),
         "error": None if event.error is None else _encode_error(event.error, _CHAIN_LIMIT),
     }
@@ -48,7 +48,7 @@ def decode(data: Message, test: unittest.TestCase, prefix: str) -> Event:
         if kind is Kind.FAILURE and not issubclass(base, test.failureException):
             base = test.failureException  # type: ignore[assignment]
         error = _decode_error(error, base, prefix)
-    return Event(kind, error, data["reason"], subtest, data["foreseen"])
+    return Event(kind, error, data["reason"], subtest, data["foreseen"], data["inexcusable"])
 
 
 def _encode_subtest(subtest: Any) -> Message:

@@ -78,6 +78,7 @@ def _become_rank(cls: Any, group: rendezvous.Group, rank: int) -> None:
     cls.device, cls.rank, cls.world_size = device.name(index), rank, group.world_size
     cls.shared_dir = Path(group.shared_dir)
     group.export_variables(rank)
+    group.wrap_handlers()
     snapshot.start_recording()
     if group.auto_init:
         group.join(rank, cls.device)

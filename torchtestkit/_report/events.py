@@ -25,6 +25,8 @@ class Event:
     subtest: unittest.TestCase | None = None
     foreseen: bool = False
     """For a problem: an expected-failure mark describes it."""
+    inexcusable: bool = False
+    """For a problem: not even a runner's own expected-failure marks may cover it."""
 
     @property
     def is_problem(self) -> bool:

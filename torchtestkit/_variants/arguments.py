@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
@@ -115,7 +115,7 @@ def where(given: Mapping[str, Any]) -> Where:
     for key in given:
         if key not in known:
             raise UsageError(f'has no condition "{key}". {suggest(key, known)}')
-    checked = {key: value for key, value in given.items() if value is not None}
+    checked = dict(given)
     for key, check in (("device", device), ("dtype", dtype), ("world_size", count)):
         if key in checked:
             checked[key] = each(check, checked[key])
@@ -145,8 +145,10 @@ def parameter_values(given: object, names: Sequence[str]) -> Sequence[Any]:
     values = tuple(itertools.islice(given, MAX_VARIANTS + 1))
     if len(values) > MAX_VARIANTS:
         raise UsageError(f"has more than {MAX_VARIANTS:,} values for {','.join(names)}.")
-    if isinstance(given, Set) and any(stable_text(value) is None for value in values):
+    if isinstance(given, set | frozenset) and any(stable_text(value) is None for value in values):
         raise UsageError("got a set, whose order differs between processes. Write a list.")
+    if any(type(value).__name__ == "ParameterSet" for value in values):
+        raise UsageError("takes no pytest.param. Name a value with ids=; mark it with when=.")
     for value in values if names[1:] else ():
         if not isinstance(value, tuple | list) or len(value) != len(names):
             raise UsageError(f"needs {len(names)} values for {','.join(names)}, not {value!r}.")

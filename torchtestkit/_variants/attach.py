@@ -48,9 +48,18 @@ def marks_on(function: object) -> tuple[Mark, ...]:
     return marks if isinstance(marks, tuple) else ()
 
 
-def marks_by_class(cls: type) -> list[tuple[Mark, ...]]:
-    """The marks on `cls` and on each marked base, nearest first."""
-    return [vars(base)[_MARKS] for base in cls.__mro__ if _MARKS in vars(base)]
+def marks_by_class(cls: type, test: str) -> list[tuple[Mark, ...]]:
+    """The marks on `cls` and on its bases, nearest first.
+
+    A mixin that is no relative of the class that defines `test` comes last, whatever its place.
+    """
+    marked = [base for base in cls.__mro__ if _MARKS in vars(base)]
+    if marked[1:]:
+        function = getattr(cls, test)
+        homes = (base for base in reversed(cls.__mro__) if getattr(base, test, None) == function)
+        home = next(homes, cls)
+        marked.sort(key=lambda base: not (issubclass(base, home) or issubclass(home, base)))
+    return [vars(base)[_MARKS] for base in marked]
 
 
 def names_of_tests(cls: type) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .._errors import UsageError
 from .attach import Mark
 from .names import identifier, stable_text
 
@@ -40,8 +41,7 @@ class Parametrize(Mark):
     def _choices(self) -> Iterable[Choice]:
         for index, value in enumerate(self.values):
             params = dict(zip(self.names, value if self.names[1:] else (value,), strict=True))
-            given = self.ids(value) if callable(self.ids) else self.ids and self.ids[index]
-            if given is not None:
+            if (given := self._given_id(index, value)) is not None:
                 text = f"_{'_'.join(self.names)}_{given}"
             else:
                 text = "".join(
@@ -49,6 +49,14 @@ class Parametrize(Mark):
                     for name, param in params.items()
                 )
             yield identifier(text), params
+
+    def _given_id(self, index: int, value: object) -> str | None:
+        if not callable(self.ids):
+            return self.ids[index] if self.ids else None
+        try:
+            return self.ids(value)
+        except Exception as error:
+            raise UsageError(f"ids= raised {error!r} when it was given {value!r}.") from None
 
 
 @dataclass(eq=False)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+import torch
+
 from .._errors import UsageError
 from . import arguments, misuse
 from .attach import marks_by_class, marks_on
@@ -32,12 +34,13 @@ class Scope:
 
 def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case]]:
     """Maps each name to its cases. There is always one, if only to say what is wrong."""
-    class_marks = marks_by_class(cls)
     families: dict[str, list[Case]] = {}
     sources_by_id: dict[str, Source] = {}
     for name in names:
         function = getattr(cls, name)
-        source = Source(cls.__name__, name, function, [marks_on(function), *class_marks])
+        source = Source(
+            cls.__name__, name, function, [marks_on(function), *marks_by_class(cls, name)]
+        )
         try:
             families[name] = _expand_source(cls, source, scope)
             _claim_ids(families[name], sources_by_id)
@@ -78,12 +81,20 @@ def _expand_source(cls: type, source: Source, scope: Scope) -> list[Case]:
 
     # Only parameters make a fold long, so the few other choices are combined once.
     tails = [tail for grid in grids for tail in _fold(grid)]
-    return [
-        Case(source.name + head + tail, Variant(params, **fields), source, keywords)
-        for head, values in _fold(parameters)
-        for params in [MappingProxyType(values)]
-        for tail, fields in tails
-    ]
+    cases = []
+    for head, values in _fold(parameters):
+        params = MappingProxyType(values)
+        # `@parametrize("dtype", ...)` must reach `self.dtype` and the rules, as `@dtypes` does.
+        implied = {"dtype": values["dtype"]} if isinstance(values.get("dtype"), torch.dtype) else {}
+        cases += [
+            Case(source.name + head + tail, Variant(params, **implied, **fields), source, keywords)
+            for tail, fields in tails
+        ]
+    if source.name == "runTest" and [case.name for case in cases] != ["runTest"]:
+        raise UsageError(
+            'runners cannot find its variants. Give it a name that starts with "test".'
+        )
+    return cases
 
 
 def _fold(axes: Sequence[Axis]) -> Iterator[tuple[str, dict[str, Any]]]:

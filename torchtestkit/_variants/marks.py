@@ -158,7 +158,7 @@ def skip(reason: str, **where: Unpack[Conditions]) -> Mark:
 @_takes_arguments
 def xfail(
     reason: str,
-    raises: type[BaseException] | tuple[type[BaseException], ...] = Exception,
+    raises: type[BaseException] | tuple[type[BaseException], ...] | None = None,
     match: str | re.Pattern[str] | None = None,
     **where: Unpack[Conditions],
 ) -> Mark:
@@ -166,7 +166,7 @@ def xfail(
     return Xfail(
         checked.where(where),
         checked.reason(reason),
-        checked.each(checked.exception_type, raises),
+        None if raises is None else checked.each(checked.exception_type, raises),
         None if match is None else checked.pattern(match),
     )
 

@@ -46,7 +46,7 @@ def check_no_pytest_parametrize(*holders: object) -> None:
             if getattr(mark, "name", None) == "parametrize":
                 raise UsageError(
                     "pytest.mark.parametrize has no effect on a unittest class. Write "
-                    "@torchtestkit.parametrize(...), which takes the same names and values."
+                    '@torchtestkit.parametrize("name", [...]).'
                 )
 
 

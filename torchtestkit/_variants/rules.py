@@ -62,11 +62,14 @@ class Skip(Rule):
 @dataclass(eq=False)
 class Xfail(Rule):
     reason: str
-    raises: tuple[type[BaseException], ...] = (Exception,)
+    raises: tuple[type[BaseException], ...] | None = None
     match: re.Pattern[str] | None = None
 
     def accepts(self, error: BaseException) -> bool:
-        return isinstance(error, self.raises) and (
+        """Leaving the process is a failure to expect only where `raises` says so."""
+        if self.raises is None and isinstance(error, SystemExit):
+            return False
+        return (self.raises is None or isinstance(error, self.raises)) and (
             self.match is None or self.match.search(str(error)) is not None
         )
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import pytest
 
-from .._errors import UsageError
 from .._lifecycle import watchdog
 from .._report import rerun, tracebacks
 from .._report.events import DeadDevice, Event, Kind
@@ -33,7 +32,7 @@ class PytestRunner(Runner):
         pass
 
     def report(self, test: unittest.TestCase, events: Sequence[Event]) -> None:
-        self.inexcusable = any(isinstance(e.error, UsageError | DeadDevice) for e in events)
+        self.inexcusable = any(event.inexcusable for event in events)
         problems = [event for event in events if event.is_problem]
         if not problems:
             super().report(test, events)

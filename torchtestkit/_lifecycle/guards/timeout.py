@@ -27,6 +27,14 @@ class Timeout(BaseException):
     __module__ = "torchtestkit"
 
 
+_raised: list[Timeout] = []
+"""The interruptions of the running test."""
+
+
+def has_expired() -> bool:
+    return bool(_raised)
+
+
 def seconds_for(case: Case) -> float | None:
     marks = case.rules(rules.Timeout)
     return marks[0].seconds if marks else _settings.current().timeout
@@ -40,7 +48,6 @@ def enforce_timeout(case: Case) -> AbstractContextManager[None]:
 @contextmanager
 def _limited(test: str, seconds: float) -> Iterator[None]:
     text = f"The test ran longer than its timeout of {seconds:g} s."
-    raised: list[Timeout] = []
     debugged = False
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -49,8 +56,8 @@ def _limited(test: str, seconds: float) -> Iterator[None]:
             debugged = True
             watchdog.disarm()
             return
-        raised.append(Timeout(text + _other_threads()))
-        raise raised[-1]
+        _raised.append(Timeout(text + _other_threads()))
+        raise _raised[-1]
 
     watchdog.arm(seconds + max(_GRACE, seconds), f"{test}: {text} It cannot be interrupted.")
     started = time.monotonic()
@@ -59,6 +66,7 @@ def _limited(test: str, seconds: float) -> Iterator[None]:
             yield
     finally:
         watchdog.disarm()
+        raised, _raised[:] = _raised[:], []
     # The test may have swallowed the interruption, or there may be no alarm to be had.
     if raised:
         raise raised[0]

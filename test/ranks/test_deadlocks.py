@@ -1,0 +1,125 @@
+"""A provable deadlock fails in seconds, and a correct test never does."""
+
+from test.support import Scenario
+
+
+class TestProofs(Scenario):
+    env = {"TORCHTESTKIT_TIMEOUT": "60"}
+    source = """
+        import threading
+        from datetime import timedelta
+
+        WAIT = 1.5  # Twice what a proof takes.
+
+        class Base(MultiProcessTestCase):
+            def setUp(self): self.x = torch.ones(4)
+
+        class Stuck(Base):
+            @world_sizes(4)
+            def test_subgroup(self):
+                group = dist.new_group([1, 2])
+                if self.rank == 1: dist.all_reduce(self.x, group=group)
+                if self.rank == 2: dist.broadcast(self.x, 1, group=group)
+                if self.rank == 3: time.sleep(1000)
+
+            def test_cycle(self):
+                groups = [dist.new_group(), dist.new_group()]
+                dist.all_reduce(self.x, group=groups[self.rank])
+                dist.all_reduce(self.x, group=groups[1 - self.rank])
+
+            def test_asynchronous(self):
+                if self.rank:
+                    work = dist.all_reduce(self.x, async_op=True)
+                    work.wait()
+
+            def test_uneven_ddp(self):
+                model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+                for _ in range(2 + self.rank):
+                    model(self.x).sum().backward()
+
+            @timeout(2)
+            def test_unprovable(self):
+                if self.rank: dist.recv(self.x, 0)
+
+        class Sound(Base):
+            @world_sizes(3)
+            def test_subgroup_outlives_a_rank(self):
+                group = dist.new_group([1, 2])
+                if self.rank:
+                    time.sleep(WAIT * (self.rank - 1))
+                    dist.all_reduce(self.x, group=group)
+
+            @world_sizes(4)
+            def test_other_collectives_in_other_groups(self):
+                low, high = dist.new_group([0, 1]), dist.new_group([2, 3])
+                time.sleep(WAIT * (self.rank % 2))
+                if self.rank < 2: dist.all_reduce(self.x, group=low)
+                else: dist.broadcast(self.x, 3, group=high)
+
+            @world_sizes(3)
+            def test_crossed_asynchronous_behind_a_slow_sender(self):
+                groups = [dist.new_group([0, 1]), dist.new_group([0, 1])]
+                if self.rank == 2:
+                    time.sleep(WAIT)
+                    for peer in (0, 1): dist.send(self.x, peer)
+                    return
+                first = dist.all_reduce(torch.ones(1), group=groups[self.rank], async_op=True)
+                dist.recv(self.x, 2)
+                dist.all_reduce(torch.ones(1), group=groups[1 - self.rank])
+                first.wait()
+
+            def test_crossed_by_a_thread(self):
+                groups = [dist.new_group(), dist.new_group()]
+                other = lambda: dist.all_reduce(torch.ones(1), group=groups[1 - self.rank])
+                timer = threading.Timer(WAIT, other)
+                timer.start()
+                dist.all_reduce(self.x, group=groups[self.rank])
+                timer.join()
+
+            def test_expects_a_timeout(self):
+                group = dist.new_group(timeout=timedelta(seconds=WAIT + 1))
+                if self.rank:
+                    with self.assertRaises(RuntimeError):
+                        dist.all_reduce(self.x, group=group)
+
+            def test_finished_rank_had_issued_it(self):
+                if self.rank: time.sleep(WAIT)
+                self.work = dist.all_reduce(self.x, async_op=True)
+                if self.rank: self.work.wait()
+
+        class Skipping(Base):
+            def test_peer_fails_later(self):
+                dist.all_reduce(self.x)
+                if self.rank: self.skipTest("why")
+                time.sleep(WAIT)
+                self.fail("planted")
+
+            def test_peer_waits_to_receive(self):
+                if self.rank: self.skipTest("why")
+                dist.recv(self.x, 1)
+    """
+
+    def stuck(self, name, *texts):
+        self.check(f"StuckCPU.test_{name}", "failure", "Deadlock: ", *texts, absent=["timeout of"])
+
+    def test_in_a_subgroup_while_others_run(self):
+        self.stuck("subgroup_cpu_ws4", "disagree about collective 1", "[4] among ranks 1-2")
+
+    def test_across_groups(self):
+        self.stuck("cycle_cpu", "wait for each other", "group=groups[self.rank]")
+
+    def test_behind_a_finished_rank(self):
+        self.stuck("asynchronous_cpu", "rank 0 finished", "work.wait()")
+        self.stuck("uneven_ddp_cpu", "rank 0 finished", "model(self.x).sum().backward()")
+
+    def test_what_cannot_be_proved_waits_for_the_timeout(self):
+        self.check("StuckCPU.test_unprovable_cpu", "failure", "timeout of 2 s", "in recv")
+
+    def test_slow_or_unusual_tests_pass(self):
+        for run in self.runs:
+            verdicts = [v for name, v in run.verdicts.items() if name.startswith("SoundCPU.")]
+            self.assertEqual(verdicts, ["pass"] * 6, run)
+
+    def test_skips(self):
+        self.check("SkippingCPU.test_peer_fails_later_cpu", "failure", "planted")
+        self.check("SkippingCPU.test_peer_waits_to_receive_cpu", "skip", "why")
