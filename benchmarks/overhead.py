@@ -10,17 +10,16 @@ import argparse
 import gc
 import importlib
 import json
-import os
-import platform
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import timeit
 import unittest
 from collections.abc import Callable
 from typing import Any
+
+from common import machine, readable, with_bytecode
 
 SIDES = ("_internal", "torchtestkit")
 BASE_CLASSES = {
@@ -110,23 +109,13 @@ def measure_apart(side: str, environ: dict[str, str]) -> dict[str, float]:
     )
 
 
-def readable(duration: float) -> str:
-    unit, factor = ("s", 1) if duration >= 1 else ("ms", 1e3) if duration >= 1e-3 else ("us", 1e6)
-    return f"{duration * factor:.3g} {unit}"
-
-
 def compare(rounds: int) -> None:
-    import torch
-
     results: dict[str, list[dict[str, float]]] = {side: [] for side in SIDES}
-    with tempfile.TemporaryDirectory() as cache:
-        # Both sides import from bytecode, as installed packages do. A first round writes it.
-        environ = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        for _ in range(rounds + 1):
+    with with_bytecode() as environ:
+        for _ in range(rounds + 1):  # The first only writes the bytecode.
             for side in SIDES:
                 results[side].append(measure_apart(side, environ))
-    print(f"torch {torch.__version__}, Python {platform.python_version()}, ", end="")
-    print(f"{platform.machine()}, {os.cpu_count()} cores, {rounds} rounds\n")
+    print(f"{machine()}, {rounds} rounds\n")
     print("| | `_internal` | torchtestkit | Ratio |\n|---|---|---|---|")
     for row in results[SIDES[0]][0]:
         theirs, ours = (statistics.median(r[row] for r in results[side][1:]) for side in SIDES)

@@ -70,7 +70,7 @@ class TestProofs(Scenario):
 
             def test_crossed_by_a_thread(self):
                 groups = [dist.new_group(), dist.new_group()]
-                other = lambda: dist.all_reduce(torch.ones(1), group=groups[1 - self.rank])
+                other = lambda: dist.all_reduce(torch.ones(4), group=groups[1 - self.rank])
                 timer = threading.Timer(WAIT, other)
                 timer.start()
                 dist.all_reduce(self.x, group=groups[self.rank])

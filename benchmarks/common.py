@@ -1,0 +1,31 @@
+"""What the benchmarks share."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def machine() -> str:
+    return (
+        f"torch {importlib.metadata.version('torch')}, Python {platform.python_version()}, "
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    )
+
+
+def readable(seconds: float) -> str:
+    if seconds >= 100:
+        return f"{seconds:,.0f} s"
+    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * factor:.3g} {unit}"
+
+
+@contextmanager
+def with_bytecode() -> Iterator[dict[str, str]]:
+    """An environment in which every side imports from bytecode, once a first run has written it."""
+    with tempfile.TemporaryDirectory() as cache:
+        yield os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
