@@ -24,7 +24,7 @@ START_SECONDS = 300.0
 """For importing torch and a test module, from a cold disk on a busy machine."""
 
 _PRELOADABLE = frozenset(
-    {"torch", "sympy", "mpmath", "networkx", "coverage", *sys.stdlib_module_names}
+    {"torch", "sympy", "mpmath", "networkx", "numpy", "coverage", *sys.stdlib_module_names}
 )
 _NOT_PRELOADABLE = ("torch.testing._", "__")  # These change global state at import.
 
