@@ -22,6 +22,8 @@ format: $(READY)
 
 bench: $(READY)
 	"$(BIN)/python" benchmarks/overhead.py
+	"$(BIN)/python" benchmarks/ranks.py
+	"$(BIN)/python" benchmarks/soak.py
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv "$(VENV)"

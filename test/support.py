@@ -89,6 +89,7 @@ class Project:
             "TORCHTESTKIT_DEVICES": "cpu",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "NO_COLOR": "1",
+            "PYTHONDONTWRITEBYTECODE": None,  # Or pytest rewrites its plugins on every run.
         }
         self.log.write_text("")
         return subprocess.Popen(
