@@ -23,6 +23,13 @@ SOURCE = """
         @skip("not on this node", when=lambda variant: WORKER == "2")
         def test_skips_on_one_worker(self): log("never")
 
+    class Broken(TestCase):
+        @classmethod
+        def setUpClass(cls):
+            if WORKER == "2": raise OSError("no fixture here")
+
+        def test_it(self): log("never")
+
     class T(Recording, MultiProcessTestCase):
         world_size = 3
 
@@ -102,6 +109,7 @@ class TestTwoNodes(Scenario):
         self.check("Local.test_fails_on_one_worker", "failure", "worker 2")
         self.check("Local.test_skips_on_one_worker", "skip")
         self.check_log("never", [])
+        self.assertIn("worker 2: OSError('no fixture here')", self.first.output)
 
     def test_all_workers_agree(self):
         verdicts = [line for line in self.first.log if line.startswith("verdict")]

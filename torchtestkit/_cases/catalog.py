@@ -13,14 +13,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .._lifecycle.gate import may_run
-from .._lifecycle.guards.seed import reseed
-from .._lifecycle.recorder import kind_of
-from .._ranks import worker
-from .._report.events import Kind
 from .._variants.attach import names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import expand
+from .class_fixtures import ClassFixtures
 from .overlay import Family, ListedFamily, Overlay
 
 Families = Mapping[str, list[Case]]
@@ -61,13 +57,12 @@ class Catalog:
         self.cases: dict[str, Case] = {}
         self.published = False
         self._overlays: dict[str, Overlay] = {}
-        self._class_is_set_up = False
         cls._ttk_catalog = self
         for home in homes.values():
             Catalog(home, {}, {})
         self._add(families)
         if not homes:
-            self._gate_class_fixtures()
+            ClassFixtures(cls, self.cases.values())
 
     def publish(self) -> None:
         """From now on the class lists its variants, in place of the names in its source.
@@ -131,27 +126,3 @@ class Catalog:
 
     def _tests(self, family: list[Case]) -> list[unittest.TestCase]:
         return [self.cls(case.name) for case in family]
-
-    def _gate_class_fixtures(self) -> None:
-        """They run only around tests that do: `setUpClass` may need what a skip says is missing."""
-
-        def set_up(overlay: Overlay) -> None:
-            self._class_is_set_up = worker.recorder is not None or any(
-                not case.runs_apart and may_run(self.cls, case) for case in self.cases.values()
-            )
-            if self._class_is_set_up:
-                reseed()
-                try:
-                    overlay.written(None, self.cls)()
-                except BaseException as error:
-                    # `pytest.skip()` is no `Exception`, and would take a `unittest` run down.
-                    if kind_of(error) is Kind.SKIP and not isinstance(error, unittest.SkipTest):
-                        raise unittest.SkipTest(str(error)) from None
-                    raise
-
-        def tear_down(overlay: Overlay) -> None:
-            if self._class_is_set_up:
-                overlay.written(None, self.cls)()
-
-        Overlay(self.cls, "setUpClass", lambda overlay, *_: partial(set_up, overlay))
-        Overlay(self.cls, "tearDownClass", lambda overlay, *_: partial(tear_down, overlay))

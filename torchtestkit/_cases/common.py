@@ -81,7 +81,7 @@ class TestCase(Assertions):
             execute_here(self, case, worker.recorder, guards.IN_WORKER, super().run)
         elif worker.recorder is None and (team := torchrun.team()) is not None:
             team.mute(result)
-            gate = partial(team.gate, self, self._ttk_why_skipped)
+            gate = partial(team.gate, self.id(), self._ttk_why_skipped)
             run(
                 self,
                 case,

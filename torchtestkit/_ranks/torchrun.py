@@ -75,23 +75,23 @@ class Team:
             values += posted
         return values
 
-    def gate(self, test: unittest.TestCase, why_skipped: Callable[[], str | None]) -> str | None:
-        """Begins a test. It runs only if it can on every worker."""
+    def gate(self, test: str, why_skipped: Callable[[], str | None]) -> str | None:
+        """Begins a test or a class. It runs only if it can on every worker."""
         self._turn += 1
         reason, failure = None, None
         try:
             reason = why_skipped()
         except Exception as error:
             failure = error
-        said = self.gather("gate", [test.id(), reason, failure and repr(failure)])
+        said = self.gather("gate", [test, reason, failure and repr(failure)])
         for rank, (other, _, other_failure) in enumerate(said):
-            if other != test.id():
+            if other != test:
                 raise self._break(
                     f"torchrun's worker {rank} is at {other}, and worker {self.rank} at "
-                    f"{test.id()}. Every worker must run the same tests in the same order."
+                    f"{test}. Every worker must run the same tests in the same order."
                 )
             if other_failure is not None:
-                raise failure or OutOfStep(f"On torchrun's worker {rank}: {other_failure}")
+                raise failure or RuntimeError(f"On torchrun's worker {rank}: {other_failure}")
         return next((reason for _, reason, _ in said if reason is not None), None)
 
     def execute(

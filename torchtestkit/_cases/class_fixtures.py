@@ -1,0 +1,59 @@
+"""Runs `setUpClass` and `tearDownClass` only around tests that run in this process.
+
+`setUpClass` may need the very thing that a skip says is missing, and that of a multi-process class
+belongs in its ranks.
+"""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Iterable
+from functools import partial
+
+from .._lifecycle.gate import may_run
+from .._lifecycle.guards.seed import reseed
+from .._lifecycle.recorder import kind_of
+from .._ranks import torchrun, worker
+from .._report.events import Kind
+from .._variants.case import Case
+from .overlay import Overlay
+
+__unittest = True  # Runners report these errors themselves, and hide the frames of such modules.
+
+
+class ClassFixtures:
+    def __init__(self, cls: type, cases: Iterable[Case]) -> None:
+        self._cls, self._cases = cls, cases
+        self._is_set_up = False
+        Overlay(cls, "setUpClass", lambda overlay, *_: partial(self._set_up, overlay))
+        Overlay(cls, "tearDownClass", lambda overlay, *_: partial(self._tear_down, overlay))
+
+    def _set_up(self, overlay: Overlay) -> None:
+        attempt = partial(self._attempt, overlay)
+        if worker.recorder is None and (team := torchrun.team()) is not None:
+            # A worker that left this class out alone would be out of step from then on.
+            reason = team.gate(f"{self._cls.__qualname__}.setUpClass", attempt)
+        else:
+            reason = attempt()
+        if reason is not None:
+            raise unittest.SkipTest(reason)
+
+    def _attempt(self, overlay: Overlay) -> str | None:
+        """Returns why the class is skipped, if it is."""
+        self._is_set_up = worker.recorder is not None or any(
+            not case.runs_apart and may_run(self._cls, case) for case in self._cases
+        )
+        if self._is_set_up:
+            reseed()
+            try:
+                overlay.written(None, self._cls)()
+            except BaseException as error:
+                # `pytest.skip()` is no `Exception`, and would take a `unittest` run down.
+                if kind_of(error) is Kind.SKIP:
+                    return str(error)
+                raise
+        return None
+
+    def _tear_down(self, overlay: Overlay) -> None:
+        if self._is_set_up:
+            overlay.written(None, self._cls)()
