@@ -37,6 +37,15 @@ class TestProofs(Scenario):
                 for _ in range(2 + self.rank):
                     model(self.x).sum().backward()
 
+            def test_new_group(self):
+                if self.rank: dist.new_group()
+
+            @world_sizes(3)
+            def test_beside_a_skip(self):
+                pair = dist.new_group([0, 1])
+                if self.rank == 2: self.skipTest("spare")
+                if self.rank: dist.barrier(pair)
+
             @timeout(2)
             def test_unprovable(self):
                 if self.rank: dist.recv(self.x, 0)
@@ -76,6 +85,16 @@ class TestProofs(Scenario):
                 dist.all_reduce(self.x, group=groups[self.rank])
                 timer.join()
 
+            @world_sizes(3)
+            def test_finished_rank_destroyed_its_group(self):
+                self.addCleanup(dist.destroy_process_group)
+                time.sleep(WAIT * (self.rank == 2))
+                dist.broadcast(self.x, 0)
+
+            def test_late_to_a_new_group(self):
+                time.sleep(WAIT * self.rank)
+                dist.barrier(dist.new_group())
+
             def test_expects_a_timeout(self):
                 group = dist.new_group(timeout=timedelta(seconds=WAIT + 1))
                 if self.rank:
@@ -94,6 +113,21 @@ class TestProofs(Scenario):
                 time.sleep(WAIT)
                 self.fail("planted")
 
+            def test_peer_makes_a_group(self):
+                if self.rank: self.skipTest("why")
+                dist.new_group()
+
+            def test_barrier_in_cleanup(self):
+                self.addCleanup(dist.barrier)
+                if self.rank: self.skipTest("why")
+                dist.all_reduce(self.x)
+
+            def test_peer_wraps_the_error(self):
+                if self.rank: self.skipTest("why")
+                time.sleep(WAIT)
+                try: dist.barrier()
+                except RuntimeError as error: raise ValueError("step failed") from error
+
             def test_peer_waits_to_receive(self):
                 if self.rank: self.skipTest("why")
                 dist.recv(self.x, 1)
@@ -110,6 +144,7 @@ class TestProofs(Scenario):
 
     def test_behind_a_finished_rank(self):
         self.stuck("asynchronous_cpu", "rank 0 finished", "work.wait()")
+        self.stuck("new_group_cpu", "rank 0 finished", "rank 1  new_group")
         self.stuck("uneven_ddp_cpu", "rank 0 finished", "model(self.x).sum().backward()")
 
     def test_what_cannot_be_proved_waits_for_the_timeout(self):
@@ -118,8 +153,11 @@ class TestProofs(Scenario):
     def test_slow_or_unusual_tests_pass(self):
         for run in self.runs:
             verdicts = [v for name, v in run.verdicts.items() if name.startswith("SoundCPU.")]
-            self.assertEqual(verdicts, ["pass"] * 6, run)
+            self.assertEqual(verdicts, ["pass"] * 8, run)
 
     def test_skips(self):
         self.check("SkippingCPU.test_peer_fails_later_cpu", "failure", "planted")
-        self.check("SkippingCPU.test_peer_waits_to_receive_cpu", "skip", "why")
+        for name in ("waits_to_receive", "makes_a_group", "wraps_the_error"):
+            self.check(f"SkippingCPU.test_peer_{name}_cpu", "skip", "why")
+        self.check("SkippingCPU.test_barrier_in_cleanup_cpu", "skip", "why")
+        self.stuck("beside_a_skip_cpu_ws3", "dist.barrier(pair)")

@@ -51,6 +51,7 @@ class TestInARank(Scenario):
                 sharded = DTensor.from_local(torch.tensor([1.0 * self.rank]), mesh, [Shard(0)])
                 self.assertEqual(sharded, torch.tensor([0.0, 1.0]))
                 self.assertNotEqual(sharded, sharded * 2)
+                self.assertEqualAcrossRanks({"w": sharded})
 
             def test_output(self):
                 print("x" * 2_000_000)
@@ -66,6 +67,12 @@ class TestInARank(Scenario):
                     dist.init_process_group(self.backend, self.init_method)
                     dist.barrier()
                     dist.destroy_process_group()
+
+            def test_reference_first(self):
+                if self.rank == 0:
+                    dist.init_process_group("gloo", "tcp://127.0.0.1:0", rank=0, world_size=1)
+                    dist.destroy_process_group()
+                dist.init_process_group("gloo")
 
             def test_variables(self):
                 found = [int(os.environ[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")]
@@ -130,7 +137,7 @@ class TestInARank(Scenario):
 
     def test_the_group_is_ready(self):
         self.check_all("TCPU.test_", ["sizes_cpu_ws1", "sizes_cpu_ws2", "group_cpu"])
-        self.check_all("OwnGroupCPU.test_", ["it_cpu", "variables_cpu"])
+        self.check_all("OwnGroupCPU.test_", ["it_cpu", "variables_cpu", "reference_first_cpu"])
         self.check("AcrossCPU.test_listens_on_loopback_alone_cpu", "pass")
 
     def test_equal_across_ranks(self):
@@ -208,6 +215,33 @@ class TestStarting(unittest.TestCase):
             with Project(f"{threads}torch.ones(900, 900) @ torch.ones(900, 900){SMALL}") as project:
                 run = project.command(["-m", "unittest", "-k", "test_1"])
             self.assertEqual((run.status, NOTICE in run.output), (0, bool(threads)), run)
+
+    def test_a_file_that_is_open_at_import_is_not_shared(self):
+        source = """
+            file = open(__file__, "rb", buffering=0)
+
+            class T(MultiProcessTestCase):
+                def test_it(self): self.assertEqual(file.read(6), b"import")
+        """
+        with Project(source) as project:
+            run = project.command(["-m", "unittest"])
+        self.assertEqual((run.status, "test_sample.py open" in run.output), (0, True), run)
+
+    def test_torchs_variables_take_effect_whatever_ran_before(self):
+        source = """
+            class A(MultiProcessTestCase):
+                def test_it(self):
+                    from torch._dynamo import config
+                    log(config.verbose)
+
+            class B(unittest.TestCase):
+                def test_sets(self): os.environ["TORCHDYNAMO_VERBOSE"] = "1"
+
+            class A2(A): pass
+            class C(A): pass
+        """
+        with Project(source) as project:
+            self.assertEqual(project.run("unittest").log, ["False"] * 4 + ["True"] * 2)
 
     def test_demanding_a_fork_that_is_unsafe(self):
         with Project("torch.cuda.is_initialized = lambda: True" + SMALL) as project:

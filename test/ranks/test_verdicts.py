@@ -121,6 +121,13 @@ FAULTS = """
             torch.set_default_dtype(torch.float64)
             threading.Thread(target=time.sleep, args=[1000]).start()
             log("pid", subprocess.Popen(["sleep", "1000"]).pid)
+            log("pid", subprocess.Popen(["sleep", "1000"], start_new_session=True).pid)
+
+        def test_mocks_getpid(self):
+            with mock.patch("os.getpid"), self.subTest(): self.assertFalse(self.culprit)
+
+        def test_mocks_the_report_away(self):
+            with mock.patch("socket.socket.sendall"), self.subTest(): self.assertFalse(self.culprit)
 
         def test_loader(self):
             self.assertEqual(sum(torch.utils.data.DataLoader(range(4), num_workers=1)), [6])
@@ -197,6 +204,8 @@ class TestForked(Scenario):
 
     def test_subtests(self):
         self.rank_check("subtests", "failure", "number 1", "number 2")
+        self.rank_check("mocks_getpid", "failure", "True is not false")
+        self.rank_check("mocks_the_report_away", "error", "did not arrive")
 
     def test_expected_failures(self):
         self.rank_check("expected", "xfail")

@@ -23,6 +23,8 @@ from .log import RankLog, name_ranks
 STEADY = 3
 """How many equal snapshots in a row show that a rank is not just passing through."""
 
+_TORCH_TIMEOUT = 1800.0  # A group's default, which no test means to wait out.
+
 
 @dataclass(frozen=True)
 class Deadlock:
@@ -35,19 +37,23 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
     """`seconds` is the test's timeout. A collective with a shorter one ends by itself."""
     seen = {log.rank: log.snapshot for log in logs if log.snapshot is not None}
     finished = {rank for rank, snapshot in seen.items() if snapshot["finished"]}
+    lasting = min(seconds, _TORCH_TIMEOUT)
     awaited = {
         rank: snapshot["pending"][-1:] if snapshot["waiting"] == "last" else snapshot["pending"]
         for rank, snapshot in seen.items()
         if rank not in finished and snapshot["waiting"] != "no" and logs[rank].steady >= STEADY
     }
-    awaited = {r: cs for r, cs in awaited.items() if cs and all(c["timeout"] > seconds for c in cs)}
+    awaited = {
+        r: cs for r, cs in awaited.items() if cs and all(c["timeout"] >= lasting for c in cs)
+    }
     # gloo can finish a rooted collective without every member, so 3 needs all to be standing.
     all_standing = len(finished) + len(awaited) == len(logs)
 
+    gone = {rank for rank in finished if not seen[rank]["has_workers"]}
     stuck = set(awaited)
     while True:
         held = {r for r in stuck if seen[r]["waiting"] == "last" and seen[r]["alone"]}
-        absent = finished | (held if all_standing else set())
+        absent = gone | (held if all_standing else set())
         still = {r for r in stuck if all(_impossible(r, c, seen, absent) for c in awaited[r])}
         if still == stuck:
             break
@@ -56,9 +62,7 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
         return None
 
     clashes = [c for r in sorted(stuck) for c in awaited[r] if _clashes(c, seen)]
-    excused = any(log.failed_as_expected for log in logs) or (
-        not clashes and any(logs[rank].reported(Kind.SKIP) for rank in finished)
-    )
+    excused = stuck <= _held_up_by_an_excuse(logs, {rank: awaited[rank] for rank in stuck})
     if excused and not all(log.done or log.rank in stuck for log in logs):
         return None  # The others may yet fail, which would beat that.
     if clashes:
@@ -69,6 +73,16 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
         heading = "the ranks wait for each other in different groups"
     table = _table({rank: _row(rank, seen, len(logs)) for rank in range(len(logs))})
     return Deadlock(f"Deadlock: {heading}.\n{table}", excused)
+
+
+def _held_up_by_an_excuse(
+    logs: Sequence[RankLog], awaited: Mapping[int, list[Message]]
+) -> set[int]:
+    """The ranks that skipped or failed as expected, and those that wait for them in turn."""
+    found = {log.rank for log in logs if log.failed_as_expected or log.reported(Kind.SKIP)}
+    for _ in awaited:
+        found |= {r for r, cs in awaited.items() if any(found & set(c["members"]) for c in cs)}
+    return found
 
 
 def _impossible(

@@ -92,10 +92,12 @@ def _supervise(
             finally:
                 all_gone = supervisor.finish()
         launcher.learn(supervisor.imported)
-    except ServerLost as error:
+    except Exception as error:
         logs[0].halt = ("lost", str(error))
         if team is not None:
             team.post("log", vars(logs[0]))
+        if not isinstance(error, ServerLost):
+            raise
     finally:
         if not all_gone:
             launcher.discard_server()

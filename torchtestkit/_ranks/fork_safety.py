@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
+import stat
 import sys
 import threading
+from dataclasses import dataclass
 
 from . import processes
 
@@ -13,23 +16,40 @@ _CANARY_SECONDS = 60.0
 
 
 def platform_hazard() -> str | None:
-    return None if sys.platform == "linux" else f"forking is not safe on {sys.platform}"
+    if sys.platform != "linux":
+        return f"forking is not safe on {sys.platform}"
+    return None if os.path.isdir("/proc/self/task") else "/proc is not mounted"
 
 
-def thread_count() -> int:
-    """Native threads too: a child that inherits a used OpenMP pool hangs in its next operator."""
-    try:
-        return len(os.listdir("/proc/self/task"))
-    except OSError:
-        return threading.active_count()
+@dataclass(frozen=True)
+class Footprint:
+    threads: int
+    """Native ones too: a child that inherits a used OpenMP pool hangs in its next operator."""
+    streams: frozenset[str]
+    """Open files and sockets that can be read. Children would share the position in each."""
+
+    @classmethod
+    def take(cls) -> Footprint:
+        import fcntl
+
+        streams = set()
+        for name in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(OSError):
+                mode, flags = os.fstat(int(name)).st_mode, fcntl.fcntl(int(name), fcntl.F_GETFL)
+                if (stat.S_ISREG(mode) or stat.S_ISSOCK(mode)) and not flags & os.O_WRONLY:
+                    streams.add(os.readlink(f"/proc/self/fd/{name}"))
+        return cls(len(os.listdir("/proc/self/task")), frozenset(streams))
 
 
-def hazard(threads_before: int) -> str | None:
+def hazard(before: Footprint) -> str | None:
     """What an import did to this process, as the rest of a sentence about that import."""
     from .. import _devices
 
-    if thread_count() > threads_before or threading.active_count() > 1:
+    now = Footprint.take()
+    if now.threads > before.threads or threading.active_count() > 1:
         return "starts threads"
+    if opened := now.streams - before.streams:
+        return f"keeps {min(opened)} open"
     for device in _devices.ACCELERATORS:
         if device.is_initialized():
             return f"initialises {device.type}"

@@ -7,13 +7,16 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils._pytree import tree_map_only
+
+from .._compare.tensors import whole
 
 
 def from_every_rank(value: object, group: dist.ProcessGroup | None, device: str) -> dict[int, Any]:
-    """By global rank, with every tensor on the CPU."""
+    """By global rank, with every tensor whole and on the CPU."""
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
     saved = io.BytesIO()
-    torch.save(value, saved)
+    torch.save(tree_map_only(torch.Tensor, whole, value), saved)
 
     def exchange(own: torch.Tensor) -> list[torch.Tensor]:
         own = own.to(device)

@@ -100,6 +100,7 @@ class Launcher:
     def __init__(self) -> None:
         self._owner = os.getpid()
         self._server: Server | None = None
+        self._switches: dict[str, str] = {}
         self._hazards: dict[str, str] = {}
         self._announced: set[str] = set()
         self._preload: dict[str, None] | None = {}
@@ -110,9 +111,10 @@ class Launcher:
         """Returns the server that will report the ranks' exits, and their process ids."""
         while True:  # Each refusal rules out its own cause, so this runs three times at most.
             fork = self._may_fork(job)
-            if self._server is None or not self._server.answers():
+            switches = _torch_switches(job)
+            if self._server is None or switches != self._switches or not self._server.answers():
                 self.discard_server()
-                self._server = Server()
+                self._server, self._switches = Server(), switches
             try:
                 reply = self._server.ask(
                     folder=str(folder), fork=fork, preload=list(self._preload or ())
@@ -155,6 +157,15 @@ class Launcher:
             # Shown, not raised: a filter that makes warnings errors must not fail the test.
             warnings.showwarning(RuntimeWarning(text), RuntimeWarning, job.file, 1, line="")
         return False
+
+
+def _torch_switches(job: Job) -> dict[str, str]:
+    """torch reads many of its variables at import, so a server serves one set of them."""
+    return {
+        name: value
+        for name, value in job.environ.items()
+        if name.startswith(("TORCH", "PYTORCH_")) and not name.endswith("_CACHE_DIR")
+    }
 
 
 @functools.cache

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import _thread
-import os
 import queue
 import threading
+from os import getpid  # Bound now: a test may mock it.
 
 from . import processes, snapshot
 from .channel import Channel
@@ -18,14 +18,14 @@ class Link:
         self.typed: queue.SimpleQueue[str] = queue.SimpleQueue()
         """Lines for the debugger."""
         self._channel = channel
-        self._pid, self._test_thread = os.getpid(), threading.get_ident()
+        self._pid, self._test_thread = getpid(), threading.get_ident()
         self._sending = threading.RLock()
         _thread.start_new_thread(self._listen, ())  # Unknown to `threading`, and so to the test.
 
     @property
     def is_ours(self) -> bool:
         """False in a child that the test forked."""
-        return os.getpid() == self._pid
+        return getpid() == self._pid
 
     def send(self, **message: object) -> None:
         if self.is_ours:

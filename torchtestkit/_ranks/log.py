@@ -27,6 +27,7 @@ class RankLog:
     body_ended: bool = False
     graphs: int = 0
 
+    at_prompt: bool = False
     snapshot: Message | None = None
     steady: int = 0
     """How many snapshots in a row were equal to that one."""
@@ -66,7 +67,10 @@ class RankLog:
 
 def is_echo(event: Message) -> bool:
     error = event["error"]
-    return bool(error and error["base"] == "RuntimeError" and _ECHO.search(error["text"]))
+    while error and not (error["base"] == "RuntimeError" and _ECHO.search(error["text"])):
+        # Code may wrap it. But an error that was only raised while handling it is a new one.
+        error = error["linked"] if error["link"] == "__cause__" else None
+    return bool(error)
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

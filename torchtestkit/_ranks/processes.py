@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import IO
 
+_PR_SET_CHILD_SUBREAPER = 36
 _ORDER = "_TTK_ORDER"
 _BOOT = f"""\
 import importlib, json, os, sys
@@ -47,6 +51,30 @@ def kill_group(pid: int) -> None:
     if hasattr(os, "killpg"):
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """On Linux, a process that left its rank's group then becomes this one's child."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def own_children() -> set[int]:
+    try:
+        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+    except OSError:
+        return set()
+
+
+def end_children(spared: set[int]) -> None:
+    """Each death may hand this process more orphans."""
+    deadline = time.monotonic() + 5
+    while (children := own_children() - spared) and time.monotonic() < deadline:
+        for pid in children:
+            kill(pid)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.001)
 
 
 def abort(pid: int) -> None:

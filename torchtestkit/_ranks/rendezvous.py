@@ -87,11 +87,13 @@ class Group:
         handlers, attempts = getattr(module, "_rendezvous_handlers", {}), itertools.count()
 
         def handle(original: Callable[..., Any], url: str, **options: Any) -> Iterator[Any]:
-            port = urlparse(url).port or os.environ.get("MASTER_PORT")
-            os.environ["TORCHELASTIC_USE_AGENT_STORE"] = str(str(port) == str(self.port))
+            port = urlparse(url).port if url.startswith("tcp") else os.environ.get("MASTER_PORT")
+            is_ours = str(port) == str(self.port)
+            os.environ["TORCHELASTIC_USE_AGENT_STORE"] = str(is_ours)
             for store, rank, size in original(url, **options):
                 # A second group would find the first one's addresses under the same keys.
-                yield dist.PrefixStore(str(next(attempts)), store), rank, size  # type: ignore[attr-defined]
+                prefix = str(next(attempts) if is_ours else "")
+                yield dist.PrefixStore(prefix, store), rank, size  # type: ignore[attr-defined]
 
         for scheme in handlers.keys() & {"env", "tcp"}:
             handlers[scheme] = partial(handle, handlers[scheme])

@@ -7,6 +7,7 @@ stale environment, and ignores a failed preload.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -31,6 +32,7 @@ _PATIENCE = 1.0 if hasattr(signal, "SIGCHLD") else 0.02
 
 
 def main(port: int, token: str) -> None:
+    processes.adopt_orphans()
     server = _Server(Channel.connect(port, token, "server"))
     try:
         server.serve()
@@ -58,6 +60,7 @@ class _Server:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.children: dict[int, _Child] = {}
+        self.not_of_the_test: set[int] = set()
         self.folder: Path | None = None
         self.woken, self.waker = socket.socketpair()
         self.waker.setblocking(False)
@@ -78,6 +81,8 @@ class _Server:
             for rank, child in list(self.children.items()):
                 if (code := child.poll()) is not None:
                     processes.kill_group(self.children.pop(rank).pid)
+                    if not self.children:
+                        processes.end_children(spared=self.not_of_the_test)
                     self.channel.send(rank=rank, exit_code=code)
 
     def start(self, order: Message) -> None:
@@ -91,6 +96,7 @@ class _Server:
             self.folder = None  # The job goes to the next server.
             self.channel.send(**refusal)
             return
+        self.not_of_the_test = processes.own_children()
         for rank in job.ranks:
             if not order["fork"]:
                 sys.path[:] = job.path
@@ -121,8 +127,11 @@ class _Server:
     def clean_up(self) -> None:
         for child in self.children.values():
             processes.kill(child.pid)
+        processes.end_children(spared=set())
         if self.folder is not None:
             shutil.rmtree(self.folder, ignore_errors=True)
+        # Removes what test modules made at import, without the slow exit of all of torch.
+        atexit._run_exitfuncs()
 
 
 def _prepare_to_fork(job: Job, preload: list[str]) -> Message | None:
@@ -134,18 +143,18 @@ def _prepare_to_fork(job: Job, preload: list[str]) -> Message | None:
 
     importlib.import_module(f"{__package__}.worker")
     torch.set_num_threads(1)
-    threads, modules = fork_safety.thread_count(), set(sys.modules)
+    before, modules = fork_safety.Footprint.take(), set(sys.modules)
     try:
         job.import_class()
     except BaseException as error:
         return {"refused": f"importing {job.file} raises {type(error).__name__}"}
-    if sys.modules.keys() != modules and (hazard := fork_safety.hazard(threads)):
+    if sys.modules.keys() != modules and (hazard := fork_safety.hazard(before)):
         return {"refused": f"importing {job.file} {hazard}"}
     if missing := [name for name in preload if name not in sys.modules]:
         for name in missing:
             with contextlib.suppress(Exception):  # The rank that needs it will try again.
                 importlib.import_module(name)
-        if fork_safety.hazard(threads):
+        if fork_safety.hazard(before):
             return {"refused": "preload"}
     sys.stdout.flush()
     sys.stderr.flush()

@@ -11,6 +11,7 @@ import pickle
 import sys
 import threading
 import traceback
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
@@ -31,28 +32,63 @@ def start_recording() -> None:
 
 
 def take(thread: int) -> Message | None:
-    """`None` where this torch cannot tell, which leaves a deadlock to the timeout."""
+    """`None` where there is no telling, which leaves a deadlock to the timeout."""
     frame = sys._current_frames().get(thread)
+    if frame is None or os.environ.get("TORCH_FR_BUFFER_SIZE", "0") == "0":
+        return None
     try:
-        c10d: Any = torch._C._distributed_c10d
-        # Its own stack traces take seconds to resolve.
-        entries = pickle.loads(c10d._dump_fr_trace(includeStackTraces=False)).get("entries", [])
-        entries = [entry for entry in entries if not entry["is_p2p"]]
-        names = {entry["process_group"][0] for entry in entries}
-        members = {name: _members(c10d, name) for name in names}
-        collectives = [_describe(entry, members[entry["process_group"][0]]) for entry in entries]
-    except (AttributeError, KeyError, TypeError, RuntimeError):
+        return _take(frame) if _numbered_as_the_test_is(frame) else None
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError):
         return None
-    recording = os.environ.get("TORCH_FR_BUFFER_SIZE", "0") != "0"
-    if frame is None or not recording:
-        return None
+
+
+def _take(frame: FrameType) -> Message:
+    c10d: Any = torch._C._distributed_c10d
+    # Its own stack traces take seconds to resolve.
+    entries = pickle.loads(c10d._dump_fr_trace(includeStackTraces=False)).get("entries", [])
+    entries = [entry for entry in entries if not entry["is_p2p"]]
+    pending = [_describe(c10d, entry) for entry in entries if not entry["retired"]]
+    # Making a group counts as its collective number 0.
+    issued = dict.fromkeys(dist.distributed_c10d._world.pg_names.values(), 0)
+    for entry in entries:
+        group = entry["process_group"][0]
+        issued[group] = max(issued.get(group, 0), entry["collective_seq_id"])
+    if making := _is_making_a_group(frame):
+        pending.append(_describe_making(frame.f_locals))
+    others = [t for t in threading.enumerate() if t is not threading.main_thread()]
     return {
-        "pending": [c for c, e in zip(collectives, entries, strict=True) if not e["retired"]],
-        "issued": {collective["group"]: collective["number"] for collective in collectives},
+        "pending": pending,
+        "issued": issued,
         "forgotten": bool(entries and entries[0]["record_id"]),
-        "waiting": _waiting(frame),
-        "alone": threading.active_count() == 1,
+        "waiting": "last" if making else _waiting(frame),
+        "alone": not others,
+        "has_workers": not all(other.daemon for other in others),
         "place": _users_place(frame),
+    }
+
+
+def _is_making_a_group(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_new_process_group_helper" and "group_name" in frame.f_locals
+
+
+def _numbered_as_the_test_is(frame: FrameType) -> bool:
+    """A default group of the test's own making may give the ranks other numbers."""
+    expected = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    if dist.is_initialized():
+        return (dist.get_rank(), dist.get_world_size()) == expected
+    if _is_making_a_group(frame):
+        return (frame.f_locals["group_rank"], frame.f_locals["group_size"]) == expected
+    return True
+
+
+def _describe_making(arguments: Mapping[str, Any]) -> Message:
+    return {
+        "group": arguments["group_name"],
+        "members": list(arguments["global_ranks_in_group"] or range(arguments["group_size"])),
+        "number": 0,
+        "name": "new_group" if dist.is_initialized() else "init_process_group",
+        "shapes": [],
+        "timeout": arguments["timeout"].total_seconds(),
     }
 
 
@@ -63,10 +99,11 @@ def _members(c10d: Any, name: str) -> list[int]:
         return []
 
 
-def _describe(entry: Message, members: list[int]) -> Message:
+def _describe(c10d: Any, entry: Message) -> Message:
+    group = entry["process_group"][0]
     return {
-        "group": f"{entry['process_group'][0]} {members}",
-        "members": members,
+        "group": group,
+        "members": _members(c10d, group),
         "number": entry["collective_seq_id"],
         "name": entry["profiling_name"].rpartition(":")[2],
         "shapes": entry["input_sizes"],

@@ -124,9 +124,12 @@ class Supervisor:
 
     def _pump(self, seconds: float) -> None:
         tick = _PROBE if self._team is None else _TEAM_TICK
+        began, elsewhere = time.monotonic(), any(log.at_prompt for log in self.logs)
         for rank, message in self._connections.receive(min(seconds, tick) if seconds > 0 else tick):
             self._note(self.logs[rank], message)
         self._share()
+        if elsewhere:
+            self._debugged += time.monotonic() - began
 
     def _share(self) -> None:
         if self._team is not None:
@@ -152,12 +155,16 @@ class Supervisor:
                 log.snapshot = snapshot
                 self._probed.discard(log.rank)
             case {"prompt": prompt}:
-                began = time.monotonic()
+                began, log.at_prompt = time.monotonic(), True
+                self._share()
                 with self._terminal():
                     self._relay.forward()
                     self._connections.send(log.rank, typed=debugger.converse(prompt))
                 self._debugged += time.monotonic() - began
-            case {"done": body_ended, "graphs": graphs, "imported": imported}:
+                log.at_prompt = False
+            case {"done": body_ended, "graphs": graphs, "imported": imported, "events": count}:
+                if count != len(log.events):  # The test may have mocked what sends them.
+                    log.halt = ("lost", f"Part of the report of rank {log.rank} did not arrive.")
                 log.done, log.body_ended, log.graphs, log.steady = True, body_ended, graphs, 0
                 self.imported += imported
 

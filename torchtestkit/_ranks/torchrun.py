@@ -30,7 +30,11 @@ class OutOfStep(RuntimeError):
 
 @functools.cache
 def team() -> Team | None:
-    return Team() if "TORCHELASTIC_RUN_ID" in os.environ and dist.is_available() else None
+    if "TORCHELASTIC_RUN_ID" not in os.environ or not dist.is_available():
+        return None
+    # A process that a test starts inherits torchrun's variables, but is not one of its workers.
+    pid = str(os.getpid())
+    return Team() if os.environ.setdefault("_TTK_TORCHRUN_WORKER", pid) == pid else None
 
 
 class Team:
@@ -65,8 +69,11 @@ class Team:
         for rank in range(self.size):
             while True:
                 gone = self._store.check([f"gone/{rank}"])
+                gave_up = self.read("events", rank) is not None
                 if (posted := self.read(topic, rank)) is not None:
                     break
+                if gave_up:
+                    raise RuntimeError(f"torchrun's worker {rank} could not go on with this test.")
                 if gone:
                     raise self._break(f"torchrun's worker {rank} has ended its run.")
                 if time.monotonic() > deadline:

@@ -46,7 +46,8 @@ def main(folder_name: str, rank: int) -> NoReturn:
     if link.is_ours:
         link.finished = True
         imported = [name for name in list(sys.modules) if name not in loaded]
-        link.send(done=recorder.body_ended, graphs=recorder.graphs, imported=imported)
+        summary = {"events": len(recorder.events), "graphs": recorder.graphs, "imported": imported}
+        link.send(done=recorder.body_ended, **summary)
         # A rank that left early could break a peer's last collective or connection.
         link.released.wait()
     # No teardown of the group, which hangs once a peer has died, and no wait for threads.
