@@ -136,7 +136,8 @@ class Project:
 
 def read_unittest(run):
     progress, *blocks = run.output.split("=" * 70 + "\n")
-    line = rf"^{_NAME} \.\.\. ({'|'.join(_WORDS)})(.*)"
+    noise = r"(?:.*\n(?!\w+ \())*?"  # What native code prints gets past `-b`.
+    line = rf"^{_NAME} \.\.\. {noise}({'|'.join(_WORDS)})\b(.*)"
     for test, cls, word, rest in re.findall(line, progress, re.MULTILINE):
         name = f"{cls}.{test}"
         if run.verdicts.get(name) not in ("failure", "error"):  # Each problem has its own line.
@@ -147,7 +148,7 @@ def read_unittest(run):
             name = f"{found[3]}.{found[2]}"
             if run.verdicts.get(name) not in ("failure", "error"):
                 run.verdicts[name] = _WORDS[found[1]]
-            run.texts[name] = run.texts.get(name, "") + block.split("-" * 70 + "\nRan ")[0]
+            run.texts[name] = run.texts.get(name, "") + re.split("\nStdout:|-\nRan ", block)[0]
 
 
 def _read_junit(run, report):

@@ -102,7 +102,7 @@ class TestCost(unittest.TestCase):
                     list(map(signal.getsignal, signal.valid_signals())), threading.active_count(),
                 )
 
-            before, sys.argv = state(), None
+            before, sys.argv, by_torch = state(), None, set(sys.modules)
             from torchtestkit import *
             assert state() == before
 
@@ -110,8 +110,9 @@ class TestCost(unittest.TestCase):
                 def test_it(self): self.assertEqual([self.make_tensor(2, low=1, high=1)], [[1, 1]])
 
             T("test_it_cpu").debug()
-            heavy = {"torch._dynamo", "hypothesis", "pytest", "torch.testing._internal"}
-            assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+            heavy = ("torch._dynamo", "hypothesis", "pytest", "torch.testing._internal")
+            loaded = [name for name in sys.modules.keys() - by_torch if name.startswith(heavy)]
+            assert not loaded, loaded
         """)
 
 

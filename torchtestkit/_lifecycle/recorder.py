@@ -55,6 +55,8 @@ class Recorder(unittest.TestResult):
         self, test: Any, error: BaseException, *, in_body: bool = False, subtest: Any = None
     ) -> None:
         """Records an exception as what it means. Only a body's can be an expected failure."""
+        if isinstance(error, Timeout):
+            subtest = None  # It is the whole test that ran out of time.
         if any(event.error is error and subtest in (None, event.subtest) for event in self.events):
             return  # The body's is recorded as it leaves, and `unittest` then reports it again.
         kind = kind_of(error, getattr(test, "failureException", None) or AssertionError)
