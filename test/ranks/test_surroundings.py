@@ -1,5 +1,6 @@
 """What a rank finds when its test begins, and how it gets started."""
 
+import os
 import unittest
 
 from test.support import PRELUDE, Project, Scenario
@@ -93,6 +94,8 @@ class TestInARank(Scenario):
             def test_differs(self):
                 self.assertEqualAcrossRanks({"w": torch.zeros(1 + (self.rank == 2))})
 
+            def test_bare_assert(self): assert [self.rank] != [2]
+
             def test_warns(self): warnings.warn("seen by the runner")
 
             def test_listens_on_loopback_alone(self):
@@ -148,6 +151,12 @@ class TestInARank(Scenario):
     def test_the_limit_on_ranks_is_a_visible_skip(self):
         self.check("AcrossCPU.test_too_many_cpu_ws5", "skip", "TORCHTESTKIT_MAX_WORLD_SIZE is 4")
 
+    def test_pytest_explains_a_bare_assert(self):
+        self.check("AcrossCPU.test_bare_assert_cpu", "failure")
+        self.assertIn(
+            "rank 2: assert [2] != [2]", self.runs[1].texts["AcrossCPU.test_bare_assert_cpu"]
+        )
+
     def test_warnings_reach_the_runner(self):
         summary = self.runs[1].output.partition("warnings summary")[2]
         self.assertEqual(summary.count("UserWarning: seen by the runner"), 1, self.runs[1])
@@ -163,8 +172,6 @@ class TestInARank(Scenario):
             self.check(f"UCPU.test_{name}_cpu", "pass")
 
     def test_private_files_are_removed(self):
-        import os
-
         for run in self.runs:
             (folder,) = {line[7:] for line in run.log if line.startswith("folder ")}
             self.assertFalse(os.path.exists(os.path.dirname(folder)))
@@ -247,6 +254,14 @@ class TestStarting(unittest.TestCase):
         with Project("torch.cuda.is_initialized = lambda: True" + SMALL) as project:
             run = project.run("unittest", "-k", "test_1", env={"TORCHTESTKIT_START_METHOD": "fork"})
         self.assertIn("test_sample.py initialises cuda. Use auto or spawn", run.output)
+
+    def test_a_package_that_makes_a_folder_at_import(self):
+        module = f"{PRELUDE}from . import FOLDER\nlog(FOLDER.name){SMALL}"
+        files = {"pkg/__init__.py": "import tempfile\nFOLDER = tempfile.TemporaryDirectory()"}
+        with Project(files=files | {"pkg/test_x.py": module}) as project:
+            run = project.run("pytest")
+        self.assertEqual(run.verdicts, VERDICTS, run)
+        self.assertEqual([os.path.exists(folder) for folder in run.log], [False, False])
 
     def test_a_script(self):
         with Project(f"{SMALL}\nif __name__ == '__main__':\n    unittest.main()") as project:

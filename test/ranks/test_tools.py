@@ -38,7 +38,10 @@ class TestIsolated(Scenario):
             def test_crashes(self): os.abort()
 
             @isolated
-            def test_fails(self): self.assertFalse(self.prepared)
+            def test_fails(self):
+                self.addCleanup(self.fail, "a slow cleanup ends")
+                self.addCleanup(time.sleep, 3.5)
+                self.assertFalse(self.prepared)
 
             @isolated
             @timeout(0.5)
@@ -55,7 +58,9 @@ class TestIsolated(Scenario):
 
     def test_its_faults_cost_one_test(self):
         self.check("Mixed.test_crashes", "error", "isolated process was killed by SIGABRT")
-        self.check("Mixed.test_fails", "failure", "True is not false", absent=["rank"])
+        self.check(
+            "Mixed.test_fails", "failure", "True is not false", "cleanup ends", absent=["rank"]
+        )
         self.check("Mixed.test_hangs", "failure", "timeout of 0.5 s", "in test_hangs")
 
 

@@ -82,13 +82,8 @@ class TestCase(Assertions):
         elif worker.recorder is None and (team := torchrun.team()) is not None:
             team.mute(result)
             gate = partial(team.gate, self.id(), self._ttk_why_skipped)
-            run(
-                self,
-                case,
-                result,
-                gate,
-                partial(team.execute, self, self._ttk_execute, time_limit(case)),
-            )
+            execute = partial(team.execute, self, self._ttk_execute, time_limit(case))
+            run(self, case, result, gate, execute)
         else:
             run(self, case, result, self._ttk_why_skipped, self._ttk_execute)
         return result

@@ -17,11 +17,11 @@ from .._lifecycle.recorder import Recorder
 from .._lifecycle.requirements import missing_backend
 from .._report.rerun import name_in_module
 from .._variants.case import Case
-from . import line_coverage, rendezvous, sharing, torchrun, wire
+from . import line_coverage, loading, rendezvous, sharing, torchrun, wire
 from .channel import LOOPBACK, Listener
 from .connections import Connections
 from .diagnosis import diagnose
-from .job import SCRIPT, Job, rank_file
+from .job import Job, rank_file
 from .launcher import START_SECONDS, ServerLost, launcher_of
 from .log import RankLog, name_ranks
 from .output import Relay
@@ -158,16 +158,15 @@ def _describe(test: Any, case: Case, listener: Listener) -> Job:
     cls = type(test)
     module = sys.modules.get(cls.__module__)
     file, name = getattr(module, "__file__", None), name_in_module(cls)
-    if file is None or not os.path.isfile(file) or name is None:
+    if module is None or file is None or not os.path.isfile(file) or name is None:
         raise UsageError(
             f"{case.source}: ranks cannot import this class. Define it at the top level of a "
             "file, not inside a function or an interactive session."
         )
-    spec = getattr(module, "__spec__", None)
-    script = spec.name if spec else SCRIPT
     return Job(
-        module=script if cls.__module__ == "__main__" else cls.__module__,
+        module=loading.name_for_children(module),
         file=os.path.abspath(file),
+        pytest_asserts=loading.has_pytest_asserts(module),
         cls=name,
         test=case.name,
         ranks=[0],

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import json
 import os
 import sys
@@ -13,9 +11,7 @@ from typing import Any
 
 from .. import _settings
 from .._errors import UsageError
-
-SCRIPT = "__mp_main__"
-"""The name of a test file that was run as a script. `multiprocessing` knows it too."""
+from . import loading
 
 importing = False
 """Whether this process is a child that is importing a test module."""
@@ -25,6 +21,7 @@ importing = False
 class Job:
     module: str
     file: str
+    pytest_asserts: bool
     cls: str
     test: str
 
@@ -66,7 +63,7 @@ class Job:
         global importing
         importing = True
         try:
-            found: Any = _import(self.module, self.file)
+            found: Any = loading.load(self.module, self.file, pytest_asserts=self.pytest_asserts)
         except SystemExit:
             raise UsageError(
                 f"{self.file} runs its tests, or exits, when a rank imports it. "
@@ -81,29 +78,3 @@ class Job:
 
 def rank_file(folder: Path, rank: int, kind: str) -> Path:
     return folder / f"rank{rank}.{kind}"
-
-
-def _import(name: str, file: str) -> object:
-    """By name if that leads to the same file, and otherwise straight from the file."""
-    try:
-        known = _find(name)
-    except (ImportError, ValueError):
-        known = None
-    if known is not None and os.path.realpath(known) == os.path.realpath(file):
-        return importlib.import_module(name)
-    spec = importlib.util.spec_from_file_location(name, file)
-    if spec is None or spec.loader is None:
-        raise ImportError(f"{file} is not a Python module")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if name == SCRIPT:
-        module.__spec__ = None
-        sys.modules["__main__"] = module
-    spec.loader.exec_module(module)
-    return module
-
-
-def _find(name: str) -> str | None:
-    if name in sys.modules:
-        return getattr(sys.modules[name], "__file__", None)
-    spec = importlib.util.find_spec(name)
-    return None if spec is None else spec.origin

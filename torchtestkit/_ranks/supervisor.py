@@ -71,7 +71,7 @@ class Supervisor:
         while not all(log.exit_code is not None or reached(log) for log in self.logs):
             if any(log.halt for log in self.logs):
                 return False
-            if any(log.failed for log in self.logs):
+            if self.logs[1:] and any(log.failed for log in self.logs):
                 # That is the cause, and the rest only wait for its rank.
                 self._failed_at = min(self._failed_at, self._now())
                 if self._now() > self._failed_at + _GRACE:
