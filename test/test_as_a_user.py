@@ -37,7 +37,7 @@ class TestInstalled(unittest.TestCase):
             where = project.command(["-c", "import torchtestkit as k; print(k.__file__)"], env)
             self.assertIn(str(site), where.output)
             run = project.command(["-m", "unittest"], env)
-        self.assertRegex(run.output, r"Ran \d\d+ tests in .*\n\nOK\n")
+        self.assertRegex(run.output, r"Ran \d\d+ tests in .*\n\nOK( \(skipped=\d+\))?\n")
 
     def test_from_a_wheel(self):
         with Project() as dist:

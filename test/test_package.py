@@ -23,7 +23,7 @@ LAYERS = [
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase Variant UsageError
     parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
-    isolated sequential fake_world
+    isolated sequential fake_world capture_graph
     always_compile never_compile known_not_to_work_with_torch_compile
     ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION
 """.split()  # noqa: SIM905
@@ -55,6 +55,8 @@ class TestShape(unittest.TestCase):
         self.assertEqual(
             {name for name in added if not name.startswith("_")},
             {"variant", "compiled", "dtype", "make_tensor", "assertEqualAcrossRanks"}
+            | {"compile", "eager", "capture_graph", "assertCompiledMatchesEager"}
+            | {"assertNoGraphBreaks", "assertMaxCompiles"}
             | {"world_size", "backend", "auto_init", "init_method"},
         )
 

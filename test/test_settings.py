@@ -37,6 +37,9 @@ class TestSources(unittest.TestCase):
             ("TORCHTESTKIT_SEED", str(2**64), "64 bits"),
             ("TORCHTESTKIT_TIMEOUT", "nan", "positive"),
             ("TORCHTESTKIT_TIMEOUT", "0", "positive"),
+            ("TORCHTESTKIT_COMPILE_PATHS", "tset", "does not exist"),
+            ("TORCHTESTKIT_COMPILE_DYNAMIC", "atuo", 'Did you mean "auto"'),
+            ("PYTORCH_TEST_WITH_DYNAMO", "maybe", "not a boolean"),
             ("TORCHTESTKIT_DEVICES", ",", "names nothing"),
         ]:
             with self.subTest(text), self.assertRaisesRegex(UsageError, f"{variable}.*{hint}"):
@@ -47,6 +50,21 @@ class TestSources(unittest.TestCase):
         found = from_file(file, {"seed": "3"}, TORCHTESTKIT_SEED="2", TORCHTESTKIT_TIMEOUT="2")
         self.assertEqual((found.seed, found.timeout, found.slow), (3, 2, True))
         self.assertEqual(found.devices, ("cpu", "cuda"))
+
+    def test_pytorchs_own_switches_mean_only(self):
+        dynamo, inductor = "PYTORCH_TEST_WITH_DYNAMO", "PYTORCH_TEST_WITH_INDUCTOR"
+        for environ, expected in [
+            ({dynamo: "1"}, ("only", "eager")),
+            ({dynamo: "1", inductor: "true"}, ("only", "inductor")),
+            ({dynamo: "1", "TORCHTESTKIT_COMPILE": "both"}, ("both", "eager")),
+            ({dynamo: "0"}, ("off", "aot_eager")),
+        ]:
+            found = from_file(b"[tool.torchtestkit]\ncompile-backend = 'aot_eager'", **environ)
+            self.assertEqual((found.compile, found.compile_backend), expected)
+
+    def test_paths_in_a_file_are_relative_to_it(self):
+        found = from_file(b"[tool.torchtestkit]\ncompile-paths = ['deep/er', 'deep/er/x']")
+        self.assertEqual([path[-4:] for path in found.compile_paths], ["p/er", "er/x"])
 
     def test_files_as_editors_save_them(self):
         text = "[tool.torchtestkit]\r\ncompile_backend = 'eager'  # é\r\n"

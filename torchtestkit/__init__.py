@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ._cases.common import TestCase
     from ._cases.device import DeviceTestCase
     from ._cases.multiprocess import MultiProcessTestCase
+    from ._compile.explicit import capture_graph
     from ._errors import UsageError
     from ._ranks.fake import fake_world
     from ._variants.dtype_groups import (
@@ -51,6 +52,7 @@ __all__ = [
     "UsageError",
     "Variant",
     "always_compile",
+    "capture_graph",
     "devices",
     "dtypes",
     "fake_world",
@@ -74,6 +76,7 @@ _HOMES = {
     "TestCase": "_cases.common",
     "UsageError": "_errors",
     "Variant": "_variants.variant",
+    "capture_graph": "_compile.explicit",
     "fake_world": "_ranks.fake",
 }
 

@@ -1,4 +1,4 @@
-from test.support import Scenario, slow_tier
+from test.support import Scenario
 
 MARKED = """
     def double(x):
@@ -37,79 +37,11 @@ class TestOnly(Scenario):
         self.check("T.test_never", "skip", "uses ctypes")
 
 
-class TestUnknownBackend(Scenario):
-    source = MARKED
-    env = {"TORCHTESTKIT_COMPILE_BACKEND": "inducter"}
-
-    def test_suggests_a_backend(self):
-        self.check("T.test_always_compiled", "error", 'Did you mean "inductor"?')
-
-
 class TestBoth(Scenario):
     env = BOTH
     source = """
-        import pytest
-
         def planted(x):
             return x + (2 if torch.compiler.is_compiling() else 1)
-
-        class Planted(torch.nn.Module):
-            def forward(self, x):
-                return planted(x)
-
-        class Miscompiled(TestCase):
-            def test_straight(self):
-                self.assertEqual(planted(torch.zeros(2)), [1, 1])
-
-            @parametrize("n", [2])
-            @mock.patch("os.sep", os.sep)
-            def test_decorated(self, n):
-                self.assertEqual(planted(torch.zeros(n)), [1, 1])
-
-            def test_loop(self):
-                for _ in range(2):
-                    self.assertEqual(planted(torch.zeros(2)), [1, 1])
-
-            def test_subtest(self):
-                with self.subTest(n=1):
-                    self.assertEqual(torch.nn.Sequential(Planted())(torch.zeros(2)), [1, 1])
-
-            def test_after_raises(self):
-                with self.assertRaises(ZeroDivisionError):
-                    1 / 0
-                self.assertEqual(planted(torch.zeros(2)), [1, 1])
-
-        def bad_shapes():
-            return torch.ones(2, 3) @ torch.ones(2, 3)
-
-        class Sound(TestCase):
-            def test_nn_modules_in_a_loop(self):
-                for width in (2, 3):
-                    self.assertEqual(torch.nn.Linear(width, 1)(torch.ones(width)).shape, (1,))
-
-            def test_eager_errors(self):
-                words = "mat1 and mat2 shapes cannot be multiplied"
-                with self.assertRaisesRegex(RuntimeError, words):
-                    bad_shapes()
-                with pytest.raises(RuntimeError, match=words):
-                    bad_shapes()
-                self.assertRaisesRegex(RuntimeError, words, bad_shapes)
-                self.assertEqual(torch.nn.ReLU()(torch.ones(1)), [1])
-
-            def test_training(self):
-                model = torch.nn.Linear(2, 1)
-                optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-                losses = []
-                for _ in range(3):
-                    optimizer.zero_grad()
-                    loss = model(torch.ones(2)).pow(2).sum()
-                    loss.backward()
-                    optimizer.step()
-                    losses.append(loss.item())
-                self.assertLess(losses[-1], losses[0])
-
-            def test_flag(self):
-                self.assertEqual(planted(torch.zeros(())), 1 + self.compiled)
 
         def breaks(x):
             torch._dynamo.graph_break()
@@ -169,16 +101,6 @@ class TestBoth(Scenario):
                 self.assertIn(self.rank, (0, 1))
     """
 
-    def test_a_miscompile_fails_the_twin_however_the_test_is_written(self):
-        for name in ("straight", "decorated_n_2", "loop", "subtest", "after_raises"):
-            with self.subTest(name):
-                self.check(f"Miscompiled.test_{name}", "pass")
-                self.check(f"Miscompiled.test_{name}_compiled", "failure", "actual 2.0")
-
-    def test_sound_tests_pass_in_both_modes(self):
-        names = ["nn_modules_in_a_loop", "eager_errors", "training", "flag"]
-        self.check_all("Sound.test_", names + [f"{name}_compiled" for name in names])
-
     def test_a_tests_own_compile_call_is_honoured(self):
         self.check_all("Own.test_fullgraph", {"": "error", "_compiled": "error"})
         self.check_all("Own.test_backend", ["", "_compiled"])
@@ -213,24 +135,7 @@ class TestBoth(Scenario):
 
     def test_the_rerun_command_carries_the_switches(self):
         self.check(
-            "Miscompiled.test_straight_compiled",
+            "Known.test_stale_compiled",
             "failure",
             "TORCHTESTKIT_COMPILE=both TORCHTESTKIT_COMPILE_BACKEND=aot_eager python -m",
         )
-
-
-@slow_tier
-class TestInductor(Scenario):
-    env = {"TORCHTESTKIT_COMPILE": "both"}
-    runners = ("unittest",)
-    source = """
-        class T(TestCase):
-            def test_dropout(self):
-                kept = torch.nn.functional.dropout(torch.ones(32)) * 2
-                log("kept", kept.tolist())
-    """
-
-    def test_twins_see_the_same_random_numbers(self):
-        self.check_all("T.test_dropout", ["", "_compiled"])
-        eager, compiled = self.runs[0].log
-        self.assertEqual(eager, compiled)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from .. import _devices, _settings
+from .. import _devices
+from .._compile import backends
 from .._lifecycle import guards
 from .._lifecycle.execute import execute_here
 from .._lifecycle.gate import why_skipped
@@ -18,20 +19,15 @@ from .._ranks.execute import execute_apart, time_limit
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
-from .assertions import Assertions
 from .catalog import catalog_of, is_abstract
+from .compiling import Compiling
 from .discovery import watch_module_of
 
 
-class TestCase(Assertions):
+class TestCase(Compiling):
     """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
 
     __test__: ClassVar[bool] = False
-
-    variant: Variant = Variant()
-    """Which variant of its test this is."""
-    compiled: bool = False
-    """Whether the body runs under `torch.compile`."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -100,7 +96,7 @@ class TestCase(Assertions):
 
     @classmethod
     def _ttk_scope(cls) -> Scope:
-        return Scope(_devices.KNOWN, _settings.current().compile)
+        return Scope(_devices.KNOWN, backends.mode_for(cls))
 
     @classmethod
     def _ttk_make_homes(cls) -> Mapping[str, type]:
@@ -114,6 +110,8 @@ class TestCase(Assertions):
 
     def _ttk_execute(self, recorder: Recorder) -> None:
         case = self._ttk_bound_case()
+        if case.variant.compiled:
+            backends.require(case.variant.device, self.id())
         if case.runs_apart:
             execute_apart(self, case, recorder)
         else:

@@ -1,5 +1,1 @@
 """How the body of a compiled variant is called. Dynamo is imported when the first one runs."""
-
-from .session import session
-
-__all__ = ["session"]

@@ -2,58 +2,196 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 
-from .._errors import UsageError, suggest
+OURS = "torchtestkit is never traced"
+"""In the message of every graph break that the kit itself causes."""
 
 # One frame calls every module of a test (see `reach`), so torch's limit of 8 is too low.
-_RECOMPILE_LIMIT = 128
+RECOMPILE_LIMIT = 128
 
 
-def backend_named(name: str) -> Callable[..., Any]:
-    from torch._dynamo import lookup_backend
+def is_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
 
-    known = torch.compiler.list_backends(exclude_tags=())
-    if name not in known:
-        raise UsageError(
-            f"TORCHTESTKIT_COMPILE_BACKEND={name} names no backend. {suggest(name, known)}"
-        )
-    return lookup_backend(name)
+
+def is_disabled() -> bool:
+    from torch._dynamo import config
+
+    return bool(config.disable)
+
+
+def cached_frames() -> int:
+    """A number that is 0 when dynamo remembers nothing, and grows as it compiles."""
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return 0 if frames is None else len(frames.input_codes.seen) + len(frames.output_codes.seen)
+
+
+def forget() -> None:
+    if cached_frames():
+        torch.compiler.reset()
+
+
+def example_of(graph_input: Any) -> object:
+    """What a backend is given for a dynamic size is a symbol. This is its value in that call."""
+    is_symbol = isinstance(graph_input, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return graph_input.node.hint if is_symbol else graph_input
+
+
+def seconds_so_far() -> float:
+    from torch._dynamo.utils import calculate_time_spent
+
+    return calculate_time_spent()["total_wall_time"]
+
+
+def missing_cpp_compiler() -> str | None:
+    from torch._inductor import cpp_builder
+
+    try:
+        cpp_builder.get_cpp_compiler()
+    except RuntimeError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def is_backend_failure(error: BaseException) -> bool:
+    """As opposed to the exceptions by which dynamo starts over, or breaks the graph."""
+    from torch._dynamo import exc
+
+    return isinstance(error, exc.BackendCompilerFailed)
+
+
+def is_recompile_limit(error: BaseException) -> bool:
+    from torch._dynamo import exc
+
+    return isinstance(error, exc.FailOnRecompileLimitHit)
+
+
+@contextmanager
+def strict_limits() -> Iterator[None]:
+    """No silent way back to eager."""
+    from torch._dynamo import config
+
+    with config.patch(
+        suppress_errors=False,
+        recompile_limit=max(config.recompile_limit, RECOMPILE_LIMIT),
+        fail_on_recompile_limit_hit=True,
+    ):
+        yield
 
 
 @contextmanager
 def strict_settings() -> Iterator[None]:
-    """No silent way back to eager, and eager's random numbers."""
+    """Those limits, and eager's random numbers."""
     from torch._dynamo import config
     from torch._inductor import config as inductor_config
 
     with (
-        config.patch(
-            suppress_errors=False,
-            recompile_limit=max(config.recompile_limit, _RECOMPILE_LIMIT),
-            fail_on_recompile_limit_hit=True,
-        ),
+        strict_limits(),
+        config.patch(use_numpy_random_stream=True),
         inductor_config.patch(fallback_random=True),
     ):
         yield
 
 
-def never_trace(function: Callable[..., Any]) -> None:
-    """Unlike `torch.compiler.disable`, adds no wrapper, and leaves the frame hook as it is."""
-    from torch._dynamo.decorators import skip
+@contextmanager
+def graph_caches_off() -> Iterator[None]:
+    """Leaves on the cache of built kernels, whose key is their whole source."""
+    from torch._functorch import config as autograd_config
+    from torch._inductor import config
 
-    skip(function)
+    with (
+        config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
+        autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False),
+    ):
+        yield
 
 
-def graphs_so_far() -> int:
-    """How many this process has captured, with any backend."""
-    from torch._dynamo.utils import counters
+@contextmanager
+def around_backends(
+    wrap: Callable[[torch.fx.GraphModule, Callable[[], Any]], Any],
+) -> Iterator[None]:
+    """`wrap` gets each captured graph, and a function that hands it to whichever backend."""
+    from torch._dynamo.output_graph import OutputGraph
 
-    return counters["stats"]["unique_graphs"]
+    original: Any = OutputGraph.call_user_compiler
+
+    def call_user_compiler(output: object, graph: torch.fx.GraphModule, *rest: object) -> Any:
+        return wrap(graph, lambda: original(output, graph, *rest))
+
+    with mock.patch.object(OutputGraph, "call_user_compiler", call_user_compiler):
+        yield
+
+
+@contextmanager
+def collecting_breaks() -> Iterator[dict[int, tuple[str, traceback.StackSummary]]]:
+    """The message and the traced stack of each, without those that dynamo took back."""
+    from torch._dynamo.exc import Unsupported
+
+    add, remove = Unsupported.add_to_stats, Unsupported.remove_from_stats
+    breaks: dict[int, tuple[str, traceback.StackSummary]] = {}
+
+    def add_to_stats(error: Any, *args: Any, **kwargs: Any) -> None:
+        add(error, *args, **kwargs)
+        # Not the exception itself: through its frames it holds every tensor that was traced.
+        breaks[id(error.real_stack)] = error.msg, error.real_stack
+
+    def remove_from_stats(error: Any) -> None:
+        remove(error)
+        breaks.pop(id(error.real_stack), None)
+
+    with mock.patch.multiple(
+        Unsupported, add_to_stats=add_to_stats, remove_from_stats=remove_from_stats
+    ):
+        yield breaks
+
+
+@contextmanager
+def collecting_recompiles() -> Iterator[list[str]]:
+    """Once it has ended, the list holds the guards that failed."""
+    from torch._dynamo.utils import guard_failures
+
+    before = {code: len(failures) for code, failures in guard_failures.items()}
+    reasons: list[str] = []
+    yield reasons
+    for code, failures in guard_failures.items():
+        found = (str(failure).partition("\n")[0] for failure in failures[before.get(code, 0) :])
+        reasons += dict.fromkeys(
+            f"{code.co_name}: {text.partition(': ')[2] or text}" for text in found
+        )
+
+
+@contextmanager
+def also_tracing(wanted: Callable[[Any], bool]) -> Iterator[None]:
+    """Dynamo passes over a frame in which it sees no tensor. `wanted` gets a second look at it."""
+    from torch._dynamo import convert_frame
+
+    sees = convert_frame.has_tensor_in_frame
+    with mock.patch.object(convert_frame, "has_tensor_in_frame", lambda f: sees(f) or wanted(f)):
+        yield
+
+
+@contextmanager
+def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[None]:
+    """Unlike `torch.compiler.disable`, adds no frame and holds for every reference to them."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip, usual = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(skip, skip if nor_callees else usual)
+    with ExitStack() as stack:
+        for function in set(functions):
+            if "_torchdynamo_disable" not in vars(function):
+                vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=OURS)
+                frames.set_code_exec_strategy(function.__code__, strategy)
+                stack.callback(vars(function).pop, "_torchdynamo_disable")
+                stack.callback(frames.reset_code, function.__code__)
+        yield
 
 
 def frame_hook_setter() -> Callable[[Any], Any]:

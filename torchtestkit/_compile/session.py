@@ -1,52 +1,81 @@
-"""The compiler's state for one compiled variant, and the count of what it compiled."""
+"""The compiler's state while the body of one compiled variant runs."""
 
 from __future__ import annotations
 
-import os
 import unittest
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 
-from .. import _settings
-from . import dynamo, reach
-from .evidence import computes
+from .._report.evidence import Evidence
+from .._report.tracebacks import add_note
+from . import backends, dynamo, pause, reach
+from .witness import witnessed
+
+_TOO_OFTEN = (
+    f"One function was compiled {dynamo.RECOMPILE_LIMIT} times, and would run eagerly from here "
+    "on. TORCH_LOGS=recompiles says why. Turn a long loop into @parametrize, put it under "
+    "self.eager(), or write @never_compile."
+)
 
 
 class Session:
-    def __init__(self, backend_name: str) -> None:
-        self.graphs = 0
-        """How many of the captured graphs compute something."""
-        backend = dynamo.backend_named(backend_name)
+    def __init__(self, backend: str) -> None:
+        self._graphs = 0
+        self._failures: list[BaseException] = []
+        self._call = backends.compiler(backend)(_call)
 
-        def counting_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-            self.count(computes(graph.graph))
-            return backend(graph, inputs)
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the body, or one of hypothesis's examples of it."""
+        if self._graphs > dynamo.RECOMPILE_LIMIT // 4:
+            # Examples share their code as variants do, and may each need a graph of their own.
+            dynamo.forget()
+            self._graphs = 0
+        self._failures.clear()
+        try:
+            returned = self._call(function, args, kwargs)
+        except Exception as error:
+            if dynamo.is_recompile_limit(error):
+                add_note(error, _TOO_OFTEN)
+            raise
+        if self._failures:
+            add_note(self._failures[0], "The code under test caught this error of the compiler.")
+            raise self._failures[0]
+        return returned
 
-        counting_backend.__name__ = backend_name  # For torch's errors.
-        self.compile: Callable[..., Any] = partial(torch.compile, backend=counting_backend)
+    def watch(self, graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:
+        self._graphs += 1
+        try:
+            return compile_it()
+        except Exception as error:
+            if dynamo.is_backend_failure(error) and not pause.is_paused():
+                self._failures.append(error)
+            raise
 
-    def count(self, graphs: int) -> None:
-        self.graphs += graphs
+
+def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Compiled only to turn dynamo on. It is never traced, so `function` is the first frame."""
+    return function(*args, **kwargs)
 
 
 @contextmanager
-def session(test: unittest.TestCase) -> Iterator[Session]:
-    current = Session(_settings.current().compile_backend)
-    with ExitStack() as stack:
-        # Variants share their code, and with it dynamo's cache and its limit on recompiling.
-        torch.compiler.reset()
-        stack.callback(torch.compiler.reset)
-        stack.enter_context(dynamo.strict_settings())
-        stack.enter_context(reach.modules_compiled())
-        stack.enter_context(reach.own_compiles_kept(current.count))
-        stack.enter_context(reach.kit_not_traced(test))
-        stack.enter_context(reach.expectations_eager())
-        if os.environ.get("EXPECTTEST_ACCEPT"):
-            # expecttest finds the line to rewrite by counting frames, and dynamo adds some.
-            stack.enter_context(mock.patch.dict(os.environ, EXPECTTEST_ACCEPT=""))
-        yield current
+def opened(
+    test: unittest.TestCase, method: Callable[..., Any], backend: str, evidence: Evidence
+) -> Iterator[Session]:
+    session = Session(backend)
+    dynamo.forget()  # What fixtures compiled would be run from the cache, and go unseen.
+    with (
+        dynamo.strict_settings(),
+        witnessed(evidence),
+        dynamo.around_backends(session.watch),
+        dynamo.never_traced([_call], nor_callees=False),
+        reach.modules_compiled(),
+        reach.blocks_compiled(test, method),
+        reach.attributes_seen(),
+        reach.checks_not_traced(test),
+        reach.own_compiles_kept(),
+        pause.pauses_honoured(),
+    ):
+        yield session

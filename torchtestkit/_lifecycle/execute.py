@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import unittest
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any
 
-from .. import _compile
+from .._compile import backends, session
 from .._errors import UsageError
 from .._variants.attach import running
 from .._variants.case import Case
+from . import properties
 from .guards import Guard
 from .recorder import Recorder
 
@@ -29,6 +32,8 @@ def execute_here(
     shadows, name = vars(test), test._testMethodName
     method, shadowed = getattr(test, name), shadows.get(name)
     outer = running.cls, running.marks
+    if case.variant.compiled and backends.backend_for(None) == backends.NOT_COMPILED:
+        shadows.update(compiled=False, variant=dataclasses.replace(case.variant, compiled=False))
     shadows[name] = _body(test, case, recorder, method)
     shadows["__unittest_expecting_failure__"] = False  # The verdict applies it, and only once.
     running.cls, running.marks = type(test), case.source.marks
@@ -62,18 +67,17 @@ def _guarded(
 
 
 def _body(
-    test: unittest.TestCase, case: Case, recorder: Recorder, method: Callable[..., Any]
+    test: Any, case: Case, recorder: Recorder, method: Callable[..., Any]
 ) -> Callable[[], Any]:
     def body() -> Any:
         with _Watch(test, recorder):
             keywords = _keywords(test, case)
-            if not case.variant.compiled:
-                return _finished(case, method(**keywords))
-            with _compile.session(test) as session:
-                try:
-                    return _finished(case, session.compile(method)(**keywords))
-                finally:
-                    recorder.graphs = session.graphs
+            backend = backends.backend_for(case.variant.device) if case.variant.compiled else None
+            call = partial(properties.call, test, method, keywords, recorder.peers)
+            if not backend:
+                return _finished(case, call())
+            with session.opened(test, method, backend, recorder.evidence) as compiled:
+                return _finished(case, call(compiled.run))
 
     async def async_body() -> Any:
         with _Watch(test, recorder):

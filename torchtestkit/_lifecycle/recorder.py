@@ -10,10 +10,12 @@ from typing import Any
 
 from .._errors import UsageError
 from .._report.events import DeadDevice, Event, Kind
+from .._report.evidence import Evidence
 from .._report.runner import runner_for
 from .._report.tracebacks import add_note
 from .._variants.rules import Xfail
 from .guards.timeout import Timeout, has_expired
+from .properties import Peers
 
 _NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
 _SUBTEST: Any = unittest.case._SubTest  # type: ignore[attr-defined]
@@ -25,8 +27,9 @@ class Recorder(unittest.TestResult):
         self.events: list[Event] = []
         self.expectations: Sequence[Xfail] = ()
         self.in_body = self.body_ended = False
-        self.graphs = 0
-        """How many graphs that compute something were compiled."""
+        self.evidence = Evidence()
+        self.peers: Peers | None = None
+        """In a rank, the way to the others."""
         self._real = real
         self._on_event = on_event
 

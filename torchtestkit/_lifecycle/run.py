@@ -5,13 +5,16 @@ from __future__ import annotations
 import time
 import unittest
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from .. import _settings
 from .._report.events import Event, Kind
 from .._report.runner import runner_for
 from .._variants.case import Case
 from .._variants.rules import Xfail
 from .recorder import Recorder
+from .triage import triage
 from .verdict import EXPECTED_FAILURE, judge
 
 Gate = Callable[[], str | None]
@@ -32,6 +35,18 @@ def run(test: unittest.TestCase, case: Case, result: Any, gate: Gate, execute: E
             else:
                 recorder.expectations = expectations(test, case)
                 execute(recorder)
+                if (
+                    case.variant.compiled
+                    and _settings.current().compile_triage
+                    and runner.may_rerun
+                ):
+                    triage(
+                        test,
+                        attributes,
+                        recorder,
+                        case.variant.device,
+                        partial(_attempt, gate, execute),
+                    )
         except KeyboardInterrupt:
             runner.report(test, [e for e in recorder.events if e.is_problem and not e.foreseen])
             raise
@@ -40,12 +55,21 @@ def run(test: unittest.TestCase, case: Case, result: Any, gate: Gate, execute: E
         if hasattr(result, "addDuration"):
             result.addDuration(test, time.perf_counter() - started)
         verdict = judge(
-            case, recorder.events, recorder.expectations, recorder.body_ended, recorder.graphs
+            case, recorder.events, recorder.expectations, recorder.body_ended, recorder.evidence
         )
+        if case.variant.compiled:
+            runner.add_evidence(verdict, recorder.evidence)
         runner.report(test, verdict)
         runner.let_go(test, attributes, recorder.events)
     finally:
         result.stopTest(test)
+
+
+def _attempt(gate: Gate, execute: Execute, recorder: Recorder) -> None:
+    """Through the gate, which is where torchrun's workers begin a test together."""
+    if (reason := gate()) is not None:
+        raise unittest.SkipTest(reason)
+    execute(recorder)
 
 
 def expectations(test: unittest.TestCase, case: Case) -> list[Xfail]:
@@ -58,11 +82,8 @@ def expectations(test: unittest.TestCase, case: Case) -> list[Xfail]:
 
 def debug(test: unittest.TestCase, case: Case, gate: Gate, execute: Execute) -> None:
     """Raises the first thing that goes wrong, with its frames whole, and reports to nobody."""
-    if (reason := gate()) is not None:
-        raise unittest.SkipTest(reason)
-    recorder = Recorder()
-    execute(recorder)
-    for event in judge(case, recorder.events, (), recorder.body_ended, recorder.graphs):
+    _attempt(gate, execute, recorder := Recorder())
+    for event in judge(case, recorder.events, (), recorder.body_ended, recorder.evidence):
         if event.error is not None:
             raise event.error
         if event.kind is Kind.SKIP and event.subtest is None:

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._report.events import PASSED, Event, Kind
+from .._report.evidence import NOTHING_COMPILED, Evidence
 from .._variants.case import Case
 from .._variants.rules import Where, Xfail
 
 EXPECTED_FAILURE = Xfail(Where(), "expectedFailure")
 """`unittest.expectedFailure`, as a rule."""
-
-_NOTHING_COMPILED = (
-    "torch.compile captured no computation. It cannot trace tensor operations that share a "
-    "loop or a with block with an assertion: move them into a function."
-)
 
 
 def judge(
@@ -22,7 +18,7 @@ def judge(
     events: Sequence[Event],
     expectations: Sequence[Xfail],
     body_ended: bool,
-    graphs: int,
+    evidence: Evidence,
 ) -> Sequence[Event]:
     """A problem beats an expected failure, which beats a skip, which beats a pass."""
     if events:
@@ -36,10 +32,11 @@ def judge(
     if not body_ended:
         return [Event(Kind.ERROR, RuntimeError("The test's body never ran to its end."))]
     skipped_subtests = _skips(events, of_subtests=True)
-    if case.variant.compiled and not graphs:
+    if case.variant.compiled and not evidence.graphs:
+        why = f"{NOTHING_COMPILED}: {evidence.why_none}."
         if case.source.must_compile and not skipped_subtests:
-            return [Event(Kind.FAILURE, AssertionError(f"@always_compile: {_NOTHING_COMPILED}"))]
-        return [Event(Kind.SKIP, reason=_NOTHING_COMPILED)]
+            return [Event(Kind.FAILURE, AssertionError(f"@always_compile: {why}"))]
+        return [Event(Kind.SKIP, reason=why)]
     if skipped_subtests:
         return skipped_subtests  # As in `unittest`, such a test is not counted as a pass.
     if not expectations:

@@ -15,6 +15,8 @@ from .._errors import UsageError
 from .._lifecycle.guards.timeout import seconds_for
 from .._lifecycle.recorder import Recorder
 from .._lifecycle.requirements import missing_backend
+from .._report import asserts
+from .._report.evidence import Evidence
 from .._report.rerun import name_in_module
 from .._variants.case import Case
 from . import line_coverage, loading, rendezvous, sharing, torchrun, wire
@@ -69,7 +71,8 @@ def execute_apart(test: Any, case: Case, recorder: Recorder) -> None:
     for event in diagnose(test, logs, name_ranks if size else lambda _: "the isolated process"):
         recorder.add(event)
     recorder.body_ended = all(log.body_ended and log.exit_code == 0 for log in logs)
-    recorder.graphs = sum(log.graphs for log in logs)
+    evidence = [Evidence(**log.evidence) for log in logs]
+    recorder.evidence = max(evidence, key=lambda of_rank: of_rank.graphs)
 
 
 def _supervise(
@@ -166,7 +169,7 @@ def _describe(test: Any, case: Case, listener: Listener) -> Job:
     return Job(
         module=loading.name_for_children(module),
         file=os.path.abspath(file),
-        pytest_asserts=loading.has_pytest_asserts(module),
+        pytest_asserts=asserts.are_rewritten(vars(module)),
         cls=name,
         test=case.name,
         ranks=[0],

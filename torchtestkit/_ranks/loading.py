@@ -10,6 +10,8 @@ import os
 import sys
 from types import CodeType, ModuleType
 
+from .._report import asserts
+
 SCRIPT = "__mp_main__"
 """The name of a test file that was run as a script. `multiprocessing` knows it too."""
 
@@ -18,10 +20,6 @@ def name_for_children(module: ModuleType) -> str:
     if module.__name__ != "__main__":
         return module.__name__
     return module.__spec__.name if module.__spec__ else SCRIPT
-
-
-def has_pytest_asserts(module: ModuleType) -> bool:
-    return "@pytest_ar" in vars(module)
 
 
 def load(name: str, file: str, *, pytest_asserts: bool) -> ModuleType:
@@ -56,14 +54,7 @@ def _leads_to(name: str, file: str) -> bool:
 
 
 class _AssertRewriter(importlib.machinery.SourceFileLoader):
-    """Makes a bare `assert` show its values, with pytest's own private rewriter."""
-
-    def get_code(self, fullname: str) -> CodeType | None:
-        try:
-            from _pytest.assertion.rewrite import rewrite_asserts
-        except ImportError:
-            return super().get_code(fullname)
+    def get_code(self, fullname: str) -> CodeType:
         source = self.get_data(self.path)
         tree = ast.parse(source, self.path)
-        rewrite_asserts(tree, source, self.path)
-        return compile(tree, self.path, "exec", dont_inherit=True)
+        return asserts.compile_module(tree, source, self.path, rewritten=True)

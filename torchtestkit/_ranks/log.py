@@ -25,7 +25,7 @@ class RankLog:
     ready: bool = False
     done: bool = False
     body_ended: bool = False
-    graphs: int = 0
+    evidence: Message = field(default_factory=dict)
 
     at_prompt: bool = False
     snapshot: Message | None = None

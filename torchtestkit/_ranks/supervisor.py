@@ -162,11 +162,12 @@ class Supervisor:
                     self._connections.send(log.rank, typed=debugger.converse(prompt))
                 self._debugged += time.monotonic() - began
                 log.at_prompt = False
-            case {"done": body_ended, "graphs": graphs, "imported": imported, "events": count}:
+            case {"done": body_ended, "events": count}:
                 if count != len(log.events):  # The test may have mocked what sends them.
                     log.halt = ("lost", f"Part of the report of rank {log.rank} did not arrive.")
-                log.done, log.body_ended, log.graphs, log.steady = True, body_ended, graphs, 0
-                self.imported += imported
+                log.done, log.body_ended, log.steady = True, body_ended, 0
+                log.evidence = message["evidence"]
+                self.imported += message["imported"]
 
 
 def _should_leave(log: RankLog) -> bool:

@@ -21,6 +21,7 @@ from . import debugger, line_coverage, rendezvous, snapshot, wire
 from .channel import Channel
 from .job import Job, rank_file
 from .link import Link
+from .peers import StorePeers
 
 recorder: Recorder | None = None
 """In a worker, what its one test reports to."""
@@ -36,7 +37,7 @@ def main(folder_name: str, rank: int) -> NoReturn:
     recorder = Recorder(on_event=lambda event: link.send(event=wire.encode(event)))
     loaded = set(sys.modules)
     try:
-        test = _set_up(job, rank, link)
+        test = _set_up(job, rank, link, recorder)
         with line_coverage.measured(job.coverage, rank_file(folder, rank, "coverage")):
             link.send(ready=True)
             unittest.TestSuite([test]).run(recorder)
@@ -46,15 +47,19 @@ def main(folder_name: str, rank: int) -> NoReturn:
     if link.is_ours:
         link.finished = True
         imported = [name for name in list(sys.modules) if name not in loaded]
-        summary = {"events": len(recorder.events), "graphs": recorder.graphs, "imported": imported}
-        link.send(done=recorder.body_ended, **summary)
+        link.send(
+            done=recorder.body_ended,
+            events=len(recorder.events),
+            evidence=vars(recorder.evidence),
+            imported=imported,
+        )
         # A rank that left early could break a peer's last collective or connection.
         link.released.wait()
     # No teardown of the group, which hangs once a peer has died, and no wait for threads.
     os._exit(0)
 
 
-def _set_up(job: Job, rank: int, link: Link) -> unittest.TestCase:
+def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> unittest.TestCase:
     job.enter()
     cls = job.import_class()
     if not callable(getattr(cls, job.test, None)):
@@ -65,7 +70,9 @@ def _set_up(job: Job, rank: int, link: Link) -> unittest.TestCase:
     os.environ.pop("EXPECTTEST_ACCEPT", None)  # Several processes would rewrite one file at once.
     torch.set_num_threads(job.threads)
     if job.group is not None:
-        _become_rank(cls, rendezvous.Group(**job.group), rank)
+        group = rendezvous.Group(**job.group)
+        _become_rank(cls, group, rank)
+        recorder.peers = StorePeers(group, rank)
     debugger.install(link, "isolated" if job.group is None else f"rank {rank}")
     wire.apply_warning_filters(job.warning_filters)
     warnings.showwarning = lambda *shown, **_: link.send(warning=wire.encode_warning(*shown[:4]))

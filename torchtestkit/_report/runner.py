@@ -13,6 +13,7 @@ from typing import Any
 from .._errors import UsageError
 from . import rerun, tracebacks
 from .events import DeadDevice, Event, Kind
+from .evidence import Evidence, Summary, standing
 
 RUNNER_ATTRIBUTE = "_ttk_runner"
 """Where a result object keeps its own `Runner`, if it has one."""
@@ -28,6 +29,9 @@ def stop_notice(culprit: str, not_run: int | None) -> str:
 
 
 class Runner:
+    may_rerun = True
+    """Whether a test that failed may be run again before it is reported."""
+
     def __init__(self, result: Any) -> None:
         self.result = result
 
@@ -43,6 +47,20 @@ class Runner:
             if event.error is not None:
                 self._prepare(test, event, event.error)
             self._add(test, event)
+
+    def add_evidence(self, verdict: Sequence[Event], evidence: Evidence) -> None:
+        """Of a compiled variant, before its verdict is reported."""
+        if verdict[0].is_problem and verdict[0].error is not None and evidence.seconds:
+            tracebacks.add_note(verdict[0].error, f"Compiled: {evidence}", replacing="Compiled: ")
+        self.count(standing(verdict), evidence)
+
+    def count(self, standing: str, evidence: Evidence) -> None:
+        """`unittest` has no hook for the end of a run, but its text result prints last."""
+        result = self.result
+        if isinstance(result, unittest.TextTestResult):
+            if not isinstance(result.printErrors, _ErrorsThenSummary):
+                vars(result)["printErrors"] = _ErrorsThenSummary(result)
+            vars(result)["printErrors"].summary.add(standing, evidence)
 
     def let_go(
         self, test: unittest.TestCase, attributes: dict[str, Any], events: Sequence[Event]
@@ -97,6 +115,16 @@ class Runner:
 
     def add_expected_failure(self, test: unittest.TestCase, info: object, reason: str) -> None:
         self.result.addExpectedFailure(test, info)
+
+
+class _ErrorsThenSummary:
+    def __init__(self, result: Any) -> None:
+        self.summary = Summary()
+        self._print_errors, self._stream = result.printErrors, result.stream
+
+    def __call__(self) -> None:
+        self._print_errors()
+        self._stream.write("".join(f"{line}\n" for line in ["-" * 70, *self.summary.lines()]))
 
 
 class _outcome_in_place:

@@ -7,10 +7,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import FunctionType, TracebackType
+from types import CodeType, FunctionType, TracebackType
 
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COMPILE_WRAPPERS = os.path.join("torch", "_dynamo", "eval_frame.py")
+
+PART = "_ttk_part"
+"""The variable through which a test that was split for the compiler calls its parts."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,23 @@ def chain(error: BaseException) -> Iterator[BaseException]:
 
 def users_entries(traceback: TracebackType | None) -> list[TracebackType]:
     """Leaves out the kit's frames, and those that ask runners to hide them."""
-    entries = []
+    entries: list[TracebackType] = []
     while traceback is not None:
         frame = traceback.tb_frame
+        if entries and _is_part_of(frame.f_code, entries[-1].tb_frame.f_code):
+            entries.pop()
         if not is_plumbing(frame.f_code.co_filename) and "__unittest" not in frame.f_globals:
             entries.append(traceback)
         traceback = traceback.tb_next
     return entries
+
+
+def _is_part_of(inner: CodeType, outer: CodeType) -> bool:
+    """A compiled test runs in parts, and dynamo resumes each in further frames after a break."""
+    return inner.co_filename == outer.co_filename and (
+        inner.co_name.startswith("torch_dynamo_resume_in_")
+        or (inner.co_name == outer.co_name and PART in outer.co_varnames)
+    )
 
 
 def trim(error: BaseException) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .sources import load
 from .table import SWITCHES, Settings
 
-__all__ = ["SWITCHES", "Settings", "adopt", "configure", "current"]
+__all__ = ["SWITCHES", "Settings", "adopt", "changed", "configure", "current"]
 
 _current: Settings | None = None
 _flags: Mapping[str, str] = {}
@@ -27,6 +30,16 @@ def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:
     """Takes a runner's flags, and the folders from which to look for `pyproject.toml`."""
     global _current, _flags, _folders
     _current, _flags, _folders = None, flags, folders
+
+
+@contextmanager
+def changed(**values: Any) -> Iterator[None]:
+    before = current()
+    adopt(dataclasses.replace(before, **values))
+    try:
+        yield
+    finally:
+        adopt(before)
 
 
 def adopt(settings: Settings) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import UsageError, suggest
-from .table import SWITCHES, Settings, Switch
+from .table import SHORTHANDS, SWITCHES, Settings, Switch, boolean
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,14 @@ class _Given:
     text: str
     spelling: str
     """The setting as the user wrote it, for errors."""
+    folder: Path = Path()
+    """What its paths are relative to."""
 
 
 def load(flags: Mapping[str, str], environ: Mapping[str, str], folders: Iterable[Path]) -> Settings:
     stored = _parse(_from_pyproject(folders))
-    passed = _parse(_from_environment(environ)) | _parse(_from_flags(flags))
+    passed = _from_shorthands(environ) | _parse(_from_environment(environ))
+    passed |= _parse(_from_flags(flags))
     usual = vars(Settings()) | stored
     rerun = {
         switch.variables[0]: _as_text(passed[switch.name])
@@ -43,10 +46,19 @@ def _parse(given: Mapping[Switch, _Given]) -> dict[str, Any]:
         try:
             # CI templates spell "not set" as an empty value.
             if text or switch.is_boolean:
-                values[switch.name] = switch.parse(text)
+                value: Any = switch.parse(text)
+                values[switch.name] = _existing(value, entry.folder) if switch.is_paths else value
         except ValueError as error:
             raise UsageError(f"{entry.spelling} {error}") from None
     return values
+
+
+def _existing(names: Iterable[str], folder: Path) -> tuple[str, ...]:
+    paths = [(folder / name).resolve() for name in names]
+    for path in paths:
+        if not path.exists():
+            raise ValueError(f"names {path}, which does not exist.")
+    return tuple(map(str, paths))
 
 
 def _as_text(value: object) -> str:
@@ -63,6 +75,18 @@ def _from_flags(flags: Mapping[str, str]) -> dict[Switch, _Given]:
         for switch in SWITCHES
         if switch.name in flags
     }
+
+
+def _from_shorthands(environ: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for variable, backend in SHORTHANDS.items():
+        text = environ.get(variable, "")
+        try:
+            if boolean(text.strip()):
+                values = {"compile": "only", "compile_backend": backend}
+        except ValueError as error:
+            raise UsageError(f"{variable}={text} {error}") from None
+    return values
 
 
 def _from_environment(environ: Mapping[str, str]) -> dict[Switch, _Given]:
@@ -84,7 +108,7 @@ def _from_pyproject(folders: Iterable[Path]) -> dict[Switch, _Given]:
         for folder in (start, *start.parents):
             path = folder / "pyproject.toml"
             if (table := _read_table(path)) is not None:
-                return _from_table(table, f"{path}: [tool.torchtestkit]")
+                return _from_table(table, path)
     return {}
 
 
@@ -109,7 +133,8 @@ def _read_table(path: Path) -> object:
     return tools.get("torchtestkit") if isinstance(tools, dict) else None
 
 
-def _from_table(table: object, where: str) -> dict[Switch, _Given]:
+def _from_table(table: object, path: Path) -> dict[Switch, _Given]:
+    where = f"{path}: [tool.torchtestkit]"
     if not isinstance(table, dict):
         raise UsageError(f'{where} must be a table of keys, such as compile = "both".')
     by_key = {switch.key: switch for switch in SWITCHES}
@@ -122,5 +147,5 @@ def _from_table(table: object, where: str) -> dict[Switch, _Given]:
             raise UsageError(f'{where} sets "{switch.key}" twice, with "-" and with "_".')
         if value == [] or isinstance(value, dict):
             raise UsageError(f"{where} {key} = {value!r} gives no value ({switch.help}).")
-        given[switch] = _Given(_as_text(value), f"{where} {key} = {value!r}")
+        given[switch] = _Given(_as_text(value), f"{where} {key} = {value!r}", path.parent)
     return given

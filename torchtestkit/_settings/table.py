@@ -24,6 +24,10 @@ class Settings:
     devices: Sequence[str] = ()
     compile: str = "off"
     compile_backend: str = "inductor"
+    compile_paths: Sequence[str] = ()
+    compile_fullgraph: bool = False
+    compile_dynamic: str = "auto"
+    compile_triage: bool = True
     seed: int = 1234
     timeout: float | None = None
     start_method: str = "auto"
@@ -51,10 +55,14 @@ class Switch:
 
     @property
     def is_boolean(self) -> bool:
-        return self.parse is _boolean
+        return self.parse is boolean
+
+    @property
+    def is_paths(self) -> bool:
+        return self.parse is _paths
 
 
-def _boolean(text: str) -> bool:
+def boolean(text: str) -> bool:
     if text.lower() not in BOOLEANS:
         raise ValueError("is not a boolean. On: 1, true, yes, on. Off: 0, false, no, off, empty.")
     return BOOLEANS[text.lower()]
@@ -74,6 +82,19 @@ def _names(text: str) -> tuple[str, ...]:
     if not names:
         raise ValueError("names nothing. Write device types with commas between, as in cpu,cuda.")
     return tuple(dict.fromkeys(names))
+
+
+def _paths(text: str) -> tuple[str, ...]:
+    paths = [path.strip() for path in text.replace(os.pathsep, ",").split(",")]
+    if not any(paths):
+        raise ValueError("names nothing. Write folders or files with commas between.")
+    return tuple(filter(None, paths))
+
+
+def _dynamic(text: str) -> str:
+    if text.lower() in BOOLEANS:
+        return "on" if BOOLEANS[text.lower()] else "off"
+    return _one_of("auto", "on", "off")(text)
 
 
 def _seed(text: str) -> int:
@@ -105,8 +126,8 @@ def _seconds(text: str) -> float:
 
 
 SWITCHES = (
-    Switch("slow", ("PYTORCH_TEST_WITH_SLOW", "RUN_SLOW"), _boolean, "run @slow tests too"),
-    Switch("skip_fast", ("PYTORCH_TEST_SKIP_FAST",), _boolean, "run @slow tests and no others"),
+    Switch("slow", ("PYTORCH_TEST_WITH_SLOW", "RUN_SLOW"), boolean, "run @slow tests too"),
+    Switch("skip_fast", ("PYTORCH_TEST_SKIP_FAST",), boolean, "run @slow tests and no others"),
     Switch("devices", ("TORCHTESTKIT_DEVICES",), _names, "device types, such as cpu,cuda"),
     Switch(
         "compile",
@@ -115,6 +136,30 @@ SWITCHES = (
         "compiled variants: off, only or both",
     ),
     Switch("compile_backend", ("TORCHTESTKIT_COMPILE_BACKEND",), str, "torch.compile's backend"),
+    Switch(
+        "compile_paths",
+        ("TORCHTESTKIT_COMPILE_PATHS",),
+        _paths,
+        "the folders and files that get compiled variants",
+    ),
+    Switch(
+        "compile_fullgraph",
+        ("TORCHTESTKIT_COMPILE_FULLGRAPH",),
+        boolean,
+        "no graph breaks in self.compile() and assertCompiledMatchesEager()",
+    ),
+    Switch(
+        "compile_dynamic",
+        ("TORCHTESTKIT_COMPILE_DYNAMIC",),
+        _dynamic,
+        "dynamic shapes: auto, on or off",
+    ),
+    Switch(
+        "compile_triage",
+        ("TORCHTESTKIT_COMPILE_TRIAGE",),
+        boolean,
+        "rerun a failed compiled variant to find the stage that broke it",
+    ),
     Switch("seed", ("TORCHTESTKIT_SEED",), _seed, "an integer, or random"),
     Switch("timeout", ("TORCHTESTKIT_TIMEOUT",), _seconds, "seconds that a test may take"),
     Switch(
@@ -127,3 +172,10 @@ SWITCHES = (
         "max_world_size", ("TORCHTESTKIT_MAX_WORLD_SIZE",), _count, "skip tests with more ranks"
     ),
 )
+
+SHORTHANDS = {
+    "PYTORCH_TEST_WITH_DYNAMO": "eager",
+    "PYTORCH_TEST_WITH_AOT_EAGER": "aot_eager",
+    "PYTORCH_TEST_WITH_INDUCTOR": "inductor",
+}
+"""PyTorch's own booleans. Each means `only` with a backend, and a later one beats an earlier."""

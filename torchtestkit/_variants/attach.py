@@ -44,7 +44,9 @@ running = Running()
 
 def marks_on(function: object) -> tuple[Mark, ...]:
     """A test's own marks, top to bottom."""
-    marks = getattr(function, _MARKS, ())
+    # `@given` copies no private attribute from the function below it.
+    below_given = getattr(getattr(function, "hypothesis", None), "inner_test", None)
+    marks = getattr(function, _MARKS, None) or getattr(below_given, _MARKS, ())
     return marks if isinstance(marks, tuple) else ()
 
 

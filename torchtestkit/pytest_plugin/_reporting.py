@@ -16,6 +16,7 @@ import pytest
 from .._lifecycle import watchdog
 from .._report import rerun, tracebacks
 from .._report.events import DeadDevice, Event, Kind
+from .._report.evidence import Evidence, Summary
 from .._report.runner import RUNNER_ATTRIBUTE, Runner, stop_notice
 
 
@@ -27,6 +28,8 @@ class PytestRunner(Runner):
         self.deferred: Callable[[], None] | None = None
         self.inexcusable = False
         self.killed_device = False
+        self.compiled: tuple[str, dict[str, Any]] | None = None
+        self.may_rerun = not item.config.getoption("usepdb", False)  # Which puts `tearDown` off.
 
     def check_usable(self) -> None:
         pass
@@ -64,6 +67,10 @@ class PytestRunner(Runner):
     def add_expected_failure(self, test: unittest.TestCase, info: object, reason: str) -> None:
         self.result.addExpectedFailure(test, info, reason)
 
+    def count(self, standing: str, evidence: Evidence) -> None:
+        self.compiled = standing, vars(evidence)
+        self.result.user_properties.append(("torch.compile", str(evidence)))
+
     def let_go(
         self, test: unittest.TestCase, attributes: dict[str, Any], events: Sequence[Event]
     ) -> None:
@@ -93,6 +100,7 @@ class PytestRunner(Runner):
 class Reporting:
     def __init__(self, config: pytest.Config) -> None:
         self._finished = 0
+        self._summary = Summary()
         self._culprit: str | None = None
         self._session: pytest.Session | None = None
         with contextlib.suppress(OSError):
@@ -122,17 +130,26 @@ class Reporting:
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
         runner = getattr(item, RUNNER_ATTRIBUTE, None)
-        if runner is not None and runner.inexcusable and call.when == "call":
+        if runner is None or call.when != "call":
+            return
+        if runner.compiled is not None:
+            report.ttk_compiled = runner.compiled
+        if runner.inexcusable:
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
             report.ttk_killed_device = runner.killed_device  # Reports travel from xdist's workers.
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._finished += report.when == "teardown"
+        if compiled := getattr(report, "ttk_compiled", None):
+            self._summary.add(compiled[0], Evidence(**compiled[1]))
         if self._culprit is None and getattr(report, "ttk_killed_device", False):
             self._culprit = report.nodeid
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if lines := self._summary.lines():
+            terminalreporter.write_sep("-", "torch.compile")
+            terminalreporter.write_line("\n".join(lines))
         if self._culprit is not None and self._session is not None:
             not_run = self._session.testscollected - self._finished
             terminalreporter.write_line(stop_notice(self._culprit, not_run), red=True, bold=True)

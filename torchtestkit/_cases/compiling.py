@@ -1,0 +1,140 @@
+"""What a test can say about `torch.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar, overload
+
+from .. import _settings
+from .._compile import backends, dynamo, explicit
+from .._compile.effects import Call, Effects
+from .._compile.pause import Paused
+from .._compile.stages import first_to_fail
+from .._errors import UsageError
+from .._report.evidence import NOTHING_COMPILED, Evidence, counted
+from .._report.tracebacks import add_note
+from .._variants.variant import Variant
+from .assertions import Assertions
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Compiling(Assertions):
+    variant: Variant = Variant()
+    """Which variant of its test this is."""
+    compiled: bool = False
+    """Whether the body runs under `torch.compile`."""
+
+    capture_graph = staticmethod(explicit.capture_graph)
+
+    def compile(self, function: F) -> F:
+        """Compiles a function or a module in a compiled variant, and otherwise returns it."""
+        if not self.compiled:
+            return function
+        return explicit.compiled(function, backends.backend_for(self.variant.device))  # type: ignore[no-any-return]
+
+    def eager(self) -> AbstractContextManager[None]:
+        """A block that is never compiled, so that a reference cannot share a miscompile."""
+        return explicit.eager()
+
+    def assertCompiledMatchesEager(
+        self,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        atol: float | None = None,
+        rtol: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Compares outputs, gradients, and inputs and buffers after the call, in any variant.
+
+        Each call gets its own copy of the arguments and of a module, and the same random numbers.
+        """
+        backends.require(self.variant.device, self.id())
+        backend = backends.backend_for(self.variant.device)
+        call = Call(function, args, kwargs)
+        with self.eager():
+            expected = call.effects(lambda function: function)
+
+        def attempt(backend: str) -> Evidence:
+            fullgraph = _settings.current().compile_fullgraph
+            with explicit.from_scratch() as evidence:
+                actual = call.effects(backends.compiler(backend, fullgraph=fullgraph))
+            self._ttk_compare_effects(actual, expected, atol, rtol)
+            return evidence
+
+        if backend == backends.NOT_COMPILED:
+            return
+        try:
+            evidence = attempt(backend)
+        except Exception as error:
+            # A compiled variant is triaged as a whole.
+            if _settings.current().compile_triage and not (
+                self.compiled or isinstance(error, UsageError)
+            ):
+                add_note(error, first_to_fail(backend, lambda stage: _error_of(attempt, stage)))
+            raise
+        if not evidence.graphs:
+            self.fail(f"{NOTHING_COMPILED}: {evidence.why_none}.")
+
+    @overload
+    def assertNoGraphBreaks(self, /) -> AbstractContextManager[None]: ...
+
+    @overload
+    def assertNoGraphBreaks(
+        self, function: Callable[..., T], /, *args: Any, **kwargs: Any
+    ) -> T: ...
+
+    def assertNoGraphBreaks(self, function: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls `function` under dynamo, and fails with the place and the reason of each break.
+
+        With no function, it is a context manager that watches the block's own compiled calls.
+        """
+        if function is None:
+            return Paused(self._ttk_no_breaks())
+        with self._ttk_no_breaks():
+            return backends.compiler("eager")(function)(*args, **kwargs)
+
+    def assertMaxCompiles(self, n: int) -> AbstractContextManager[None]:
+        """Fails if the block's calls to compiled functions capture more than `n` new graphs."""
+        if type(n) is not int or n < 0:
+            raise UsageError(f"assertMaxCompiles({n!r}) needs a count, as in assertMaxCompiles(1).")
+        return Paused(self._ttk_max_compiles(n))
+
+    def _ttk_compare_effects(
+        self, actual: Effects, expected: Effects, atol: float | None, rtol: float | None
+    ) -> None:
+        for kind in expected:
+            try:
+                self.assertEqual(actual[kind], expected[kind], atol=atol, rtol=rtol, equal_nan=True)
+            except self.failureException as error:
+                raise self.failureException(
+                    f"The {kind} differ, compiled (actual) and eager (expected):\n{error}"
+                ) from None
+
+    @contextmanager
+    def _ttk_no_breaks(self) -> Iterator[None]:
+        with explicit.from_scratch() as evidence:
+            yield
+        if evidence.breaks:
+            lines = [f"  {place}: {reason}" for place, reason in evidence.breaks.items()]
+            heading = f"{counted(len(lines), 'graph break')}. TORCH_LOGS=graph_breaks says more."
+            self.fail("\n".join([heading, *lines]))
+
+    @contextmanager
+    def _ttk_max_compiles(self, limit: int) -> Iterator[None]:
+        with explicit.graphs_captured() as graphs, dynamo.collecting_recompiles() as reasons:
+            yield
+        if len(graphs) > limit:
+            heading = f"The block compiled {counted(len(graphs), 'graph')}; the limit is {limit}."
+            self.fail("\n".join([heading, *(f"  recompiled: {reason}" for reason in reasons)]))
+
+
+def _error_of(attempt: Callable[[str], object], backend: str) -> BaseException | None:
+    try:
+        attempt(backend)
+    except Exception as error:
+        return error
+    return None

@@ -1,0 +1,77 @@
+"""What a test can ask of the compiler by name, in any variant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from .. import _settings
+from .._errors import UsageError
+from .._report.evidence import Evidence
+from . import backends, dynamo, pause, reach
+from .witness import witnessed
+
+
+def compiled(function: Any, backend: str) -> Any:
+    fullgraph = _settings.current().compile_fullgraph
+    result = backends.compiler(backend, fullgraph=fullgraph)(function)
+    return reach.not_inlined(result, lambda: function if pause.expects_error() else None)
+
+
+def eager() -> AbstractContextManager[None]:
+    return pause.Paused(_forced_eager())
+
+
+@contextmanager
+def _forced_eager() -> Iterator[None]:
+    with torch.compiler.set_stance("force_eager") if dynamo.is_loaded() else nullcontext():
+        yield
+
+
+@contextmanager
+def from_scratch() -> Iterator[Evidence]:
+    """With nothing cached in memory, so that all that runs compiled is seen being compiled."""
+    dynamo.forget()
+    with dynamo.strict_settings(), witnessed(evidence := Evidence()):
+        yield evidence
+
+
+@contextmanager
+def graphs_captured() -> Iterator[list[torch.fx.GraphModule]]:
+    graphs = []
+
+    def note(graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:
+        result = compile_it()
+        graphs.append(graph)
+        return result
+
+    # At torch's own limit, a function would stop being compiled, and so stop being counted.
+    with dynamo.strict_limits(), dynamo.around_backends(note):
+        yield graphs
+
+
+def capture_graph(
+    function: Callable[..., Any], /, *args: Any, dynamic: bool = False, **kwargs: Any
+) -> torch.fx.GraphModule:
+    """Calls `function` once, and returns its graph as a `torch.compile` backend would get it.
+
+    A graph break is an error. The graph takes its inputs in the order of their first use, a
+    module's parameters among them, and `graph.meta["example_inputs"]` holds those of this call.
+    """
+    graphs = []
+
+    def keep(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        graph.meta["example_inputs"] = list(map(dynamo.example_of, inputs))
+        graphs.append(graph)
+        return graph.forward
+
+    with from_scratch() as evidence:
+        backends.torch_compile(function, backend=keep, fullgraph=True, dynamic=dynamic)(
+            *args, **kwargs
+        )
+    if not graphs:
+        raise UsageError(f"capture_graph() found no graph: {evidence.why_none}.")
+    return graphs[-1]

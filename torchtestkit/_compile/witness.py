@@ -1,0 +1,72 @@
+"""Watches the compiler, and writes down what it does."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from .._report.evidence import Evidence
+from .._report.rerun import short_path
+from .._report.tracebacks import is_plumbing
+from . import dynamo, graphs
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+@contextmanager
+def witnessed(evidence: Evidence) -> Iterator[None]:
+    """Also keeps torch's caches from serving a graph whose meaning an edit may have changed."""
+    started, captured = dynamo.seconds_so_far(), []
+    with ExitStack() as stack:
+
+        def note(graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:
+            if graphs.hides_users_code(graph):
+                # Until the end, because its backward graph is compiled on first use.
+                stack.enter_context(dynamo.graph_caches_off())
+            operators = graphs.operators(graph)
+            compiled = compile_it()
+            captured.append(operators)
+            return compiled
+
+        stack.enter_context(dynamo.around_backends(note))
+        breaks = stack.enter_context(dynamo.collecting_breaks())
+        try:
+            yield
+        finally:
+            evidence.seconds = dynamo.seconds_so_far() - started
+            evidence.breaks = by_place(breaks.values())
+            evidence.graphs = sum(map(bool, captured))
+            for operators in captured:
+                for name in operators:
+                    evidence.operators[name] = evidence.operators.get(name, 0) + 1
+            evidence.why_none = _why_none(evidence, bool(captured))
+
+
+def by_place(breaks: Iterable[tuple[str, traceback.StackSummary]]) -> dict[str, str]:
+    """The first reason at each of the user's lines. The rest are its echoes in callers."""
+    reasons: dict[str, str] = {}
+    for message, stack in breaks:
+        for frame in reversed(stack):
+            if not (frame.filename.startswith(_TORCH) or is_plumbing(frame.filename)):
+                reasons.setdefault(f"{short_path(frame.filename)}:{frame.lineno}", message)
+                break
+    return {
+        place: message.strip().partition("\n")[0]
+        for place, message in reasons.items()
+        if dynamo.OURS not in message
+    }
+
+
+def _why_none(evidence: Evidence, has_graphs: bool) -> str:
+    if dynamo.is_disabled() or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+        return "the compiler is disabled, as by TORCH_COMPILE_DISABLE or TORCHDYNAMO_DISABLE"
+    for place, reason in evidence.breaks.items():
+        return f"the graph broke at {place} ({reason})"
+    if has_graphs:
+        return "its graphs only create, copy or reshape tensors"
+    return "no tensor operation ran outside fixtures, assertions and eager blocks"

@@ -1,0 +1,53 @@
+"""Lets the ranks of a test agree through their store, even when their group is out of step."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from functools import cached_property
+from typing import Any
+
+import torch.distributed as dist
+
+from .rendezvous import Group
+
+_FIRST_POLL, _SLOWEST_POLL = 1e-4, 0.02
+
+
+class StorePeers:
+    def __init__(self, group: Group, rank: int) -> None:
+        self.rank = rank
+        self._group, self._turn = group, 0
+
+    @cached_property
+    def _store(self) -> Any:
+        store = dist.TCPStore(self._group.host, self._group.port)  # type: ignore[attr-defined]
+        return dist.PrefixStore("torchtestkit/peers", store)  # type: ignore[attr-defined]
+
+    def gather(self, value: object, patience: float | None = None) -> list[Any] | None:
+        """Without `patience`, its deadline is that of the test."""
+        self._turn += 1
+        keys = [f"{self._turn}/{rank}" for rank in range(self._group.world_size)]
+        self._store.set(keys[self.rank], json.dumps(value))
+        deadline, pause = time.monotonic() + (patience or math.inf), _FIRST_POLL
+        while True:
+            has_left = self._store.check(["left"])  # First: its last value came before that.
+            if self._store.check(keys):
+                return [json.loads(self._store.get(key)) for key in keys]
+            if has_left or time.monotonic() > deadline:
+                return None
+            time.sleep(pause := min(2 * pause, _SLOWEST_POLL))
+
+    def leave(self) -> None:
+        self._store.set("left", "")
+
+    def collectives(self) -> dict[str, int]:
+        counts = {}
+        names: dict[Any, Any] = dist.distributed_c10d._world.pg_names
+        for group, name in names.items():
+            try:
+                counts[str(name)] = group._get_sequence_number_for_group()
+            except RuntimeError:  # Its backend does not count.
+                continue
+        return counts
