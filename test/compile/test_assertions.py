@@ -50,7 +50,8 @@ class TestAssertions(Scenario):
 
             def test_in_place_on_aliases_and_results(self):
                 x, y = torch.zeros(4), torch.ones(2, requires_grad=True) * 1
-                self.assertCompiledMatchesEager(lambda a, b, c: a.add_(1)[:2] * c.mul_(b), x, x[2:], c=y)
+                function = lambda a, b, c: a.add_(1)[:2] * c.mul_(b)
+                self.assertCompiledMatchesEager(function, x, x[2:], c=y)
                 self.assertEqual([x, y], [[0] * 4, [1, 1]])
 
             def test_tolerance(self):
@@ -73,6 +74,15 @@ class TestAssertions(Scenario):
                 self.assertExpectedInline(" ".join(names), '''mul relu''')
                 self.assertEqual(graph(*graph.meta["example_inputs"]), [torch.full((2, 3), 2.0)])
                 self.assertEqual(graph.meta["example_inputs"][:2], [2, 3])
+
+            def squared_twice(self, x):
+                for _ in range(2):
+                    x = x * x
+                return x
+
+            def test_capture_a_method(self):
+                graph = capture_graph(self.squared_twice, torch.ones(1))
+                self.assertEqual(graph.code.count("*"), 2)
 
             def test_capture_collectives(self):
                 def summed(x):
@@ -126,7 +136,7 @@ class TestAssertions(Scenario):
 
     def test_right_code_passes(self):
         names = ["module", "in_place_on_aliases_and_results", "tolerance", "no_breaks"]
-        for name in [*names, "max_compiles", "capture", "capture_collectives"]:
+        for name in [*names, "max_compiles", "capture", "capture_a_method", "capture_collectives"]:
             self.check_twins(f"Good.test_{name}", "pass")
 
     def test_each_kind_of_difference_is_named(self):

@@ -22,6 +22,7 @@ _HELPERS = (
     *("assert", "fail", "add", "skipTest", "subTest"),
     *("capture_graph", "compile", "eager", "make_tensor"),
 )
+_ALWAYS_BREAK = ("assert", "Assert", "backward", "eager", "raises", "subTest")
 _CHECKERS = {
     "torch.testing": ("assert_close", "assert_allclose", "make_tensor"),
     "numpy.testing": ("assert_allclose", "assert_equal", "assert_array_equal"),
@@ -52,11 +53,13 @@ def modules_compiled() -> Iterator[None]:
 def blocks_compiled(test: unittest.TestCase, method: Callable[..., Any]) -> Iterator[None]:
     """Compiles what is inside the loops and `with` blocks of a test and of its class's helpers."""
     layers = list(_layers(method))
-    helpers = [f for name, f in _methods(type(test), False) if not name.startswith("test")]
+    helpers = _helpers_that_break(type(test))
     with recode.in_parts([*layers[-1:], *helpers]):
         # Tracing these would find nothing but their graph breaks, or unroll a training loop.
         drivers = [
-            f for f in layers if recode.is_split(f) or _is_frameworks(f.__globals__["__name__"])
+            f
+            for f in (*layers, *helpers)
+            if recode.is_split(f) or _is_frameworks(f.__globals__["__name__"])
         ]
         with dynamo.never_traced(drivers, nor_callees=False):
             yield
@@ -131,6 +134,23 @@ def not_inlined(compiled: Any, instead: Callable[[], Callable[..., Any] | None])
     if is_module:
         vars(compiled)["forward"] = wrapped
     return compiled if is_module else wrapped
+
+
+def _helpers_that_break(cls: type) -> list[FunctionType]:
+    """The rest stay whole: they may be the code under test, and be wanted as one graph."""
+    helpers = [(name, f) for name, f in _methods(cls, False) if not name.startswith("test")]
+    breaking: dict[FunctionType, str] = {}
+    while found := {
+        function: name
+        for name, function in helpers
+        if function not in breaking
+        and any(
+            used.startswith(_ALWAYS_BREAK) or used in breaking.values()
+            for used in function.__code__.co_names
+        )
+    }:
+        breaking |= found
+    return list(breaking)
 
 
 def _layers(method: Any) -> Iterator[FunctionType]:
