@@ -117,11 +117,12 @@ class Project:
         return Run(runner, process.returncode, output, self.log.read_text().splitlines())
 
     def run(self, runner, *arguments, env=None):
-        if runner == "unittest":
+        if runner in ("unittest", "run"):
+            module = ["unittest"] if runner == "unittest" else ["torchtestkit", "run"]
             first, rest = (
                 (arguments[:1], arguments[1:]) if "discover" in arguments else ((), arguments)
             )
-            run = self.command(["-m", "unittest", *first, "-v", "-b", *rest], env, runner)
+            run = self.command(["-m", *module, *first, "-v", "-b", *rest], env, runner)
             read_unittest(run)
             return run
         report = self.path / "junit.xml"
@@ -230,4 +231,4 @@ class Scenario(unittest.TestCase):
 
 
 def _as_shown(run, verdict):
-    return "failure" if verdict == "error" and run.runner != "unittest" else verdict
+    return "failure" if verdict == "error" and run.runner in ("pytest", "xdist") else verdict

@@ -16,9 +16,9 @@ LAYERS = [
     {"_devices"},
     {"_compile", "_compare"},
     {"_lifecycle"},
-    {"_ranks"},
+    {"_ranks", "_run"},
     {"_cases"},
-    {"__init__", "pytest_plugin"},
+    {"__init__", "__main__", "pytest_plugin"},
 ]
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase Variant UsageError
@@ -56,7 +56,7 @@ class TestShape(unittest.TestCase):
             {name for name in added if not name.startswith("_")},
             {"variant", "compiled", "dtype", "make_tensor", "assertEqualAcrossRanks"}
             | {"compile", "eager", "capture_graph", "assertCompiledMatchesEager"}
-            | {"assertNoGraphBreaks", "assertMaxCompiles"}
+            | {"assertNoGraphBreaks", "assertMaxCompiles", "assertNoLeaks", "assertDeviceAssert"}
             | {"world_size", "backend", "auto_init", "init_method"},
         )
 

@@ -1,5 +1,8 @@
+import re
+import unittest
+
 from test.fake_cuda import FAKE_CUDA
-from test.support import Scenario
+from test.support import Project, Scenario
 
 
 class TestHealthyDevice(Scenario):
@@ -93,8 +96,38 @@ class TestAfterEarlyCleanups(Stops, Scenario):
     ending = "gpu.dead = False; self.doCleanups(); gpu.dead = True"
 
 
-class TestUnderXdist(Scenario):
+class TestGoingOn(unittest.TestCase):
+    source = f"""{FAKE_CUDA}
+    class T(TestCase):
+        @parametrize("n", range(4))
+        def test_it(self, n):
+            log("ran", n)
+            gpu.initialised = gpu.dead = n == 1
+
+        def test_not_selected(self): log("ran", "another")
+
+    if __name__ == "__main__":
+        del T.test_not_selected
+        unittest.main()
+    """
+
+    def test_the_printed_command_runs_the_rest(self):
+        for first in (
+            ["-m", "unittest", "-k", "_it"],
+            ["-m", "pytest", "-k", "_it"],
+            ["test_sample.py"],
+        ):
+            with self.subTest(first), Project(self.source) as project:
+                (command,) = re.findall("Go on: (.*)", project.command(first).output)
+                run = project.command(command)
+                ran = [line[4:] for line in run.log if line.startswith("ran")]
+                self.assertEqual((run.status, ran[:2]), (0, ["2", "3"]), run)
+                self.assertEqual(len(ran), 2 + ("-k" not in first))
+
+
+class TestXdistCannotRequeue(Scenario):
     runners = ("xdist",)
+    arguments = {"xdist": ["--dist=loadscope"]}
     source = f"""{FAKE_CUDA}
     class T(TestCase):
         @parametrize("n", range(20))
@@ -107,6 +140,7 @@ class TestUnderXdist(Scenario):
         (run,) = self.runs
         self.assertNotEqual(run.status, 0, run)
         self.assertIn(f"{20 - len(run.verdicts)} tests did not run", run.output)
+        self.assertRegex(run.output, "Go on: .* --dist=load\n")
         self.check_log("never", [])
 
 

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from .. import _devices
+from .. import _devices, _settings
 from .._compile import backends
 from .._lifecycle import guards
 from .._lifecycle.execute import execute_here
 from .._lifecycle.gate import why_skipped
+from .._lifecycle.guards.leak import say_if_nothing_is_counted
 from .._lifecycle.recorder import Recorder
 from .._lifecycle.run import debug, expectations, run
 from .._ranks import job, torchrun, worker
@@ -21,10 +22,11 @@ from .._variants.expansion import Scope
 from .._variants.variant import Variant
 from .catalog import catalog_of, is_abstract
 from .compiling import Compiling
+from .device_faults import DeviceFaults
 from .discovery import watch_module_of
 
 
-class TestCase(Compiling):
+class TestCase(Compiling, DeviceFaults):
     """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
 
     __test__: ClassVar[bool] = False
@@ -112,6 +114,8 @@ class TestCase(Compiling):
         case = self._ttk_bound_case()
         if case.variant.compiled:
             backends.require(case.variant.device, self.id())
+        if _settings.current().leak_check:
+            say_if_nothing_is_counted()
         if case.runs_apart:
             execute_apart(self, case, recorder)
         else:

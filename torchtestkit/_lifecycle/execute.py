@@ -10,12 +10,14 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
+from .. import _settings
 from .._compile import backends, session
 from .._errors import UsageError
 from .._variants.attach import running
 from .._variants.case import Case
 from . import properties
 from .guards import Guard
+from .guards.leak import check_leaks
 from .recorder import Recorder
 
 # Ends a body early after a failed subtest, under `--failfast`.
@@ -36,6 +38,8 @@ def execute_here(
         shadows.update(compiled=False, variant=dataclasses.replace(case.variant, compiled=False))
     shadows[name] = _body(test, case, recorder, method)
     shadows["__unittest_expecting_failure__"] = False  # The verdict applies it, and only once.
+    if _settings.current().leak_check:
+        guards = [partial(check_leaks, test, recorder), *guards]
     running.cls, running.marks = type(test), case.source.marks
     try:
         _guarded(test, case, recorder, guards, unittest_run)

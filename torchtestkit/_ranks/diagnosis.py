@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
-import signal
 import unittest
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .._lifecycle.guards.timeout import Timeout
+from .._report.crashes import describe, users_stacks
 from .._report.events import Event, Kind
-from .._report.tracebacks import is_plumbing
 from . import wire
 from .channel import Message
 from .log import RankLog, is_echo, name_ranks
 
 Namer = Callable[[Iterable[int]], str]
-
-_FRAME = re.compile(r'\s*File "(.*)", line ')
-_UNITTEST = unittest.__file__.removesuffix("__init__.py")
 
 
 class RankDied(RuntimeError):
@@ -63,13 +58,9 @@ def _has_cause(log: RankLog) -> bool:
 
 
 def _death(log: RankLog, name: Namer) -> str:
-    code, who = log.exit_code or 0, name([log.rank])
     when = "after its test had ended" if log.done else "before its test had ended"
-    if code >= 0:
-        return f"{who} exited with status {code} {when}."
-    killer = {number.value: number.name for number in signal.Signals}.get(-code, f"signal {-code}")
-    hint = " The out-of-memory killer sends that." if killer == "SIGKILL" else ""
-    return f"{who} was killed by {killer} {when}.{hint}\n{_users_stacks(log)}".strip()
+    how = describe(name([log.rank]), log.exit_code or 0, when)
+    return f"{how}\n{users_stacks(log.stacks)}".strip()
 
 
 def _whereabouts(logs: Sequence[RankLog], name: Namer) -> list[str]:
@@ -80,25 +71,9 @@ def _whereabouts(logs: Sequence[RankLog], name: Namer) -> list[str]:
         if log.done:
             place = (2, "had finished")
         elif snapshot.get("pending") and snapshot["waiting"] != "no":
-            place = (1, f"waiting in {snapshot['pending'][-1]['name']}\n{_users_stacks(log)}")
+            place = (1, f"waiting in {snapshot['pending'][-1]['name']}\n{users_stacks(log.stacks)}")
         else:
-            place = (0, f"still running\n{_users_stacks(log)}")
+            place = (0, f"still running\n{users_stacks(log.stacks)}")
         if not log.died:
             ranks_by_place.setdefault(place, []).append(log.rank)
     return [f"{name(ranks)}: {text}".strip() for (_, text), ranks in sorted(ranks_by_place.items())]
-
-
-def _users_stacks(log: RankLog) -> str:
-    """faulthandler's text, without the kit's frames, in the order of a traceback."""
-    threads = []
-    for block in log.stacks.split("\n\n"):
-        frames = [
-            line
-            for line in reversed(block.splitlines())
-            if (frame := _FRAME.match(line))
-            and not is_plumbing(frame[1])
-            and not frame[1].startswith((_UNITTEST, "<string>"))
-        ]
-        if frames:
-            threads.append("\n".join(["Stack (most recent call last):", *frames]))
-    return "\n".join(reversed(threads))

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _devices, _settings
 from .._errors import UsageError
-from .._lifecycle.guards.timeout import seconds_for
+from .._lifecycle.guards.timeout import IN_A_CHILD, seconds_for
 from .._lifecycle.recorder import Recorder
 from .._lifecycle.requirements import missing_backend
 from .._report import asserts
@@ -30,11 +30,9 @@ from .output import Relay
 from .supervisor import Supervisor
 from .torchrun import Team
 
-_DEFAULT_SECONDS = 300.0
-
 
 def time_limit(case: Case) -> float:
-    return seconds_for(case) or _DEFAULT_SECONDS
+    return seconds_for(case) or IN_A_CHILD
 
 
 def why_no_ranks(test: Any, size: int) -> str | None:

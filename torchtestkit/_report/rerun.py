@@ -7,6 +7,7 @@ import shlex
 import site
 import sys
 import unittest
+from collections.abc import Sequence
 from pathlib import Path
 
 from .. import _settings
@@ -21,7 +22,7 @@ def command(*arguments: str, **variables: str) -> str:
 
 def unittest_command(test: unittest.TestCase) -> str:
     cls = type(test)
-    name = f"{name_in_module(cls) or cls.__qualname__}.{test._testMethodName}"
+    name = f"{name_in_module(cls) or cls.__qualname__}.{getattr(test, '_testMethodName', '')}"
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     if file is not None and cls.__module__ == "__main__":
         return command(short_path(file), name)
@@ -35,6 +36,19 @@ def unittest_command(test: unittest.TestCase) -> str:
     if any(root == Path(known).absolute() for known in (".", *given, *site.getsitepackages())):
         return command(*arguments)
     return command(*arguments, PYTHONPATH=os.pathsep.join([short_path(root), *given]))
+
+
+def command_after(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
+    """Runs the tests that come after `test`, in a way that outlives a dead device."""
+    if sys.argv[0].endswith(" -m unittest"):
+        return command("-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:])
+    # A script, or a runner whose arguments mean nothing to `unittest`.
+    script = Path(short_path(sys.argv[0]))
+    modules = {type(each).__module__.replace("__main__", script.stem): 0 for each in (test, *later)}
+    after = test.id().replace("__main__", script.stem, 1)
+    path = [str(script.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    variables = {} if script.parent == Path() else {"PYTHONPATH": os.pathsep.join(path)}
+    return command("-m", "torchtestkit", "run", "--after", after, *modules, **variables)
 
 
 def name_in_module(cls: type) -> str | None:

@@ -23,9 +23,10 @@ def runner_for(result: Any) -> Runner:
     return getattr(result, RUNNER_ATTRIBUTE, None) or Runner(result)
 
 
-def stop_notice(culprit: str, not_run: int | None) -> str:
+def stop_notice(culprit: str, not_run: int | None, command: str) -> str:
     rest = "The remaining tests" if not_run is None else f"{not_run} test{'s' * (not_run != 1)}"
-    return f"Stopped early: {culprit} left the device unusable. {rest} did not run."
+    notice = f"Stopped early: {culprit} left the device unusable. {rest} did not run."
+    return notice if not_run == 0 else f"{notice}\nGo on: {command}"
 
 
 class Runner:
@@ -80,7 +81,11 @@ class Runner:
         return rerun.unittest_command(test)
 
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
-        tracebacks.add_note(error, stop_notice(test.id(), _count_after(test)))
+        later = _tests_after(test)
+        command = rerun.command_after(test, later or ())
+        tracebacks.add_note(
+            error, stop_notice(test.id(), None if later is None else len(later), command)
+        )
         if hasattr(self.result, "stop"):
             self.result.stop()
 
@@ -152,7 +157,7 @@ def _definition(test: unittest.TestCase) -> list[tracebacks.Place]:
     return [tracebacks.Place(code.co_filename, first + next(starts, 0), code.co_name)]
 
 
-def _count_after(test: unittest.TestCase) -> int | None:
+def _tests_after(test: unittest.TestCase) -> list[unittest.TestCase] | None:
     """`unittest` never tells a test about its suite, so this finds it among the callers."""
     outermost = None
     frame: types.FrameType | None = sys._getframe()
@@ -160,13 +165,13 @@ def _count_after(test: unittest.TestCase) -> int | None:
         if frame.f_code is unittest.TestSuite.run.__code__:
             outermost = frame.f_locals["self"]
         frame = frame.f_back
-    tests = list(_leaves(outermost or unittest.TestSuite()))
-    return next((len(tests) - n for n, other in enumerate(tests, 1) if other is test), None)
+    tests = list(tests_in(outermost or unittest.TestSuite()))
+    return next((tests[n:] for n, other in enumerate(tests, 1) if other is test), None)
 
 
-def _leaves(suite: unittest.BaseTestSuite) -> Iterator[object]:
+def tests_in(suite: Any) -> Iterator[unittest.TestCase]:
     for member in suite:
         if isinstance(member, unittest.BaseTestSuite):
-            yield from _leaves(member)
+            yield from tests_in(member)
         elif member is not None:  # A suite forgets the tests that it has run.
             yield member

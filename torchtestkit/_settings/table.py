@@ -30,6 +30,8 @@ class Settings:
     compile_triage: bool = True
     seed: int = 1234
     timeout: float | None = None
+    strict_state: bool = False
+    leak_check: bool = False
     start_method: str = "auto"
     max_world_size: int | None = None
 
@@ -162,6 +164,8 @@ SWITCHES = (
     ),
     Switch("seed", ("TORCHTESTKIT_SEED",), _seed, "an integer, or random"),
     Switch("timeout", ("TORCHTESTKIT_TIMEOUT",), _seconds, "seconds that a test may take"),
+    Switch("strict_state", ("TORCHTESTKIT_STRICT_STATE",), boolean, "fail on leaked global state"),
+    Switch("leak_check", ("TORCHTESTKIT_LEAK_CHECK",), boolean, "fail on leaked device memory"),
     Switch(
         "start_method",
         ("TORCHTESTKIT_START_METHOD",),

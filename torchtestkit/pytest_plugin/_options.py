@@ -22,6 +22,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             help=f"{switch.help} (beats {switch.variables[0]})",
             **bare,
         )
+    group.addoption(
+        "--ttk-after", metavar="ID", help="leave out the tests up to and including this"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,4 @@
-"""Gives kit tests the verdicts that they have under `unittest`, and stops on a dead device."""
+"""Gives kit tests the verdicts that they have under `unittest`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._lifecycle import watchdog
 from .._report import rerun, tracebacks
 from .._report.events import DeadDevice, Event, Kind
 from .._report.evidence import Evidence, Summary
-from .._report.runner import RUNNER_ATTRIBUTE, Runner, stop_notice
+from .._report.runner import RUNNER_ATTRIBUTE, Runner
 
 
 class PytestRunner(Runner):
@@ -94,23 +94,16 @@ class PytestRunner(Runner):
 
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
         self.killed_device = True
-        self.result.session.shouldfail = "stopping: the device is unusable"
 
 
 class Reporting:
     def __init__(self, config: pytest.Config) -> None:
-        self._finished = 0
         self._summary = Summary()
-        self._culprit: str | None = None
-        self._session: pytest.Session | None = None
         with contextlib.suppress(OSError):
             stderr = os.dup(2)  # The real one: capturing is suspended now.
             watchdog.report_to(stderr)
             config.add_cleanup(partial(os.close, stderr))
             config.add_cleanup(partial(watchdog.report_to, 2))
-
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._session = session
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -137,24 +130,12 @@ class Reporting:
         if runner.inexcusable:
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
-            report.ttk_killed_device = runner.killed_device  # Reports travel from xdist's workers.
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._finished += report.when == "teardown"
         if compiled := getattr(report, "ttk_compiled", None):
             self._summary.add(compiled[0], Evidence(**compiled[1]))
-        if self._culprit is None and getattr(report, "ttk_killed_device", False):
-            self._culprit = report.nodeid
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if lines := self._summary.lines():
             terminalreporter.write_sep("-", "torch.compile")
             terminalreporter.write_line("\n".join(lines))
-        if self._culprit is not None and self._session is not None:
-            not_run = self._session.testscollected - self._finished
-            terminalreporter.write_line(stop_notice(self._culprit, not_run), red=True, bold=True)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._culprit is not None and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED

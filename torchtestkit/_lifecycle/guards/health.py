@@ -13,12 +13,24 @@ from ... import _devices
 from ..._report.events import DeadDevice
 from ..._variants.case import Case
 
+_is_excused = False
+
 
 @contextmanager
 def check_devices(case: Case) -> Iterator[None]:
     yield
+    check()
+
+
+def excuse() -> None:
+    """For a process that ends with its test, which expected the device to die."""
+    global _is_excused
+    _is_excused = True
+
+
+def check() -> None:
     for device in _devices.ACCELERATORS:
-        if device.is_initialized():
+        if device.is_initialized() and not _is_excused:
             try:
                 device.synchronize()
             except Exception as error:

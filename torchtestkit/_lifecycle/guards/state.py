@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ... import _settings
 from ..._variants.case import Case
 from ..globals import tracked
 
@@ -16,13 +18,33 @@ def restore_state(case: Case) -> Iterator[None]:
     try:
         yield
     finally:
-        failures = []
+        failures, leaks = [], []
         for setting, value in zip(settings, before, strict=True):
             try:
                 # Read in turn, not all at once: restoring one setting can change the next.
-                if setting.read() != value:
+                if (left := setting.read()) != value:
                     setting.write(value)
+                    leaks += _differences(setting.name, setting.read(), left)
             except Exception as error:
                 failures.append(f"{setting.name} ({type(error).__name__}: {error})")
         if failures:
             raise RuntimeError(f"After this test, these cannot be restored: {'; '.join(failures)}")
+    if leaks and _settings.current().strict_state:
+        raise AssertionError("\n  ".join(["This test leaked global state:", *leaks]))
+
+
+def _differences(name: str, restored: object, left: object) -> list[str]:
+    """Against the value as restored, and so without what torch has set and may keep."""
+    if not (isinstance(restored, dict) and isinstance(left, dict)):
+        return [f"{name} was {restored!r}, and was left as {left!r}"] * (restored != left)
+    return [
+        line
+        for key in sorted(restored.keys() | left.keys())
+        for line in _differences(
+            f"{name}[{_text(key)!r}]", _text(restored.get(key)), _text(left.get(key))
+        )
+    ]
+
+
+def _text(value: str | bytes | None) -> str | None:
+    return None if value is None else os.fsdecode(value)

@@ -16,6 +16,9 @@ from ..._variants import rules
 from ..._variants.case import Case
 from .. import watchdog
 
+IN_A_CHILD = 300.0
+"""The default, in a process that the kit has started."""
+
 _AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _GRACE = 10.0  # The least time that native code gets to come back and be interrupted.
 _NO_LIMIT = nullcontext()
@@ -42,11 +45,11 @@ def seconds_for(case: Case) -> float | None:
 
 def enforce_timeout(case: Case) -> AbstractContextManager[None]:
     seconds = seconds_for(case)
-    return _NO_LIMIT if seconds is None else _limited(f"{case.source.owner}.{case.name}", seconds)
+    return _NO_LIMIT if seconds is None else limited(f"{case.source.owner}.{case.name}", seconds)
 
 
 @contextmanager
-def _limited(test: str, seconds: float) -> Iterator[None]:
+def limited(test: str, seconds: float) -> Iterator[None]:
     text = f"The test ran longer than its timeout of {seconds:g} s."
     debugged = False
 

@@ -13,8 +13,9 @@ from hypothesis import settings
 from hypothesis.errors import StopTest
 
 from ... import _devices, _settings
-from ..._report.events import Kind
+from ..._report.events import DeadDevice, Kind
 from ..._report.tracebacks import add_note
+from ..guards import health
 from ..recorder import kind_of
 from . import adapter
 from .lockstep import Abandoned, ExampleFailed, Lockstep, SharedDatabase
@@ -88,10 +89,9 @@ def _seeded_and_checked(
         raise
     finally:
         torch.manual_seed(seed)  # For strategies that draw the next example with torch.
-        for device in _devices.present_accelerators():
-            try:
-                if device.is_initialized():
-                    device.synchronize()
-            except Exception as error:
-                # Every later example would fail too, and the simplest of all would be blamed.
-                raise Abandoned(failure or error, "it left the device unusable") from None
+        try:
+            health.check()
+        except DeadDevice:
+            # Every later example would fail too, and the simplest of all would be blamed.
+            blamed = failure or AssertionError("A device-side assert was tripped.")
+            raise Abandoned(blamed, "it left the device unusable") from None
