@@ -12,7 +12,7 @@ LAYERS = [
     {"_errors"},
     {"_settings"},
     {"_report"},
-    {"_variants"},
+    {"_accept", "_variants"},
     {"_devices"},
     {"_compile", "_compare"},
     {"_lifecycle"},

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from .. import _devices, _settings
+from .. import _accept, _devices, _settings
 from .._compile import backends
 from .._lifecycle import guards
 from .._lifecycle.execute import execute_here
@@ -36,6 +36,7 @@ class TestCase(Compiling, DeviceFaults):
         cls.__test__ = vars(cls).get("__test__", True)  # pytest would let it be inherited.
         if not cls.__module__.startswith(f"{__package__}."):
             _devices.selected()  # A bad switch is an error of the import, not of each test.
+            _accept.take_over()
             watch_module_of(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:

@@ -26,7 +26,7 @@ _ALWAYS_BREAK = ("assert", "Assert", "backward", "eager", "raises", "subTest")
 _CHECKERS = {
     "torch.testing": ("assert_close", "assert_allclose", "make_tensor"),
     "numpy.testing": ("assert_allclose", "assert_equal", "assert_array_equal"),
-    "expecttest": ("assert_expected_inline",),
+    "expecttest": ("assert_expected_inline", "Expect.assert_expected"),
     "hypothesis": ("assume", "event", "note", "target"),
     "hypothesis.strategies": ("DataObject.draw",),
     "torchtestkit": ("snapshot",),

@@ -67,7 +67,7 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> unittest.Tes
             f"{job.cls}.{job.test} does not exist when a rank imports {job.file}. A test and "
             "its parameters must be the same on every import."
         )
-    os.environ.pop("EXPECTTEST_ACCEPT", None)  # Several processes would rewrite one file at once.
+    os.environ.pop("EXPECTTEST_ACCEPT", None)  # Only the kit may act on it, through claims.
     torch.set_num_threads(job.threads)
     if job.group is not None:
         group = rendezvous.Group(**job.group)

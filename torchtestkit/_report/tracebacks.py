@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import CodeType, FunctionType, TracebackType
+from types import CodeType, FrameType, FunctionType, TracebackType
 
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COMPILE_WRAPPERS = os.path.join("torch", "_dynamo", "eval_frame.py")
@@ -52,6 +52,17 @@ def users_entries(traceback: TracebackType | None) -> list[TracebackType]:
             entries.append(traceback)
         traceback = traceback.tb_next
     return entries
+
+
+def callers(frame: FrameType | None) -> list[FrameType]:
+    """From `frame` outwards, one for each call that the source shows."""
+    frames: list[FrameType] = []
+    inner = None
+    while frame is not None:
+        if inner is None or not _is_part_of(inner.f_code, frame.f_code):
+            frames.append(frame)
+        inner, frame = frame, frame.f_back
+    return frames
 
 
 def _is_part_of(inner: CodeType, outer: CodeType) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from .. import _accept
 from .._errors import UsageError
 from .._report import crashes
 from .._report.evidence import counted
@@ -27,6 +28,7 @@ _EXIT_SECONDS = 30.0  # For a child that has run its tests, and whose threads ma
 def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UsageError("torchrun's workers cannot restart alone. Write torchrun -m unittest.")
+    _accept.begin()
     ledger, began = Ledger(), time.perf_counter()
     try:
         notice = _Run(arguments, ledger).to_the_end(after, max_restarts)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from .. import _accept
 from . import _collection, _dead_device, _reporting, _turns
 from ._options import pytest_addoption, pytest_load_initial_conftests
 
@@ -9,6 +10,7 @@ __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftest
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    _accept.begin()
     config.pluginmanager.register(_collection.Collection(config), "torchtestkit-collection")
     config.pluginmanager.register(_reporting.Reporting(config), "torchtestkit-reporting")
     config.pluginmanager.register(_dead_device.DeadDevices(config), "torchtestkit-dead-device")

@@ -1,0 +1,87 @@
+"""Finds and replaces the string literals of a Python file, and leaves every other byte alone."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import hashlib
+import io
+import itertools
+import re
+import tokenize
+from collections.abc import Mapping
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # `splitlines` knows more than Python does.
+
+
+@functools.lru_cache(maxsize=8)
+def parsed(data: bytes) -> Source:
+    return Source(data)
+
+
+class Source:
+    """A literal is known by its number, which unlike its line survives an edit to another."""
+
+    def __init__(self, data: bytes) -> None:
+        self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        self._text = data.decode(self._encoding)
+        self._lines: list[str] = _LINE.findall(self._text)
+        self._nodes = list(ast.walk(ast.parse(self._text)))
+        self._literals = [
+            node
+            for node in self._nodes
+            if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        ]
+        outline = [(type(node).__name__, getattr(node, "name", None)) for node in self._nodes]
+        self.shape = hashlib.sha256(repr(outline).encode()).hexdigest()
+        """Changes when the numbers may have."""
+
+    def value(self, literal: int) -> object:
+        return self._literals[literal].value
+
+    def find(self, line: int, value: str) -> int | None:
+        """The argument of the call at `line` that has `value`, if there is but one."""
+        found = [
+            ("expect" in ast.unparse(call.func).lower(), self._is_triple(node), node)
+            for call in self._nodes
+            if isinstance(call, ast.Call) and call.lineno <= line <= (call.end_lineno or 0)
+            for node in (*call.args, *(keyword.value for keyword in call.keywords))
+            if isinstance(node, ast.Constant) and node.value == value
+        ]
+        likeliest = [entry[2] for entry in found if entry[:2] == max(other[:2] for other in found)]
+        return self._literals.index(likeliest[0]) if len(likeliest) == 1 else None
+
+    def with_literals(self, values: Mapping[int, str]) -> bytes:
+        text, newline = self._text, "\r\n" if self._lines[0].endswith("\r\n") else "\n"
+        spans = {self._span(self._literals[number]): value for number, value in values.items()}
+        for (start, end), value in sorted(spans.items(), reverse=True):
+            quote = "'" if text.endswith("'''", start, end) else '"'
+            text = text[:start] + _spelt(value, quote).replace("\n", newline) + text[end:]
+        data = text.encode(self._encoding, "backslashreplace")
+        edited = Source(data)
+        if edited.shape != self.shape or any(edited.value(n) != v for n, v in values.items()):
+            raise ValueError("the new text cannot be written as a literal there.")
+        return data
+
+    def _is_triple(self, node: ast.expr) -> bool:
+        return self._text.endswith(('"""', "'''"), *self._span(node))
+
+    def _span(self, node: ast.expr) -> tuple[int, int]:
+        return (
+            self._offset(node.lineno, node.col_offset),
+            self._offset(node.end_lineno or 0, node.end_col_offset or 0),
+        )
+
+    def _offset(self, line: int, column: int) -> int:
+        """`ast` counts columns in bytes of UTF-8."""
+        before = sum(map(len, itertools.islice(self._lines, line - 1)))
+        return before + len(self._lines[line - 1].encode()[:column].decode())
+
+
+def _spelt(value: str, quote: str) -> str:
+    body = "".join(
+        c if c == "\n" or (c.isprintable() and c != "\\") else repr(c)[1:-1] for c in value
+    )
+    body = re.sub(rf"{quote}(?={quote}{quote}|{quote}?\Z)", rf"\\{quote}", body)
+    opening = "\\\n" if "\n" in value else ""
+    return quote * 3 + opening + body + quote * 3
