@@ -14,10 +14,10 @@ LAYERS = [
     {"_report"},
     {"_accept", "_variants"},
     {"_devices"},
-    {"_compile", "_compare"},
-    {"_lifecycle"},
+    {"_compile", "_compare", "_journal"},
+    {"_lifecycle", "_summaries"},
     {"_ranks", "_run"},
-    {"_cases"},
+    {"_cases", "_commands"},
     {"__init__", "__main__", "pytest_plugin"},
 ]
 SURFACE = """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import unittest
 from collections.abc import Mapping
 from functools import partial
@@ -9,7 +10,8 @@ from typing import Any, ClassVar
 
 from .. import _accept, _devices, _settings
 from .._compile import backends
-from .._lifecycle import guards
+from .._journal import program
+from .._lifecycle import guards, known
 from .._lifecycle.execute import execute_here
 from .._lifecycle.gate import why_skipped
 from .._lifecycle.guards.leak import say_if_nothing_is_counted
@@ -36,7 +38,9 @@ class TestCase(Compiling, DeviceFaults):
         cls.__test__ = vars(cls).get("__test__", True)  # pytest would let it be inherited.
         if not cls.__module__.startswith(f"{__package__}."):
             _devices.selected()  # A bad switch is an error of the import, not of each test.
+            known.entries()
             _accept.take_over()
+            program.adopt_running_program()
             watch_module_of(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -60,7 +64,8 @@ class TestCase(Compiling, DeviceFaults):
         super().__init__(methodName, *args, **kwargs)
         catalog = vars(type(self)).get("_ttk_catalog")
         if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
-            self._ttk_case = case
+            program.adopt_running_program()  # A script defines its classes before that exists.
+            self._ttk_case = known.with_known_failures(self, case)
             self._ttk_take(case.variant)
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
@@ -109,6 +114,8 @@ class TestCase(Compiling, DeviceFaults):
         self.variant, self.compiled = variant, variant.compiled
 
     def _ttk_why_skipped(self) -> str | None:
+        if "pytest" not in sys.modules:
+            program.check_adopted()
         return why_skipped(type(self), self._ttk_bound_case())
 
     def _ttk_execute(self, recorder: Recorder) -> None:

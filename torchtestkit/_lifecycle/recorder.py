@@ -66,7 +66,8 @@ class Recorder(unittest.TestResult):
         if kind in (Kind.SKIP, Kind.EXPECTED_FAILURE):
             self.add(Event(kind, error, str(error), subtest if kind is Kind.SKIP else None))
             return
-        candidates = self.expectations if in_body and not isinstance(error, _NEVER_FORESEEN) else ()
+        in_body = in_body and not isinstance(error, _NEVER_FORESEEN)
+        candidates = self.expectations if in_body else ()
         rule = next((rule for rule in candidates if rule.accepts(error)), None)
         if candidates and rule is None:
             add_note(error, f"This is not the expected failure ({candidates[0].reason}).")
@@ -76,7 +77,7 @@ class Recorder(unittest.TestResult):
             self.add(Event(kind, error, rule.reason, subtest, foreseen=True))
         else:
             inexcusable = isinstance(error, (*_NEVER_FORESEEN, SystemExit))
-            self.add(Event(kind, error, subtest=subtest, inexcusable=inexcusable))
+            self.add(Event(kind, error, subtest=subtest, in_body=in_body and not inexcusable, inexcusable=inexcusable))
 
     def addError(self, test: Any, err: Any) -> None:
         self.raised(test, err[1])

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .. import _settings
 from .._report.events import Event, Kind
-from .._report.runner import runner_for
+from .._report.runner import LISTENER_ATTRIBUTE, runner_for
 from .._variants.case import Case
 from .._variants.rules import Xfail
 from .recorder import Recorder
@@ -35,18 +34,8 @@ def run(test: unittest.TestCase, case: Case, result: Any, gate: Gate, execute: E
             else:
                 recorder.expectations = expectations(test, case)
                 execute(recorder)
-                if (
-                    case.variant.compiled
-                    and _settings.current().compile_triage
-                    and runner.may_rerun
-                ):
-                    triage(
-                        test,
-                        attributes,
-                        recorder,
-                        case.variant.device,
-                        partial(_attempt, gate, execute),
-                    )
+                if case.variant.compiled and runner.may_rerun:
+                    triage(test, case, attributes, recorder, partial(_attempt, gate, execute))
         except KeyboardInterrupt:
             runner.report(test, [e for e in recorder.events if e.is_problem and not e.foreseen])
             raise
@@ -60,6 +49,8 @@ def run(test: unittest.TestCase, case: Case, result: Any, gate: Gate, execute: E
         if case.variant.compiled:
             runner.add_evidence(verdict, recorder.evidence)
         runner.report(test, verdict)
+        if (listener := getattr(result, LISTENER_ATTRIBUTE, None)) is not None:
+            listener(test, verdict, recorder.evidence)
         runner.let_go(test, attributes, recorder.events)
     finally:
         result.stopTest(test)

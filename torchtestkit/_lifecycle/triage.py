@@ -15,6 +15,7 @@ from .._compile.stages import first_to_fail
 from .._errors import UsageError
 from .._report.events import DeadDevice, Event, Kind
 from .._report.tracebacks import add_note, release
+from .._variants.case import Case
 from .guards.timeout import Timeout
 from .recorder import Recorder
 
@@ -26,15 +27,15 @@ _NOT_WORTH_A_RERUN = {
 
 def triage(
     test: unittest.TestCase,
+    case: Case,
     attributes: dict[str, Any],
     recorder: Recorder,
-    device: str | None,
     execute: Callable[[Recorder], None],
 ) -> None:
     """Adds what it finds to the first problem in `recorder`. `attributes` are a new test's."""
     errors = [e.error for e in recorder.events if e.is_problem and not e.foreseen and e.error]
     kinds = {(type(error).__module__, type(error).__name__) for error in errors}
-    if not errors or kinds & _NOT_WORTH_A_RERUN:
+    if not errors or kinds & _NOT_WORTH_A_RERUN or not _settings.current().compile_triage:
         return
 
     def attempt(backend: str) -> BaseException | None:
@@ -56,7 +57,7 @@ def triage(
 
     as_it_failed = vars(test).copy()
     try:
-        add_note(errors[0], first_to_fail(backends.backend_for(device), attempt, from_eager=True))
+        add_note(errors[0], first_to_fail(backends.backend_for(case.variant.device), attempt, from_eager=True))
     finally:
         vars(test).clear()
         vars(test).update(as_it_failed)

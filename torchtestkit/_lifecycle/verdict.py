@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._report.events import PASSED, Event, Kind
+from .._report.events import PASSED, STALE, Event, Kind
 from .._report.evidence import NOTHING_COMPILED, Evidence
 from .._variants.case import Case
 from .._variants.rules import Where, Xfail
@@ -44,9 +44,7 @@ def judge(
     rule = expectations[0]
     if rule is EXPECTED_FAILURE:
         return [Event(Kind.UNEXPECTED_SUCCESS)]
-    text = (
-        f"The test passed, but {rule.spelling} says that it fails ({rule.reason}). Remove the mark."
-    )
+    text = f"{STALE} {rule.spelling} says that it fails ({rule.reason}). Remove the mark."
     return [Event(Kind.FAILURE, AssertionError(text))]
 
 

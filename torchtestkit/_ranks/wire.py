@@ -32,6 +32,7 @@ def encode(event: Event) -> Message:
         "kind": event.kind.value,
         "reason": event.reason,
         "foreseen": event.foreseen,
+        "in_body": event.in_body,
         "inexcusable": event.inexcusable,
         "subtest": None if event.subtest is None else _encode_subtest(event.subtest),
         "error": None if event.error is None else _encode_error(event.error, _CHAIN_LIMIT),
@@ -48,7 +49,8 @@ def decode(data: Message, test: unittest.TestCase, prefix: str) -> Event:
         if kind is Kind.FAILURE and not issubclass(base, test.failureException):
             base = test.failureException  # type: ignore[assignment]
         error = _decode_error(error, base, prefix)
-    return Event(kind, error, data["reason"], subtest, data["foreseen"], data["inexcusable"])
+    flags = {name: data[name] for name in ("foreseen", "in_body", "inexcusable")}
+    return Event(kind, error, data["reason"], subtest, **flags)
 
 
 def _encode_subtest(subtest: Any) -> Message:

@@ -25,6 +25,8 @@ class Event:
     subtest: unittest.TestCase | None = None
     foreseen: bool = False
     """For a problem: an expected-failure mark describes it."""
+    in_body: bool = False
+    """For a problem: an expected-failure mark could have described it."""
     inexcusable: bool = False
     """For a problem: not even a runner's own expected-failure marks may cover it."""
 
@@ -34,6 +36,8 @@ class Event:
 
 
 PASSED = Event(Kind.PASS)
+STALE = "The test passed, but"
+"""How the failure of a test that was expected to fail begins."""
 
 
 class DeadDevice(RuntimeError):

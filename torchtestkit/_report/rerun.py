@@ -13,9 +13,13 @@ from pathlib import Path
 from .. import _settings
 
 
-def command(*arguments: str, **variables: str) -> str:
+_OF_A_WHOLE_RUN = ("TORCHTESTKIT_SHARD", "TORCHTESTKIT_TIMINGS", "TORCHTESTKIT_REPORT")
+
+
+def command(*arguments: str, whole_run: bool = False, **variables: str) -> str:
     """`python ARGUMENTS`, after the switches that this run set."""
-    variables = {**_settings.current().rerun_variables, **variables}
+    switches = _settings.current().rerun_variables.items()
+    variables = {k: v for k, v in switches if whole_run or k not in _OF_A_WHOLE_RUN} | variables
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     return " ".join([*assignments, "python", shlex.join(arguments)])
 
@@ -41,14 +45,14 @@ def unittest_command(test: unittest.TestCase) -> str:
 def command_after(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
     """Runs the tests that come after `test`, in a way that outlives a dead device."""
     if sys.argv[0].endswith(" -m unittest"):
-        return command("-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:])
+        return command("-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:], whole_run=True)
     # A script, or a runner whose arguments mean nothing to `unittest`.
     script = Path(short_path(sys.argv[0]))
     modules = {type(each).__module__.replace("__main__", script.stem): 0 for each in (test, *later)}
     after = test.id().replace("__main__", script.stem, 1)
     path = [str(script.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     variables = {} if script.parent == Path() else {"PYTHONPATH": os.pathsep.join(path)}
-    return command("-m", "torchtestkit", "run", "--after", after, *modules, **variables)
+    return command("-m", "torchtestkit", "run", "--after", after, *modules, whole_run=True, **variables)
 
 
 def name_in_module(cls: type) -> str | None:

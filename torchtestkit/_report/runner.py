@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 import unittest
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -17,6 +17,8 @@ from .evidence import Evidence, Summary, standing
 
 RUNNER_ATTRIBUTE = "_ttk_runner"
 """Where a result object keeps its own `Runner`, if it has one."""
+LISTENER_ATTRIBUTE = "_ttk_listener"
+"""And a function that wants each kit test with its verdict and, if compiled, its evidence."""
 
 
 def runner_for(result: Any) -> Runner:
@@ -167,6 +169,14 @@ def _tests_after(test: unittest.TestCase) -> list[unittest.TestCase] | None:
         frame = frame.f_back
     tests = list(tests_in(outermost or unittest.TestSuite()))
     return next((tests[n:] for n, other in enumerate(tests, 1) if other is test), None)
+
+
+def prune(suite: Any, is_wanted: Callable[[unittest.TestCase], bool]) -> None:
+    """In place, because a suite may be of the user's own class."""
+    for member in suite:
+        if isinstance(member, unittest.BaseTestSuite):
+            prune(member, is_wanted)
+    suite._tests = [m for m in suite if isinstance(m, unittest.BaseTestSuite) or is_wanted(m)]
 
 
 def tests_in(suite: Any) -> Iterator[unittest.TestCase]:

@@ -16,8 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import suggest
+from .._journal import program
+from .._journal.writer import Journal
 from .._lifecycle import watchdog
-from .._report.runner import tests_in
+from .._report.ids import id_of
+from .._report.runner import prune, tests_in
 
 _LOADING_SECONDS = 600.0
 _PR_SET_PDEATHSIG = 1
@@ -55,6 +58,7 @@ class _Program(unittest.TestProgram):
 
     def __init__(self, orders: dict[str, Any], record: Callable[..., None]) -> None:
         self._orders, self._record = orders, record
+        program.adopt(self, orders["journal"] and Journal(Path(orders["journal"])))
         super().__init__(module=None, exit=False)
 
     def runTests(self) -> None:
@@ -62,9 +66,13 @@ class _Program(unittest.TestProgram):
 
         ids = [test.id() for test in tests_in(self.test)]
         wanted = Counter(self._wanted(ids))
-        _keep(self.test, wanted)
+        prune(self.test, partial(_take, wanted))
         plan = [test.id() for test in tests_in(self.test)]
         self._record(plan=plan, failfast=bool(self.failfast))
+        if self._orders["journal"]:
+            self._record(ids={test.id(): id_of(test) for test in tests_in(self.test)})
+        if getattr(self.test, "is_an_empty_shard", False):
+            self._record(empty_shard=True)
         for lost in wanted.elements():
             text = "This test did not exist when the tests were loaded again.\n"
             self._record(outcome=["ERROR", lost, text])
@@ -85,18 +93,9 @@ class _Program(unittest.TestProgram):
         return ids[ids.index(after) + 1 :]
 
 
-def _keep(suite: Any, wanted: Counter[str]) -> None:
-    """In place, because a suite may be of the user's own class. Uses `wanted` up."""
-    kept = []
-    for member in suite:
-        if isinstance(member, unittest.BaseTestSuite):
-            _keep(member, wanted)
-        elif wanted[member.id()]:
-            wanted[member.id()] -= 1
-        else:
-            continue
-        kept.append(member)
-    suite._tests = kept
+def _take(wanted: Counter[str], test: unittest.TestCase) -> bool:
+    wanted[test.id()] -= 1
+    return wanted[test.id()] >= 0
 
 
 if __name__ == "__main__":

@@ -35,8 +35,8 @@ class Attempt:
 
     is_loaded: bool = False
     started: Counter[str] = field(default_factory=Counter)
-    latest: dict[str, str] | None = None
-    """The test that it started last: its `id`, `title` and `rerun` command."""
+    latest: dict[str, Any] | None = None
+    """The test that it started last: its `id`, `title`, and `fields` for the journal."""
     in_test: bool = False
     ending: str | None = None
     """`finished`, `interrupted`, `misused` or `dead device`."""
@@ -49,6 +49,8 @@ class Ledger:
     ran: int = 0
     outcomes: list[Outcome] = field(default_factory=list)
     compiled: Summary = field(default_factory=Summary)
+    journal_ids: dict[str, str] = field(default_factory=dict)
+    is_an_empty_shard: bool = False
     stops_at_a_failure: bool = False
     attempt: Attempt = field(default_factory=Attempt)
 
@@ -57,6 +59,10 @@ class Ledger:
             case {"plan": ids, "failfast": failfast}:
                 self.remaining, self.stops_at_a_failure = ids, failfast
                 self.attempt.is_loaded = True
+            case {"ids": ids}:
+                self.journal_ids = ids
+            case {"empty_shard": _}:
+                self.is_an_empty_shard = True
             case {"start": test}:
                 self.attempt.latest, self.attempt.in_test = test, True
                 self.attempt.started[test["id"]] += 1
@@ -104,4 +110,4 @@ class Ledger:
 
     @property
     def has_run(self) -> bool:
-        return bool(self.ran or self.outcomes)
+        return bool(self.ran or self.outcomes or self.is_an_empty_shard)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .. import _settings
+from .._journal import outcomes
 from .._lifecycle.guards import health, timeout
 from .._report import rerun
 from .._report.events import DeadDevice
@@ -59,7 +60,8 @@ class Result(unittest.TextTestResult):
     def startTest(self, test: unittest.TestCase) -> None:
         self._in_test = True
         command = rerun.unittest_command(test)
-        self.record(start={"id": test.id(), "title": self.getDescription(test), "rerun": command})
+        fields = {"rerun": command} | (outcomes.about(test) if _is_the_kits(test) else {})
+        self.record(start={"id": test.id(), "title": self.getDescription(test), "fields": fields})
         super().startTest(test)
         self._status(
             f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed] {test.id()} "

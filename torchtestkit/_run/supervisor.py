@@ -13,10 +13,12 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from .. import _accept
 from .._errors import UsageError
+from .._journal import outcomes
+from .._journal.writer import Journal
 from .._report import crashes
 from .._report.evidence import counted
 from .ledger import Attempt, Ledger, Outcome
@@ -29,11 +31,13 @@ def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UsageError("torchrun's workers cannot restart alone. Write torchrun -m unittest.")
     _accept.begin()
-    ledger, began = Ledger(), time.perf_counter()
+    ledger, journal, began = Ledger(), Journal.if_wanted("run"), time.perf_counter()
     try:
-        notice = _Run(arguments, ledger).to_the_end(after, max_restarts)
+        notice = _Run(arguments, ledger, journal).to_the_end(after, max_restarts)
     except _Misused:
         return 2  # The child has said why.
+    if journal is not None:
+        journal.close()
     sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
     return 1 if ledger.problems or notice else 0 if ledger.has_run else 5
 
@@ -43,10 +47,10 @@ class _Misused(Exception):
 
 
 class _Run:
-    def __init__(self, arguments: Sequence[str], ledger: Ledger) -> None:
-        self._arguments, self._ledger = list(arguments), ledger
+    def __init__(self, arguments: Sequence[str], ledger: Ledger, journal: Journal | None) -> None:
+        self._arguments, self._ledger, self._journal = list(arguments), ledger, journal
         self._interrupted = False
-        self._doubtful: Outcome | None = None
+        self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
         """A crash between two tests: of the first's class, unless the second's crashes alone."""
 
     def to_the_end(self, after: str | None, max_restarts: int) -> str | None:
@@ -76,7 +80,7 @@ class _Run:
 
     def _settle(self) -> None:
         if self._doubtful is not None:
-            self._ledger.outcomes.append(self._doubtful)
+            self._blame(*self._doubtful)
         self._doubtful = None
 
     def _account_for(self, attempt: Attempt, status: int | None, last_words: str) -> None:
@@ -88,19 +92,31 @@ class _Run:
         kind, text = _crash(status, last_words)
         if attempt.ending or not attempt.is_loaded:
             title = "leaving the process" if attempt.ending else "loading the tests"
-            ledger.outcomes.append(Outcome(kind, title, text))
+            self._blame(Outcome(kind, title, text), [title], {"scope": ""})
         elif latest is None:
             self._doubtful = None
-            first = (ledger.remaining or [""])[0]
-            owner = first.rpartition(".")[0]
-            ledger.add(Outcome(kind, f"setUpModule or setUpClass ({owner})", text))
+            left = ledger.remaining or [""]
+            owner = left[0].rpartition(".")[0]
+            members = [test for test in left if test.rpartition(".")[0] == owner]
+            self._blame(Outcome(kind, f"setUpModule or setUpClass ({owner})", text), members, {})
         elif attempt.in_test:
-            ledger.outcomes.append(
-                Outcome(kind, latest["title"], f"{text}Rerun: {latest['rerun']}\n")
-            )
+            text += f"Rerun: {latest['fields']['rerun']}\n"
+            self._blame(Outcome(kind, latest["title"], text), [latest["id"]], latest["fields"])
             print(kind, file=sys.stderr)  # Ends the line of progress that the child began.
         else:
-            self._doubtful = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
+            owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
+            outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
+            self._doubtful = outcome, [f"{owner}.tearDownClass"], {"scope": owner}
+
+    def _blame(self, outcome: Outcome, tests: list[str], fields: dict[str, Any]) -> None:
+        """Says what the child could not."""
+        self._ledger.add(outcome)
+        if self._journal is not None:
+            verdict, name = ("failure", "Timeout") if outcome.kind == "FAIL" else ("error", "Crash")
+            failure = outcomes.crash(f"torchtestkit.{name}", outcome.text, outcome.text)
+            for test in tests:
+                told = fields | {"verdict": verdict, "failures": [failure]}
+                self._journal.finish(self._ledger.journal_ids.get(test, test), told)
 
     def _run_child(self, after: str | None) -> tuple[int | None, str]:
         """Returns its exit status, or `None` if it had to be killed, and its last words."""
@@ -110,6 +126,7 @@ class _Run:
             orders = {
                 "arguments": self._arguments,
                 "after": after,
+                "journal": self._journal and str(self._journal.path),
                 "remaining": ledger.remaining,
                 "ran": ledger.ran,
                 "failed": len(ledger.problems),
@@ -124,6 +141,8 @@ class _Run:
                         status = self._follow(child, records)
                 finally:
                     child.kill()
+            if self._journal is not None:
+                self._journal.drop_torn_line()
             return status, (folder / "last_words").read_text(errors="replace")
 
     def _follow(self, child: subprocess.Popen[bytes], records: IO[bytes]) -> int | None:

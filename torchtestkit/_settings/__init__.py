@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .sources import load
+from .sources import as_text, load
 from .table import SWITCHES, Settings
 
-__all__ = ["SWITCHES", "Settings", "adopt", "changed", "configure", "current"]
+__all__ = ["SWITCHES", "Settings", "adopt", "as_text", "changed", "configure", "current", "forget"]
 
 _current: Settings | None = None
 _flags: Mapping[str, str] = {}
@@ -30,6 +30,12 @@ def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:
     """Takes a runner's flags, and the folders from which to look for `pyproject.toml`."""
     global _current, _flags, _folders
     _current, _flags, _folders = None, flags, folders
+
+
+def forget() -> None:
+    """After a look that was too early to fix the settings for the run."""
+    global _current
+    _current = None
 
 
 @contextmanager

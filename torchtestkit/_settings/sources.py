@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
-import sys
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._errors import UsageError, suggest
-from .table import SHORTHANDS, SWITCHES, Settings, Switch, boolean
+from . import toml
+from .table import SHORTHANDS, SWITCHES, Settings, Shard, Switch, boolean
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def load(flags: Mapping[str, str], environ: Mapping[str, str], folders: Iterable
     passed |= _parse(_from_flags(flags))
     usual = vars(Settings()) | stored
     rerun = {
-        switch.variables[0]: _as_text(passed[switch.name])
+        switch.variables[0]: as_text(passed[switch.name])
         for switch in SWITCHES
         if switch.name in passed and passed[switch.name] != usual[switch.name]
     }
@@ -47,24 +47,27 @@ def _parse(given: Mapping[Switch, _Given]) -> dict[str, Any]:
             # CI templates spell "not set" as an empty value.
             if text or switch.is_boolean:
                 value: Any = switch.parse(text)
-                values[switch.name] = _existing(value, entry.folder) if switch.is_paths else value
+                if switch.paths:
+                    value = _absolute(value, entry.folder, must_exist=switch.paths == "existing")
+                values[switch.name] = value
         except ValueError as error:
             raise UsageError(f"{entry.spelling} {error}") from None
     return values
 
 
-def _existing(names: Iterable[str], folder: Path) -> tuple[str, ...]:
-    paths = [(folder / name).resolve() for name in names]
-    for path in paths:
-        if not path.exists():
-            raise ValueError(f"names {path}, which does not exist.")
-    return tuple(map(str, paths))
+def _absolute(value: str | tuple[str, ...], folder: Path, must_exist: bool) -> object:
+    if not isinstance(value, str):
+        return tuple(_absolute(name, folder, must_exist) for name in value)
+    path = os.path.realpath(folder / os.path.expanduser(value))
+    if must_exist and not os.path.exists(path):
+        raise ValueError(f"names {path}, which does not exist.")
+    return path
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(int(value))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not isinstance(value, Shard):
         return ",".join(map(str, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
@@ -114,22 +117,13 @@ def _from_pyproject(folders: Iterable[Path]) -> dict[Switch, _Given]:
 
 def _read_table(path: Path) -> object:
     try:
-        data = path.read_bytes()
+        if "torchtestkit" not in toml.read_text(path, errors="replace"):
+            return None
+        tools = toml.parse(path).get("tool")
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    encoding = "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    if "torchtestkit" not in data.decode(encoding, "replace"):
-        return None
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        tools = tomllib.loads(data.decode(encoding)).get("tool")
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
     return tools.get("torchtestkit") if isinstance(tools, dict) else None
 
 
@@ -147,5 +141,5 @@ def _from_table(table: object, path: Path) -> dict[Switch, _Given]:
             raise UsageError(f'{where} sets "{switch.key}" twice, with "-" and with "_".')
         if value == [] or isinstance(value, dict):
             raise UsageError(f"{where} {key} = {value!r} gives no value ({switch.help}).")
-        given[switch] = _Given(_as_text(value), f"{where} {key} = {value!r}", path.parent)
+        given[switch] = _Given(as_text(value), f"{where} {key} = {value!r}", path.parent)
     return given

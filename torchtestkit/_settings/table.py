@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from .._errors import suggest
 
@@ -34,6 +35,10 @@ class Settings:
     leak_check: bool = False
     start_method: str = "auto"
     max_world_size: int | None = None
+    shard: Sequence[int] | None = None
+    timings: str | None = None
+    report: str | None = None
+    known_failures: str | None = None
 
     rerun_variables: Mapping[str, str] = field(default_factory=dict)
     """What another run from the same folder must set to get these settings."""
@@ -46,6 +51,8 @@ class Switch:
     parse: Callable[[str], object]
     """Raises `ValueError` with the rest of a sentence that starts with the bad value."""
     help: str
+    paths: Literal["existing", "any", None] = None
+    """Whether its value is a path or several, to be made absolute, and whether they must exist."""
 
     @property
     def key(self) -> str:
@@ -59,9 +66,6 @@ class Switch:
     def is_boolean(self) -> bool:
         return self.parse is boolean
 
-    @property
-    def is_paths(self) -> bool:
-        return self.parse is _paths
 
 
 def boolean(text: str) -> bool:
@@ -117,6 +121,21 @@ def _count(text: str) -> int:
     return int(text)
 
 
+class Shard(NamedTuple):
+    own: int
+    of: int
+
+    def __str__(self) -> str:
+        return f"{self.own}/{self.of}"
+
+
+def _shard(text: str) -> Shard:
+    own, _, count = (part.strip() for part in text.partition("/"))
+    if not (own.isdecimal() and count.isdecimal() and 1 <= int(own) <= int(count)):
+        raise ValueError("is not a shard. They count from 1: write 2/4 for the second of four.")
+    return Shard(int(own), int(count))
+
+
 def _seconds(text: str) -> float:
     try:
         seconds = float(text)
@@ -143,6 +162,7 @@ SWITCHES = (
         ("TORCHTESTKIT_COMPILE_PATHS",),
         _paths,
         "the folders and files that get compiled variants",
+        paths="existing",
     ),
     Switch(
         "compile_fullgraph",
@@ -174,6 +194,16 @@ SWITCHES = (
     ),
     Switch(
         "max_world_size", ("TORCHTESTKIT_MAX_WORLD_SIZE",), _count, "skip tests with more ranks"
+    ),
+    Switch("shard", ("TORCHTESTKIT_SHARD",), _shard, "run one part of the tests, such as 2/4"),
+    Switch("timings", ("TORCHTESTKIT_TIMINGS",), str, "a report to balance shards by", "existing"),
+    Switch("report", ("TORCHTESTKIT_REPORT",), str, "a folder for the journal", "any"),
+    Switch(
+        "known_failures",
+        ("TORCHTESTKIT_KNOWN_FAILURES",),
+        str,
+        "a TOML file of expected failures",
+        "existing",
     ),
 )
 

@@ -99,7 +99,7 @@ class DeadDevices:
             for culprit in self._culprits:
                 terminalreporter.write_line(f"{culprit.nodeid} left its worker's device unusable.")
             return
-        command = rerun.command("-m", "pytest", *given, *more)
+        command = rerun.command("-m", "pytest", *given, *more, whole_run=True)
         terminalreporter.write_line(stop_notice(last.nodeid, not_run, command), red=True, bold=True)
 
     @pytest.hookimpl(trylast=True)

@@ -1,0 +1,43 @@
+"""A test's id in journals, shards and known failures: the same under every runner.
+
+A module's name depends on how the runner was called, so the id spells the file's path instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import unittest
+from pathlib import Path
+
+_MARKERS = ("pyproject.toml", "setup.py", ".git")
+
+
+def id_of(test: unittest.TestCase) -> str:
+    given, module = test.id(), type(test).__module__
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None or not given.startswith(f"{module}."):
+        return given
+    return dotted(file) + given[len(module) :]
+
+
+@functools.cache
+def dotted(file: str) -> str:
+    path = Path(from_root(file))
+    return ".".join(path.with_suffix("").parts if path.suffix == ".py" else path.parts).removesuffix(
+        ".__init__"
+    )
+
+
+@functools.cache
+def from_root(file: str) -> str:
+    """Relative to its project's root or `site-packages`; failing those, to the run's folder."""
+    path = Path(file).absolute()
+    for folder in path.parents:
+        is_site = folder.name in ("site-packages", "dist-packages")
+        if is_site or any((folder / marker).exists() for marker in _MARKERS):
+            return path.relative_to(folder).as_posix()
+    return path.relative_to(_START).as_posix() if path.is_relative_to(_START) else path.name
+
+
+_START = Path.cwd()

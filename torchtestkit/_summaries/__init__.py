@@ -1,0 +1,1 @@
+"""What `report` and `compare` make of journals. Pure functions of them, with no torch."""
