@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import expecttest
+import torch
 
 from .._compare import Options, holds_array, mismatches, render, surely_close
+from .._compare.options import Bounds
 from .._variants.case import Case
 from .._variants.rules import Tolerance
 
 
 class Assertions(expecttest.TestCase):
     _ttk_case: Case | None = None
+    _ttk_defaults: Mapping[torch.dtype, Bounds] | None = None
+    """The tolerances of this variant's device, if it has its own."""
 
     def assertEqual(
         self,
@@ -33,9 +38,9 @@ class Assertions(expecttest.TestCase):
         Otherwise it walks sequences, mappings, named tuples and dataclasses. A tolerance that is
         left out is that of `torch.testing.assert_close` for the dtype.
         """
-        override = self._ttk_tolerance()
+        override, defaults = self._ttk_tolerance(), self._ttk_defaults
         unadjusted = atol is None and rtol is None
-        if unadjusted and override is None and surely_close(actual, expected):
+        if unadjusted and override is None and not defaults and surely_close(actual, expected):
             return
         plain = unadjusted and not holds_array(actual, expected)
         if plain and not equal_nan:
@@ -43,7 +48,9 @@ class Assertions(expecttest.TestCase):
             return
         if plain:
             atol = rtol = 0.0
-        options = Options(atol, rtol, equal_nan, exact_dtype, exact_device, override=override)
+        options = Options(
+            atol, rtol, equal_nan, exact_dtype, exact_device, override=override, defaults=defaults
+        )
         if found := mismatches(actual, expected, options):
             raise self.failureException(self._formatMessage(msg, render(found)))
 
@@ -71,6 +78,7 @@ class Assertions(expecttest.TestCase):
             exact_dtype=False,
             values_only=True,
             override=self._ttk_tolerance(),
+            defaults=self._ttk_defaults,
         )
         if not mismatches(actual, expected, options):
             text = f"{_brief.repr(actual)} and {_brief.repr(expected)} are equal, within tolerance"

@@ -11,6 +11,7 @@ import torch
 from .. import _devices
 from .._errors import UsageError
 from .._variants.expansion import Scope
+from .._variants.rules import Rule
 from .._variants.variant import Variant
 from .common import TestCase
 
@@ -84,9 +85,14 @@ class DeviceTestCase(TestCase):
     @classmethod
     def _ttk_scope(cls) -> Scope:
         own = vars(cls).get("device_type")
-        return dataclasses.replace(
-            super()._ttk_scope(), devices=[own] if own else _devices.selected()
-        )
+        kinds = [own] if own else _devices.selected()
+        template = cls.__name__.removesuffix(own.upper()) if own else cls.__name__
+
+        def device_rules(test: str) -> list[Rule]:
+            devices = (_devices.KNOWN[kind] for kind in kinds)
+            return [rule for device in devices for rule in device.rules_for(f"{template}.{test}")]
+
+        return dataclasses.replace(super()._ttk_scope(), devices=kinds, device_rules=device_rules)
 
     @classmethod
     def _ttk_make_homes(cls) -> Mapping[str, type]:
@@ -109,5 +115,7 @@ class DeviceTestCase(TestCase):
 
     def _ttk_take(self, variant: Variant) -> None:
         super()._ttk_take(variant)
+        if variant.device is not None and (own := _devices.KNOWN[variant.device].tolerances):
+            self._ttk_defaults = own
         if variant.dtype is not None:
             self.dtype = variant.dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -40,6 +41,8 @@ class Options:
     """Layouts may differ, and a meta tensor is not known to differ from anything."""
     override: tuple[float | None, float | None] | None = None
     """The `(atol, rtol)` of a `@tolerance` mark."""
+    defaults: Mapping[torch.dtype, Bounds] | None = None
+    """A device's own, for the dtypes where they are not torch's."""
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
@@ -56,7 +59,8 @@ class Options:
 
     def bounds(self, *dtypes: torch.dtype) -> Bounds:
         """The loosest defaults among `dtypes`, unless the call or a mark replaces them."""
-        defaults = [DEFAULT_BOUNDS.get(dtype, EXACT) for dtype in dtypes]
+        table = {**DEFAULT_BOUNDS, **self.defaults} if self.defaults else DEFAULT_BOUNDS
+        defaults = [table.get(dtype, EXACT) for dtype in dtypes]
         default_atol, default_rtol = map(max, zip(*defaults, strict=True))
         by_mark = not self.is_explicit and all(map(is_inexact, dtypes))
         atol, rtol = self.override if by_mark and self.override else (self.atol, self.rtol)

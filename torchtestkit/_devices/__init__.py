@@ -6,18 +6,30 @@ import functools
 
 from .. import _settings
 from .._errors import UsageError, suggest
-from .accelerators import Cuda, Mps, Xpu
-from .cpu import Cpu
+from . import plugins
 from .interface import Device
+from .registry import ACCELERATORS, KNOWN, registrations
 
-__all__ = ["ACCELERATORS", "KNOWN", "Device", "present_accelerators", "selected"]
+__all__ = [
+    "ACCELERATORS",
+    "KNOWN",
+    "Device",
+    "names",
+    "present_accelerators",
+    "registrations",
+    "selected",
+]
 
-ACCELERATORS: tuple[Device, ...] = (Cuda(), Xpu(), Mps())
-KNOWN: dict[str, Device] = {device.type: device for device in (Cpu(), *ACCELERATORS)}
+
+def names() -> set[str]:
+    """The types that a mark or a switch may spell. `KNOWN` lacks plugins that are not loaded."""
+    return {*KNOWN, *plugins.offered()}
 
 
 @functools.cache
 def present_accelerators() -> tuple[Device, ...]:
+    plugins.load(_settings.current().devices)
+    registrations.is_open = False
     return tuple(device for device in ACCELERATORS if device.count())
 
 
@@ -26,10 +38,10 @@ def selected() -> tuple[str, ...]:
     present = ("cpu", *(device.type for device in present_accelerators()))
     named = _settings.current().devices
     for name in named:
-        if name not in KNOWN:
+        if name not in names():
             raise UsageError(
                 f'TORCHTESTKIT_DEVICES got "{name}", which names no device type. '
-                + suggest(name, KNOWN)
+                + suggest(name, names())
             )
         if name not in present:
             raise UsageError(

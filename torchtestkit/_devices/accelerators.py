@@ -11,7 +11,7 @@ from .interface import Device
 _DOUBLES = (torch.float64, torch.complex128)
 
 
-class _Gpu(Device):
+class Gpu(Device):
     """A device type whose torch module is modelled on `torch.cuda`."""
 
     one_per_rank = True
@@ -30,13 +30,21 @@ class _Gpu(Device):
     def is_initialized(self) -> bool:
         return bool(self._module.is_initialized())
 
+    def allocated(self) -> int | None:
+        if not self.is_initialized():
+            return 0
+        return sum(self._module.memory_allocated(index) for index in range(self.count()))
+
     def synchronize(self) -> None:
         self._module.synchronize()
         # That covers the current device. Waiting on an unused one would create a context on it.
         if (count := self.count()) > 1:
             for index in range(count):
-                if index != self.current_index() and self._module.memory_reserved(index):
+                if index != self.current_index() and self._is_used(index):
                     self._module.synchronize(index)
+
+    def _is_used(self, index: int) -> bool:
+        return bool(self._module.memory_reserved(index))
 
     def free_memory(self) -> int | None:
         cached = self._module.memory_reserved() - self._module.memory_allocated()
@@ -49,11 +57,17 @@ class _Gpu(Device):
         self._module.set_device(index)
 
 
-class Cuda(_Gpu):
+class Cuda(Gpu):
     """NVIDIA's GPUs, and AMD's under ROCm, where torch keeps the names cuda and nccl."""
 
     type = "cuda"
     backend = "nccl"
+
+    def release_workspaces(self) -> None:
+        # cuBLAS takes one from torch's allocator for each stream, at its first call.
+        release = getattr(torch._C, "_cuda_clearCublasWorkspaces", None)
+        if release is not None and self.is_initialized():
+            release()
 
     def supports(self, dtype: torch.dtype) -> bool:
         return dtype != torch.bfloat16 or torch.cuda.is_bf16_supported()
@@ -62,7 +76,7 @@ class Cuda(_Gpu):
         return torch.cuda.get_device_capability()
 
 
-class Xpu(_Gpu):
+class Xpu(Gpu):
     type = "xpu"
     backend = "xccl"
 
@@ -82,6 +96,9 @@ class Mps(Device):
     def is_initialized(self) -> bool:
         # torch cannot tell, so a device that is there is taken to be in use.
         return torch.backends.mps.is_available()
+
+    def allocated(self) -> int | None:
+        return torch.mps.current_allocated_memory() if self.is_initialized() else 0
 
     def synchronize(self) -> None:
         torch.mps.synchronize()

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 import torch
+
+from .._variants.rules import Rule
 
 
 class Device(ABC):
@@ -15,8 +19,16 @@ class Device(ABC):
     """The collective backend of its ranks, if it has one."""
     one_per_rank = False
     """Whether that backend needs a device of its own for each rank."""
+    compile_backend: str | None = None
+    """Replaces inductor on this device."""
+    tolerances: Mapping[torch.dtype, tuple[float, float]] = MappingProxyType({})
+    """The `(atol, rtol)` that replaces a dtype's default in this device's variants."""
 
-    # These three initialise nothing, so they are safe during collection and before a fork.
+    def rules_for(self, test: str) -> Sequence[Rule]:
+        """What the device adds to the marks of `Class.test`, as it is named in the source."""
+        return ()
+
+    # These four initialise nothing, so they are safe during collection and before a fork.
 
     @abstractmethod
     def count(self) -> int:
@@ -30,10 +42,17 @@ class Device(ABC):
         """Whether this process may have queued work on it."""
         return False
 
+    def allocated(self) -> int | None:
+        """Bytes that live tensors hold over all its indices, or `None` if nothing counts them."""
+        return None
+
     # The rest may initialise the device.
 
     def synchronize(self) -> None:  # noqa: B027
         """Waits for all queued work. Raises if the device is dead."""
+
+    def release_workspaces(self) -> None:  # noqa: B027
+        """Frees what libraries keep between calls, which `allocated` counts as tensors."""
 
     def supports(self, dtype: torch.dtype) -> bool:
         return True

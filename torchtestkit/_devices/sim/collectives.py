@@ -1,0 +1,65 @@
+"""Collectives on sim tensors: gloo's, on their aliases on the host."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from . import context, dispatcher
+from .crossing import Crossing
+from .dispatcher import KEY, untraced
+
+_c10d: Any = dist.distributed_c10d
+
+
+def install() -> None:
+    with dispatcher.overriding():
+        for name in dispatcher.operator_names("c10d"):
+            if dispatcher.has_kernel(name, KEY):
+                dispatcher.implement(name, partial(_on_host, name))
+    dist.Backend.default_device_backend_map[context.TYPE] = "gloo"
+    dist.Backend.backend_capability["gloo"].append(context.TYPE)
+    _serve_the_host_too()
+
+
+def _serve_the_host_too() -> None:
+    """A group made with no backend serves the accelerator alone, but the CPU does sim's work."""
+    configure = _c10d.BackendConfig.__init__
+
+    @untraced
+    def __init__(config: Any, *args: Any, **kwargs: Any) -> None:
+        configure(config, *args, **kwargs)
+        if backend := config.device_backend_map.get(context.TYPE):
+            config.device_backend_map.setdefault("cpu", backend)
+
+    _c10d.BackendConfig.__init__ = __init__
+
+
+@untraced
+def _on_host(name: str, /, *args: Any) -> Any:
+    context.launch()
+    context.wait()  # gloo copies from a GPU to the host.
+    crossing = Crossing()
+    with dispatcher.without_function_modes():
+        result = dispatcher.operator(name)(*crossing.to_host(name, args))
+        if not isinstance(result, tuple):
+            return result
+        outputs = crossing.to_device(result[0], context.state.current)
+    return outputs, _yielding(outputs, result[1])
+
+
+def _yielding(outputs: Any, boxed: Any) -> Any:
+    """Work whose future holds the sim tensors, not their aliases. DDP's hooks compute with it."""
+    if not (isinstance(outputs, list) and outputs and isinstance(outputs[0], torch.Tensor)):
+        return boxed
+
+    @untraced
+    def finish(done: Any) -> Any:
+        done.wait()  # Raises if the collective failed.
+        return outputs
+
+    future = dist.Work.unbox(boxed).get_future().then(finish)
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()

@@ -1,0 +1,84 @@
+"""What a CUDA context holds: the current device, and the error that has ruined it."""
+
+from __future__ import annotations
+
+import os
+import unittest
+from dataclasses import dataclass
+
+import torch
+
+from . import guard
+from .dispatcher import untraced
+
+TYPE = "sim"
+COUNT = 2
+COMPILE_BACKEND = "aot_eager"
+
+DeviceLike = torch.device | str | int | None
+
+
+class Unsupported(unittest.SkipTest):
+    """A limit of sim is no fault of the test. Nor is it a `RuntimeError`, which one may expect."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"sim does not simulate {what}")
+
+
+@dataclass
+class State:
+    current: int = 0
+    initialised: bool = False
+    in_bad_fork: bool = False
+    fault: str | None = None
+    """The first device-side assert. Nothing clears it."""
+    fault_seen: bool = False
+
+
+state = State()
+
+
+def install() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+def _after_fork() -> None:
+    state.in_bad_fork = state.initialised
+
+
+def index_of(device: DeviceLike) -> int:
+    if isinstance(device, str | torch.device):
+        device = torch.device(device)
+        if device.type != TYPE:
+            raise ValueError(f"Expected a sim device, but got: {device}")
+        device = device.index
+    if device is None:
+        return state.current
+    if not 0 <= device < COUNT:
+        raise torch.AcceleratorError(f"sim error: invalid device ordinal {device}")
+    return device
+
+
+def launch() -> None:
+    """Comes before any work on the device."""
+    if state.in_bad_fork:
+        raise RuntimeError(
+            "Cannot re-initialize sim in forked subprocess. As with CUDA, a process that has used "
+            "the device must start others with the 'spawn' method."
+        )
+    state.initialised = True
+    guard.raise_caught()
+    if state.fault_seen:
+        wait()
+
+
+@untraced
+def wait() -> None:
+    """Comes wherever the host would wait for a GPU, and so would learn of a device-side assert."""
+    if state.fault is not None:
+        state.fault_seen = True
+        raise torch.AcceleratorError(
+            f"sim error: device-side assert triggered\n{state.fault}\n"
+            "As on CUDA, this is reported at a later call, and the device stays unusable."
+        ) from None

@@ -1,0 +1,43 @@
+"""The current device, which torch's C++ side takes to be the first whatever sim says."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+
+from . import context, dispatcher
+from .dispatcher import AUTOGRAD_KEY, KEY, operator, untraced
+
+# All that turns "sim" into "sim:0" goes through these, `torch.tensor` and `Module.to` included.
+_CONVERSIONS = ("aten::to.device", "aten::to.dtype_layout")
+
+_corrections = ExitStack()
+
+
+def exchange(index: int) -> int:
+    """Makes a device the current one, and returns the one that was."""
+    previous, context.state.current = context.state.current, index
+    if index and not previous:
+        # They slow the CPU's conversions too, so they stay only while they are needed.
+        kernels = {name: partial(_convert, name) for name in _CONVERSIONS}
+        keys = ("CPU", "AutogradCPU", KEY, AUTOGRAD_KEY)
+        _corrections.enter_context(dispatcher.temporarily(kernels, keys))
+    elif not index:
+        _corrections.close()
+    return previous
+
+
+@untraced
+def _convert(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    with dispatcher.without_function_modes():
+        options = {key: _with_index(value) for key, value in kwargs.items()}
+        return dispatcher.decompose(operator(name), *map(_with_index, args), **options)
+
+
+def _with_index(value: object) -> object:
+    if isinstance(value, torch.device) and value.type == context.TYPE:
+        return torch.device(context.TYPE, context.index_of(value))
+    return value

@@ -1,0 +1,110 @@
+"""How sim asks torch's dispatcher about operators, and gives it kernels."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch.library import Library
+
+Kernel = Callable[..., Any]
+Operator = Any
+"""One overload, such as `torch.ops.aten.add.Tensor`."""
+F = TypeVar("F", bound=Kernel)
+
+KEY = "PrivateUse1"
+AUTOGRAD_KEY = "AutogradPrivateUse1"
+AUTOCAST_KEY = "AutocastPrivateUse1"
+
+_C: Any = torch._C
+has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
+can_run: Callable[[str, str], bool] = _C._dispatch_has_computed_kernel_for_dispatch_key
+"""Unlike `has_kernel`, counts a kernel that was written for all devices."""
+
+
+def keys(name: str) -> Any:
+    return _C.DispatchKeySet(getattr(_C.DispatchKey, name))
+
+
+def without(name: str) -> Callable[[], Any]:
+    """Makes context managers that turn a dispatch key off."""
+    return functools.partial(_C._ExcludeDispatchKeyGuard, keys(name))
+
+
+CPU_KEYS = keys("CPU")
+without_autocast = without("AutocastCPU")
+without_function_modes = _C.DisableTorchFunction
+
+
+def operator_names(namespace: str) -> list[str]:
+    """Qualified, as in `aten::add.Tensor`."""
+    return [name for name in _C._dispatch_get_all_op_names() if name.startswith(f"{namespace}::")]
+
+
+@functools.cache
+def operator(name: str) -> Operator:
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+def untraced(function: F) -> F:
+    """Like `torch.compiler.disable`, but with no wrapper and no import of dynamo."""
+    vars(function)["_torchdynamo_disable"] = True
+    return _skip_frames(function, callees="SKIP")
+
+
+def untraced_itself(function: F) -> F:
+    """For a wrapper around torch's code, whose callees dynamo must treat as it did before."""
+    return _skip_frames(function, callees="DEFAULT")
+
+
+def _skip_frames(function: F, callees: str) -> F:
+    frames = _C._dynamo.eval_frame
+    actions = frames._FrameAction.SKIP, getattr(frames._FrameAction, callees)
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*actions))
+    return function
+
+
+@functools.cache
+def _library(namespace: str) -> Library:
+    """Cached for good, because kernels last only as long as their library."""
+    return Library(namespace, "IMPL")
+
+
+def implement(name: str, kernel: Kernel, key: str = KEY, *, with_keyset: bool = False) -> None:
+    namespace = name.partition("::")[0]
+    _library(namespace).impl(name, kernel, key, with_keyset=with_keyset)
+
+
+def implement_the_rest(kernel: Kernel, key: str) -> None:
+    """For operators with no kernel under `key`, later ones too. It gets the operator first."""
+    _library("_").fallback(kernel, key)
+
+
+@contextmanager
+def overriding() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        yield
+
+
+@contextmanager
+def temporarily(kernels: dict[str, Kernel], under: tuple[str, ...]) -> Iterator[None]:
+    library = Library("aten", "IMPL")
+    for name, kernel in kernels.items():
+        for key in under:
+            library.impl(name, kernel, key)
+    try:
+        yield
+    finally:
+        library._destroy()
+
+
+def decompose(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the C++ kernel that is made of other operators, and no Python one in its place."""
+    return operator._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)

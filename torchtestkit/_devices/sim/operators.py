@@ -1,0 +1,99 @@
+"""Gives every operator its kernel on sim."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from . import context, dispatcher, recurrent, tensors
+from .attention import attention
+from .dispatcher import AUTOGRAD_KEY, CPU_KEYS, KEY, Kernel, Operator, operator, untraced
+from .kernel import run_on_host
+
+# These touch no data, so their CPU kernels work on sim tensors as they are.
+_METADATA_ONLY = """
+    as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to
+    set_.source_Storage set_.source_Storage_storage_offset set_.source_Tensor
+"""
+
+# Written once for all devices, but in terms of a kernel that each device must bring.
+_CHOOSE_BY_DEVICE = "convolution _convolution convolution_backward"
+
+_OTHER_LAYOUTS = ("Sparse", "SparseCsr", "Quantized", "NestedTensor")
+
+
+def install() -> None:
+    kernels: dict[str, Kernel] = {
+        name: partial(_by_name, name)
+        for name in dispatcher.operator_names("aten")
+        if dispatcher.has_kernel(name, "CPU")
+    }
+    kernels |= {f"aten::{n}": partial(_by_name, f"aten::{n}") for n in _CHOOSE_BY_DEVICE.split()}
+    kernels |= {f"aten::{n}": partial(_as_it_is, f"aten::{n}") for n in _METADATA_ONLY.split()}
+    kernels |= {
+        "aten::copy_": _copy,
+        "aten::_to_copy": _to_copy,
+        "aten::_efficientzerotensor": torch.ops.aten.zeros.default,
+        "aten::_lazy_clone": torch.ops.aten.clone.default,
+        "aten::record_stream": untraced(lambda tensor, stream: None),
+    }
+    for name, kernel in kernels.items():
+        dispatcher.implement(name, kernel)
+    dispatcher.implement_the_rest(run_on_host, KEY)
+    for layout in _OTHER_LAYOUTS:
+        dispatcher.implement_the_rest(_refuse, layout + KEY)
+    for key in (KEY, AUTOGRAD_KEY):
+        dispatcher.implement("aten::_has_compatible_shallow_copy_type", _can_swap_data, key)
+        dispatcher.implement("aten::_thnn_fused_lstm_cell", recurrent.lstm_cell, key)
+        dispatcher.implement("aten::_thnn_fused_gru_cell", recurrent.gru_cell, key)
+        dispatcher.implement("aten::scaled_dot_product_attention", attention, key)
+
+
+@untraced
+def _by_name(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Looks the operator up on first use: there are over a thousand."""
+    return run_on_host(operator(name), *args, **kwargs)
+
+
+@untraced
+def _as_it_is(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    with dispatcher.without_function_modes():
+        return operator(name).redispatch(CPU_KEYS, *args, **kwargs)
+
+
+@untraced
+def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    context.launch()
+    with dispatcher.without_function_modes():
+        ends = [tensors.on_host(x) if tensors.is_on_device(x) else x for x in (target, source)]
+        if ends[0] is target or (ends[1] is source and not non_blocking):
+            context.wait()
+        ends[0].copy_(ends[1])
+    return target
+
+
+@untraced
+def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> Any:
+    # A non-blocking copy to the host would ask for pinned memory, which sim cannot allocate.
+    non_blocking &= options.get("device") != tensors.HOST
+    return _as_it_is("aten::_to_copy", tensor, non_blocking=non_blocking, **options)
+
+
+@untraced
+def _refuse(operator: Operator, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise context.Unsupported("sparse, quantized or nested tensors")
+
+
+@untraced
+def _can_swap_data(one: Tensor, other: Tensor) -> bool:
+    """Otherwise `Module.to` makes new parameters, and so unties those that are shared."""
+    return all(
+        (x.is_cpu or tensors.is_on_device(x))
+        and x.layout is torch.strided
+        and not (x.is_quantized or x.is_nested)
+        and type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
+        for x in (one, other)
+    )

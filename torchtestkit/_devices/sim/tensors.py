@@ -1,0 +1,80 @@
+"""The two faces of one piece of memory: a sim tensor, and its alias on the host."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import context, memory
+from .dispatcher import CPU_KEYS
+
+HOST = torch.device("cpu")
+
+_aten = torch.ops.aten
+_set = _aten.set_.source_Storage_storage_offset.redispatch
+_C: Any = torch._C
+_DLPACK_OUTSIDE_DEVICE = 12
+
+
+def is_on_device(value: object) -> bool:
+    return isinstance(value, Tensor) and value.device.type == context.TYPE
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    storage = memory.on_host(tensor.untyped_storage())
+    if not storage.nbytes() and tensor.numel():
+        raise RuntimeError("sim error: a tensor was used after its storage was freed")
+    alias = _blank_on_host(tensor.dtype).data
+    alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    return _with_lazy_bits(alias, tensor)
+
+
+def on_device(alias: Tensor, storage: memory.Storage, index: int) -> Tensor:
+    """`storage` is the sim storage over the memory of `alias`."""
+    tensor = _blank(index, alias.dtype, torch.is_inference_mode_enabled()).data
+    lay_out(tensor, storage, alias)
+    return _with_lazy_bits(tensor, alias)
+
+
+def lay_out(tensor: Tensor, storage: memory.Storage, like: Tensor) -> None:
+    # The CPU's kernel touches no data, so it serves any device.
+    _set(CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride())
+
+
+def _with_lazy_bits(tensor: Tensor, like: Tensor) -> Tensor:
+    if like.is_conj():
+        _C._set_conj(tensor, True)
+    if like.is_neg():
+        _C._set_neg(tensor, True)
+    return tensor
+
+
+@functools.cache
+def _blank_on_host(dtype: torch.dtype) -> Tensor:
+    """Its `data` is a new tensor, at a quarter of the cost of `torch.empty`."""
+    with torch.inference_mode(False):
+        return torch.empty(0, dtype=dtype, device=HOST)
+
+
+class _DLTensor(ctypes.Structure):
+    """Its first fields, from the DLPack standard."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("type", ctypes.c_int32), ("index", ctypes.c_int32))
+
+
+@functools.cache
+def _blank(index: int, dtype: torch.dtype, is_inference: bool) -> Tensor:
+    """Its `data` is a new tensor that shares these three properties.
+
+    torch's own factory for Python backends knows index 0 alone. DLPack can name any.
+    """
+    capsule = _C._to_dlpack(torch.empty(16, dtype=torch.uint8, device=HOST))
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)
+    described = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
+    described.type, described.index = _DLPACK_OUTSIDE_DEVICE, index
+    blank: Tensor = _aten.view.dtype.redispatch(CPU_KEYS, _C._from_dlpack(capsule), dtype)
+    return blank

@@ -1,0 +1,110 @@
+"""`register_device`: how a device type that torch does not ship with comes to have variants."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+
+from .._errors import UsageError
+from .._variants.rules import Rule
+from . import registry
+from . import vendor_arguments as checked
+from .accelerators import Gpu
+
+Decorator = Callable[[Any], Any]
+
+
+def register_device(
+    type: str,
+    *,
+    dtypes: Iterable[torch.dtype | Iterable[torch.dtype]] | None = None,
+    tolerances: Mapping[torch.dtype, Mapping[str, float]] | None = None,
+    backend: str | None = None,
+    one_per_rank: bool = True,
+    compile_backend: str | None = None,
+    rules: Mapping[str, Decorator | Iterable[Decorator]] | None = None,
+) -> None:
+    """Gives every `DeviceTestCase` a class for the device type behind `torch.<type>`.
+
+    Call it before the first test class is defined: from an entry point in the group
+    `torchtestkit.devices`, or as a module is imported.
+
+    Args:
+        dtypes: Those that it supports; by default all. A variant with another is a skip.
+        tolerances: Replace `assertEqual`'s defaults in its variants, as in
+            `{torch.float16: {"atol": 1e-3, "rtol": 1e-2}}`.
+        backend: The collective backend of its ranks. With none, multi-process tests are skips.
+        one_per_rank: Whether that backend needs a device for each rank.
+        compile_backend: Replaces inductor in its compiled variants.
+        rules: Marks for its variants of the tests whose `Class.test` matches a glob, as in
+            `{"TestFft.*": skip("has no FFT")}`.
+    """
+    try:
+        if not registry.registrations.is_open:
+            raise UsageError(
+                "comes after the first test class, when the run has chosen its devices. Call it "
+                "earlier, as from conftest.py or the test package's __init__.py."
+            )
+        device = Registered(
+            type=checked.device_type(type, taken=registry.KNOWN),
+            dtypes=checked.dtypes(dtypes),
+            tolerances=checked.tolerances(tolerances),
+            backend=checked.optional_name(backend, "backend"),
+            one_per_rank=checked.boolean(one_per_rank, "one_per_rank"),
+            compile_backend=checked.optional_name(compile_backend, "compile_backend"),
+            rules=checked.rules(rules, type),
+        )
+    except UsageError as error:
+        raise UsageError(f"register_device({type!r}) {error}") from None
+    registry.add(device)
+    if (origin := _module_being_imported()) is not None:
+        registry.registrations.origins[type] = origin
+
+
+def _module_being_imported() -> tuple[str, str] | None:
+    """Rules may hold lambdas, so ranks cannot be sent a registration. They repeat that import."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    names = frame.f_globals if frame is not None else {}
+    if names.get("__name__") == "__main__" or not names.get("__file__"):
+        return None
+    return names["__name__"], os.path.abspath(names["__file__"])
+
+
+@dataclass(kw_only=True, eq=False)
+class Registered(Gpu):
+    """Its module may lack the parts of `torch.cuda` that only some marks need."""
+
+    type: str
+    dtypes: Sequence[torch.dtype] | None
+    tolerances: Mapping[torch.dtype, tuple[float, float]] = field()
+    backend: str | None
+    one_per_rank: bool
+    compile_backend: str | None
+    rules: Sequence[tuple[str, Rule]]
+
+    def rules_for(self, test: str) -> Sequence[Rule]:
+        return [rule for pattern, rule in self.rules if fnmatchcase(test, pattern)]
+
+    def supports(self, dtype: torch.dtype) -> bool:
+        return self.dtypes is None or dtype in self.dtypes
+
+    def allocated(self) -> int | None:
+        return super().allocated() if self._has("memory_allocated") else None
+
+    def free_memory(self) -> int | None:
+        can_tell = self._has("mem_get_info", "memory_reserved", "memory_allocated")
+        return super().free_memory() if can_tell else None
+
+    def _is_used(self, index: int) -> bool:
+        return self._has("memory_reserved") and super()._is_used(index)
+
+    def _has(self, *functions: str) -> bool:
+        return all(hasattr(self._module, function) for function in functions)
