@@ -11,6 +11,7 @@ import unittest
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from .._variants.attach import names_of_tests
@@ -121,6 +122,9 @@ class Catalog:
                 return Family(name, partial(self._tests, family))
             if case in family and len(family) > 1:
                 return ListedFamily(name, partial(self._tests, family))
+        if case is not None and case.source.is_amended:
+            function = case.source.function
+            return function if instance is None else MethodType(function, instance)
         source = overlay if case is None else self._overlays[case.source.name]
         return source.written(instance, self.cls)
 

@@ -40,9 +40,12 @@ class ClassFixtures:
 
     def _attempt(self, overlay: Overlay) -> str | None:
         """Returns why the class is skipped, if it is."""
-        self._is_set_up = worker.recorder is not None or any(
-            not case.runs_apart and may_run(self._cls, case) for case in self._cases
-        )
+        if worker.recorder is not None:
+            self._is_set_up = getattr(self._cls, "_ttk_class_fixtures_in_ranks", True)
+        else:
+            self._is_set_up = any(
+                not case.runs_apart and may_run(self._cls, case) for case in self._cases
+            )
         if self._is_set_up:
             reseed()
             try:

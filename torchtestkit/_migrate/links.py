@@ -1,0 +1,97 @@
+"""Keeps files on the same side if one takes base classes or test decorators from another."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from . import names
+from .plan import Plan
+from .usage import Import, below_old, chains_in
+
+
+def hold_together(plans: Mapping[Path, Plan]) -> None:
+    """Holds back each file that is linked, by any number of steps, to one with an obstacle."""
+    pending = [path for path, plan in plans.items() if plan.obstacles]
+    if not pending:
+        return
+    graph = _Graph(plans)
+    neighbours = defaultdict(list)
+    for path in plans:
+        for other in graph.lenders(path):
+            neighbours[path].append(other)
+            neighbours[other].append(path)
+    causes = {path: path for path in pending}
+    for path in pending:
+        for other in neighbours[path]:
+            if other not in causes:
+                causes[other] = causes[path]
+                pending.append(other)
+                if plans[other].edited is not None:
+                    why = f"it shares test classes or decorators with {causes[path]}, which stays"
+                    plans[other].obstacles.append(why)
+
+
+class _Graph:
+    def __init__(self, plans: Mapping[Path, Plan]) -> None:
+        self._plans = plans
+        self._machinery: dict[Path, set[str]] = {}
+        # An import may start at any folder, since nothing here says what is on `sys.path`.
+        self._by_ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for path in plans:
+            parts = _module_path(path).parts
+            for start in range(len(parts)):
+                self._by_ending[parts[start:]].append(path)
+
+    def lenders(self, path: Path) -> Iterator[Path]:
+        for each in self._plans[path].usage.imports:
+            yield from self._lenders_of(path, each)
+
+    def _lenders_of(self, path: Path, each: Import) -> Iterator[Path]:
+        """The files from which one import takes machinery."""
+        level = len(each.target) - len(each.target.lstrip("."))
+        parts = tuple(each.target[level:].split("."))
+        if level:
+            parts = (*path.resolve().parts[:-level], *parts)
+        for other in self._by_ending.get(parts, ()):  # The module itself.
+            if other != path and (lent := self._machinery_of(other)):
+                uses = self._plans[path].usage.uses_of(each)
+                yield from [other] * any(name in lent for _, name in uses)
+        for other in self._by_ending.get(parts[:-1], ()):  # A name in it.
+            lent = self._machinery_of(other)
+            if other != path and lent and parts[-1] in (*lent, "*"):
+                yield other
+
+    def _machinery_of(self, path: Path) -> set[str]:
+        """The file's names for machinery of the old package, and for all that it builds on that."""
+        if path in self._machinery:
+            return self._machinery[path]
+        found = self._machinery[path] = set[str]()  # Set first, for files that import each other.
+        usage = self._plans[path].usage
+        for each in usage.imports:
+            if old := below_old(each.target):
+                taken = [old, *(f"{old}.{name}" for _, name in usage.uses_of(each) if name)]
+                found.update([each.bound] * any(map(names.is_machinery, taken)))
+            elif any(self._lenders_of(path, each)):
+                found.add(each.bound)
+        for statement in usage.tree.body if found else ():
+            if any(chain.parts[0] in found for chain in chains_in(statement)):
+                found.update(_defined_by(statement))
+        return found
+
+
+def _module_path(path: Path) -> Path:
+    resolved = path.resolve()
+    return resolved.parent if resolved.stem == "__init__" else resolved.with_suffix("")
+
+
+def _defined_by(statement: ast.AST) -> Iterator[str]:
+    if isinstance(statement, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+        yield statement.name
+    elif isinstance(statement, ast.Name) and isinstance(statement.ctx, ast.Store):
+        yield statement.id
+    else:
+        for child in ast.iter_child_nodes(statement):
+            yield from _defined_by(child)

@@ -1,0 +1,98 @@
+"""Decides what becomes of one file: which imports move, which stay, or why none may."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from . import edits, names
+from .names import OLD
+from .text import Text
+from .usage import Import, Usage, below_old
+
+_UNSAFE = "is not in torchtestkit.compat, and does not work with its classes"
+
+
+@dataclass
+class Plan:
+    text: Text
+    usage: Usage
+    edited: bytes | None = None
+    """`None` if nothing moves."""
+    kept: list[str] = field(default_factory=list)
+    """The names that stay on their old import."""
+    obstacles: list[str] = field(default_factory=list)
+    """Why the file is left whole, if it is."""
+
+
+def plan_for(text: Text) -> Plan:
+    usage = Usage(text.tree)
+    plan = Plan(text, usage)
+    if "_internal" not in text.source:
+        return plan
+    moving = [each for each in usage.old_imports if names.is_ours(_path(each))]
+    staying = [each for each in usage.old_imports if each not in moving]
+    found = [problem for each in staying for problem in _against_staying(usage, each)]
+    if moving:
+        found += [problem for each in moving for problem in _against_moving(usage, each)]
+        found += _against_any_move(usage)
+    plan.obstacles = [f"line {line}: {why}" for line, why in sorted(set(found))]
+    if moving and not found:
+        plan.kept = list(dict.fromkeys(each.target.rpartition(".")[2] for each in staying))
+        plan.edited = text.edited(edits.to_move(text, usage, moving))
+    return plan
+
+
+def _path(each: Import) -> str:
+    return below_old(each.target) or ""
+
+
+def _against_staying(usage: Usage, each: Import) -> Iterator[tuple[int, str]]:
+    path, line = _path(each), each.alias.lineno
+    if each.alias.name == "*":
+        yield line, "import * hides which names are used. Import them by name"
+    elif any(module.startswith(f"{path}.".lstrip(".")) for module in names.offered()):
+        yield line, f"{each.target} is a package. Import the modules in it by name"
+    elif names.is_machinery(path):
+        yield line, f"{path} {_UNSAFE}"
+    else:  # It may be a module.
+        for chain, name in usage.uses_of(each):
+            if name and names.is_machinery(f"{path}.{name}"):
+                yield chain.node.lineno, f"{path}.{name} {_UNSAFE}"
+
+
+def _against_moving(usage: Usage, each: Import) -> Iterator[tuple[int, str]]:
+    """A module moves with all that is taken from it, since only imports are rewritten."""
+    path = _path(each)
+    for chain, name in usage.uses_of(each) if names.is_our_module(path) else ():
+        line, dotted = chain.node.lineno, f"{path}.{name}"
+        if name is None:
+            yield line, f"the module {path} is used as a value, which hides the names it must have"
+        elif names.is_ours(dotted):
+            is_set = chain.parts[-1] == name and not isinstance(chain.node.ctx, ast.Load)
+            if is_set and dotted != "common_utils.SEED":
+                yield line, f"{dotted} is assigned to, which would have no effect"
+        elif names.is_machinery(dotted):
+            yield line, f"{dotted} {_UNSAFE}"
+        else:
+            advice = f'Write "from {OLD}.{path} import {name}", which can stay'
+            yield line, f"{dotted} is not in torchtestkit.compat. {advice}"
+
+
+def _against_any_move(usage: Usage) -> Iterator[tuple[int, str]]:
+    for node in usage.strings():
+        yield node.lineno, f"the string {node.value!r} would go on naming the old module"
+    for each in usage.imports:
+        for module in names.BUILT_ON_THE_OLD:
+            if f"{each.target}.".startswith(f"{module}."):
+                yield each.alias.lineno, f"{module} is built on {OLD}"
+    dotted = [each.target for each in usage.old_imports if each.is_dotted]
+    own = {node.name for node in ast.walk(usage.tree) if isinstance(node, ast.FunctionDef)}
+    for chain in usage.chains:
+        line, spelt = chain.node.lineno, ".".join(chain.parts)
+        if chain.after(OLD) is not None and all(chain.after(name) is None for name in dotted):
+            yield line, f"{spelt} is used without an import of its module. Add one"
+        name = chain.parts[1] if chain.parts[0] == "self" and chain.parts[1:] else ""
+        if name in names.LACKING_METHODS and name not in own:
+            yield line, f"self.{name} is not in the classes of torchtestkit.compat"

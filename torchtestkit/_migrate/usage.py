@@ -1,0 +1,105 @@
+"""Reads what a file takes from `torch.testing._internal`, by import and by dotted name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from .names import OLD
+
+Statement = ast.Import | ast.ImportFrom
+
+
+def below_old(dotted: str) -> str | None:
+    """`common_utils.TestCase` for that name in full; the empty string for the package."""
+    return dotted[len(OLD) + 1 :] if f"{dotted}.".startswith(f"{OLD}.") else None
+
+
+@dataclass(frozen=True)
+class Import:
+    statement: Statement
+    alias: ast.alias
+    target: str
+    """In full."""
+
+    @property
+    def is_dotted(self) -> bool:
+        """`import a.b`, which binds `a`."""
+        return isinstance(self.statement, ast.Import) and self.alias.asname is None
+
+    @property
+    def bound(self) -> str:
+        return self.alias.asname or self.alias.name.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A name with all the attributes that follow it, as in `a.b.c`."""
+
+    node: ast.Name | ast.Attribute
+    parts: tuple[str, ...]
+
+    def after(self, prefix: str) -> tuple[str, ...] | None:
+        head = tuple(prefix.split("."))
+        return self.parts[len(head) :] if self.parts[: len(head)] == head else None
+
+
+class Usage:
+    def __init__(self, tree: ast.Module) -> None:
+        self.tree = tree
+
+    @cached_property
+    def imports(self) -> list[Import]:
+        """All of the file's, wherever they stand. A relative one keeps its dots."""
+        found = []
+        for node in _statements(self.tree):
+            if isinstance(node, ast.Import):
+                found += [Import(node, alias, alias.name) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                module = "." * node.level + (f"{node.module}." if node.module else "")
+                found += [Import(node, alias, module + alias.name) for alias in node.names]
+        return found
+
+    @cached_property
+    def old_imports(self) -> list[Import]:
+        return [each for each in self.imports if below_old(each.target) is not None]
+
+    @cached_property
+    def chains(self) -> list[Chain]:
+        return list(chains_in(self.tree))
+
+    def uses_of(self, module: Import) -> list[tuple[Chain, str | None]]:
+        """Each use of an imported module, with the name that it takes from there, if any."""
+        prefix = module.target if module.is_dotted else module.bound
+        found = ((chain, chain.after(prefix)) for chain in self.chains)
+        return [(chain, rest[0] if rest else None) for chain, rest in found if rest is not None]
+
+    def strings(self) -> Iterator[ast.Constant]:
+        """Those that are a path into the old package, as `mock.patch` and `import_module` take."""
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Constant) and isinstance(text := node.value, str):  # noqa: SIM102
+                if below_old(text) and text.replace(".", "_").isidentifier():
+                    yield node
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """In the order of the file. Most of a tree is expressions, which this does not enter."""
+    yield node
+    for block in ("body", "handlers", "cases", "orelse", "finalbody"):
+        for child in getattr(node, block, ()):
+            yield from _statements(child)
+
+
+def chains_in(tree: ast.AST) -> Iterator[Chain]:
+    inner: set[ast.AST] = set()
+    for node in ast.walk(tree):  # It meets a chain before the shorter ones inside it.
+        if isinstance(node, ast.Name | ast.Attribute) and node not in inner:
+            parts: list[str] = []
+            root: ast.expr = node
+            while isinstance(root, ast.Attribute):
+                parts.insert(0, root.attr)
+                inner.add(root := root.value)
+            if isinstance(root, ast.Name):
+                yield Chain(node, (root.id, *parts))

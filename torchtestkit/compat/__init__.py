@@ -1,0 +1,15 @@
+"""The names of `torch.testing._internal`, under the same module paths, on the kit's engine.
+
+Each public module defines its names, or imports them as `name as name`: that is where `migrate`
+reads what it may move. The private modules hold the translation:
+
+    _axes, _rules      decorators, as marks
+    _translation       the id and the arguments that each variant had before
+    _instantiate       the two calls that made tests out of a class
+    _case, _equality   the base class, and its lenient assertEqual
+    _spawning          classes whose fixtures run in the parent, and whose bodies run in ranks
+"""
+
+from ._missing import explain_missing
+
+__getattr__ = explain_missing(__name__)

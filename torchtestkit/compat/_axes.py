@@ -1,0 +1,167 @@
+"""`parametrize`, `dtypes` and their kin, as axes that give the ids that they gave before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._errors import UsageError
+from .._variants import arguments
+from .._variants.attach import Mark, Target, marks_on
+from .._variants.axes import Axis, Choice, Dtypes, Parametrize, axis_over
+from ._device_types import device_types, is_among
+from ._wrapping import Decorator, Test, preceded
+
+
+class subtest:
+    """One value of a `@parametrize`, with a name or decorators of its own."""
+
+    def __init__(
+        self,
+        arg_values: Any,
+        name: str | None = None,
+        decorators: Sequence[Decorator] | None = None,
+    ) -> None:
+        self.arg_values, self.name, self.decorators = arg_values, name, decorators or []
+
+
+class parametrize(Parametrize):
+    """One variant per value. `name_fn` takes a variant's values, and gives their text in the id."""
+
+    spelling = "@parametrize"
+
+    def __init__(
+        self, arg_str: str, arg_values: Iterable[Any], name_fn: Callable[..., str] | None = None
+    ) -> None:
+        names = tuple(filter(None, map(str.strip, arg_str.split(","))))
+        values = arg_values if names else [()]
+        super().__init__(names, [v if isinstance(v, subtest) else subtest(v) for v in values], None)
+        self.name_fn = name_fn
+        self.key = f"decorators for {arg_str}"
+        """Carries a subtest's decorators among the parameters, until `translate` takes them."""
+
+    def guard(self, test: Test) -> Test:
+        def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            if not args[1:] and not kwargs.keys() >= set(self.names):
+                raise UsageError(
+                    f"{test.__qualname__}: @parametrize was not applied. Put "
+                    "@instantiate_parametrized_tests from torchtestkit.compat on the class, and "
+                    "give any decorator above the mark functools.wraps."
+                )
+
+        return preceded(test, check)
+
+    def _choices(self) -> Iterable[Choice]:
+        for index, entry in enumerate(self.values):
+            params = self._by_name(entry.arg_values)
+            text = entry.name or self._text(index, params)
+            yield f"_{text}" if text != "" else "", {**params, self.key: entry.decorators}
+
+    def _by_name(self, given: Any) -> dict[str, Any]:
+        try:
+            return dict(zip(self.names, [given] if len(self.names) == 1 else given, strict=True))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"@parametrize needs {len(self.names)} values for {','.join(self.names)}, "
+                f"not {given!r}."
+            ) from None
+
+    def _text(self, index: int, params: Mapping[str, Any]) -> object:
+        if self.name_fn is None:
+            return "_".join(_default_text(index, name, value) for name, value in params.items())
+        try:
+            return self.name_fn(*params.values())
+        except Exception as error:
+            raise UsageError(f"name_fn raised {error!r} when it was given {params}.") from None
+
+
+def _default_text(index: int, name: str, value: Any) -> str:
+    if isinstance(value, torch.dtype | torch.device):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, int | float | str):
+        return f"{name}_{str(value).replace('.', '_')}"
+    if type(value).__name__ in ("OpInfo", "ModuleInfo"):
+        return str(value.formatted_name)
+    return f"{name}{index}"
+
+
+@dataclass(eq=False)
+class decorateIf(Mark):
+    """Puts `decorator` on the variants whose keyword arguments `predicate_fn` accepts."""
+
+    decorator: Decorator
+    predicate_fn: Callable[[Mapping[str, Any]], object]
+
+    spelling = "@decorateIf"
+
+    def guard(self, test: Test) -> Test:
+        return preceded(test)  # Were it not applied, the test would only run undecorated.
+
+
+def dtype_suffix(dtypes: object) -> str:
+    group = dtypes if isinstance(dtypes, list | tuple) else [dtypes] if dtypes else []
+    return "".join(f"_{str(dtype).rpartition('.')[2]}" for dtype in group)
+
+
+class DtypeLists(Dtypes):
+    """All of a test's `@dtypes` and `@dtypesIf...`, by device type, with the default under `all`.
+
+    A tuple of dtypes stays in `Variant.dtype` only until `translate` makes it a parameter.
+    """
+
+    spelling = "@dtypes"
+
+    def axis(self, device: str | None) -> Axis:
+        if "all" not in self.by_device:
+            raise UsageError("@dtypesIf... needs a @dtypes(...) for the other devices.")
+        own = (kind for kind in self.by_device if is_among(device, [kind]))
+        # An empty list is how a test opts out of a device. The empty tuple becomes its skip.
+        return axis_over("dtype", self.by_device[next(own, "all")] or [()], dtype_suffix)
+
+    def devices_named(self) -> Sequence[str]:
+        return ()  # `dtypes` has checked them, against more types than the kit runs on.
+
+    def guard(self, test: Test) -> Test:
+        def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            if not args[1:] and not kwargs.keys() & {"dtype", "dtypes"} and self._is_lost(args):
+                raise UsageError(
+                    f"{test.__qualname__}: @dtypes was not applied. Pass the class to "
+                    "instantiate_device_type_tests from torchtestkit.compat, and give any "
+                    "decorator above the mark functools.wraps."
+                )
+
+        return preceded(test, check)
+
+    def _is_lost(self, args: tuple[Any, ...]) -> bool:
+        case = getattr(args[0], "_ttk_case", None) if args else None
+        return case is None or self not in case.source.marks
+
+
+class dtypes:
+    """One variant per dtype, passed as `dtype`; or per tuple of them, passed as `dtypes`."""
+
+    def __init__(self, *args: Any, device_type: str = "all") -> None:
+        try:
+            for entry in args:
+                for dtype in entry if isinstance(entry, list | tuple) else [entry]:
+                    arguments.dtype(dtype)
+        except UsageError as error:
+            raise UsageError(f"@dtypes {error}") from None
+        if device_type != "all":
+            device_types([device_type], "@dtypes")
+        self.args, self.device_type = args, device_type
+
+    def __call__(self, test: Target) -> Target:
+        mark = next((mark for mark in marks_on(test) if isinstance(mark, DtypeLists)), None)
+        if mark is None:
+            return DtypeLists((), {self.device_type: self.args})(test)
+        if self.device_type in mark.by_device:
+            raise UsageError(
+                f'{test.__qualname__}: two decorators list the dtypes for "{self.device_type}". '
+                "Keep one."
+            )
+        mark.by_device = {**mark.by_device, self.device_type: self.args}
+        return test

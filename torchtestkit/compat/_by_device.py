@@ -1,0 +1,101 @@
+"""The decorators from which `common_device_type` makes its families."""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _devices
+from .._errors import UsageError
+from .._variants import arguments
+from . import _rules
+from ._device_types import device_types, is_among
+from ._translation import TakesAllDevices
+from ._wrapping import Decorator, Test, preceded
+
+Types = str | Iterable[str] | None
+
+
+def skip_on(
+    device_type: Types, reason: str, when: Callable[[], object] = lambda: True
+) -> Decorator:
+    """With no type, on every device."""
+    types = device_types(device_type, "A skip")
+    return _rules.skip_devices(reason, lambda kind: (not types or is_among(kind, types)) and when())
+
+
+def skipIf(dep: object, reason: str, device_type: Types = None) -> Decorator:
+    """`dep` is a boolean, or the name of the test's attribute that holds one."""
+    if not isinstance(dep, str):
+        return skip_on(device_type, reason, lambda: dep)
+    types = device_types(device_type, "A skip")
+
+    def check(args: tuple[Any, ...], kwargs: object) -> None:
+        if (not types or is_among(args[0].device_type, types)) and getattr(args[0], dep, True):
+            raise unittest.SkipTest(reason)
+
+    return lambda test: preceded(test, check)
+
+
+def onlyOn(device_type: str | Iterable[str]) -> Decorator:
+    types = device_types(device_type, "@onlyOn")
+    reason = f"runs on {', '.join(types)} alone"
+    return _rules.skip_devices(reason, lambda kind: not is_among(kind, types))
+
+
+def expectedFailure(device_type: Types, dtype: torch.dtype | None = None) -> Decorator:
+    return _rules.xfail_on(device_types(device_type, "@expectedFailure"), dtype)
+
+
+def deviceCountAtLeast(num_required_devices: int) -> Decorator:
+    """The test takes `devices`, a list."""
+    skip = _rules.skip_devices(
+        f"needs {num_required_devices} devices",
+        lambda kind: _devices.KNOWN[kind].count() < num_required_devices,
+    )
+    return lambda test: TakesAllDevices()(skip(test))
+
+
+def largeTensorTest(size: Any, device: Any = None, inductor: bool = False) -> Decorator:
+    """`size` is in bytes, or as in `"8GB"`, or a function of the test's arguments."""
+    if isinstance(size, str):
+        size = arguments.size_in_bytes(size.upper().replace("GB", "GiB"))
+
+    def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        needed = size(*args, **kwargs) if callable(size) else size
+        kind = torch.device(device or _rules.variant_of(args).device or args[0].device).type
+        known = _devices.KNOWN.get(kind)
+        if known is None or not known.count() or (known.free_memory() or 0) < needed:
+            raise unittest.SkipTest(f"needs {needed / 2**30:.1f} GiB of free {kind} memory")
+
+    def decorate(test: Test) -> Test:
+        return preceded(test, check)
+
+    return decorate
+
+
+class tol(NamedTuple):
+    atol: float
+    rtol: float
+
+
+def precisionOverride(d: Mapping[torch.dtype, float]) -> Decorator:
+    """Sets `self.precision` in the variants of each dtype."""
+    _check_table("@precisionOverride", d, int | float, "1e-2")
+    return _rules.Floors({dtype: {"precision": atol} for dtype, atol in d.items()})
+
+
+def toleranceOverride(d: Mapping[torch.dtype, tol]) -> Decorator:
+    """Sets `self.precision` and `self.rel_tol` in the variants of each dtype."""
+    _check_table("@toleranceOverride", d, tuple, "tol(atol=1e-2, rtol=0)")
+    return _rules.Floors({key: {"precision": a, "rel_tol": r} for key, (a, r) in d.items()})
+
+
+def _check_table(name: str, table: object, kind: Any, example: str) -> None:
+    if not isinstance(table, Mapping) or not all(
+        isinstance(dtype, torch.dtype) and isinstance(value, kind) for dtype, value in table.items()
+    ):
+        raise UsageError(f"{name} got {table!r}. Write {name}({{torch.float16: {example}}}).")

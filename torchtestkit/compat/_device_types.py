@@ -1,0 +1,40 @@
+"""Device types as migrated tests spell them, and the accelerator that they expect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import torch
+
+from .. import _devices
+from .._errors import UsageError, suggest
+
+# Tests name these, though the kit runs on none without a plugin.
+_FOREIGN = ("hpu", "lazy", "meta", "mtia", "npu", "privateuse1", "xla")
+
+
+def device_types(given: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
+    """Reads one name, several in one string, or a collection. `what` begins the error."""
+    names = re.findall(r"[^,\s]+", given) if isinstance(given, str) else list(given or ())
+    known = {*_devices.names(), *_FOREIGN, torch._C._get_privateuse1_backend_name()}
+    for name in names:
+        if name not in known:
+            raise UsageError(
+                f'{what} got "{name}", which names no device type. {suggest(name, known)}'
+            )
+    return tuple(names)
+
+
+def is_among(device: str | None, types: Iterable[str]) -> bool:
+    """`privateuse1` stands for the device that has taken that slot, which `sim` does."""
+    slot = torch._C._get_privateuse1_backend_name()
+    return any(device == (slot if name == "privateuse1" else name) for name in types)
+
+
+def gpus() -> tuple[str, int]:
+    """The type and number of this machine's GPUs, or `("cpu", 0)`. It initialises none."""
+    for kind in ("cuda", "xpu"):
+        if count := _devices.KNOWN[kind].count():
+            return kind, count
+    return "cpu", 0

@@ -1,0 +1,133 @@
+"""The two calls that made tests out of a class. The kit's expansion does the work."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import unittest
+from collections.abc import Iterable, MutableMapping
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from .. import _devices
+from .._errors import UsageError
+from .._variants.attach import marks_on, names_of_tests
+from .._variants.case import Case
+from .._variants.expansion import Scope, expand
+from ._case import TestCase
+from ._device_types import device_types, is_among
+from ._translation import is_parametrized, translate
+from ._wrapping import Test, preceded
+
+Class = TypeVar("Class", bound=type)
+Types = str | Iterable[str] | None
+
+
+def instantiate_parametrized_tests(generic_cls: Class) -> Class:
+    """Replaces each parametrized test with its variants. A kit class has them without asking."""
+    _refuse_old_marks(generic_cls)
+    if issubclass(generic_cls, TestCase):
+        return generic_cls
+    tests = names_of_tests(generic_cls)
+    names = [name for name in tests if is_parametrized(marks_on(getattr(generic_cls, name)))]
+    scope = Scope(_devices.names(), compile="off", amend=partial(translate, generic_cls))
+    for name, family in expand(generic_cls, names, scope).items():
+        if name in vars(generic_cls):
+            delattr(generic_cls, name)
+        if hasattr(generic_cls, name):
+            setattr(generic_cls, name, None)  # A base's, which its other subclasses still need.
+        for case in family:
+            if case.obstacle is not None:
+                raise UsageError(case.obstacle.text)
+            if case.name in vars(generic_cls):
+                raise UsageError(f"{case.source}: its id {case.name} is taken. Rename one.")
+            setattr(generic_cls, case.name, _as_a_method(case))
+    return generic_cls
+
+
+def _as_a_method(case: Case) -> Test:
+    values = {"dtype": case.variant.dtype, **case.variant.params}
+    keywords = {name: values[name] for name in case.keywords}
+    method = preceded(case.source.function, lambda args, kwargs: kwargs.update(keywords))
+    vars(method).pop("_ttk_marks", None)  # Or a kit subclass would expand it again.
+    return method
+
+
+def _refuse_old_marks(cls: type) -> None:
+    for name in names_of_tests(cls):
+        if {"parametrize_fn", "dtypes"} & getattr(getattr(cls, name), "__dict__", {}).keys():
+            raise UsageError(
+                f"{cls.__qualname__}.{name} has a decorator from torch.testing._internal that "
+                "only its own instantiation applies. Import both from the same place."
+            )
+
+
+class _OnOneDevice:
+    """What a class that was made for one device type has besides its tests."""
+
+    device_type: ClassVar[str]
+    _ttk_own_tests: ClassVar[frozenset[str]]
+
+    @classmethod
+    def get_primary_device(cls) -> str:
+        return _devices.KNOWN[cls.device_type].name()
+
+    @classmethod
+    def get_all_devices(cls) -> list[str]:
+        device = _devices.KNOWN[cls.device_type]
+        return list(dict.fromkeys(map(device.name, range(device.count()))))
+
+    @classmethod
+    def distributed_backend(cls) -> str | None:
+        return _devices.KNOWN[cls.device_type].backend
+
+    @classmethod
+    def _ttk_scope(cls) -> Scope:
+        scope: Scope = super()._ttk_scope()  # type: ignore[misc]
+        return dataclasses.replace(scope, devices=[cls.device_type])
+
+
+def instantiate_device_type_tests(
+    generic_test_class: Any,
+    scope: MutableMapping[str, Any],
+    except_for: Types = None,
+    only_for: Types = None,
+    include_lazy: bool = False,
+    allow_mps: bool = False,
+    allow_xpu: bool = False,
+) -> None:
+    """Replaces the class in `scope` with one for each device type that it and this run share."""
+    template, name = generic_test_class, generic_test_class.__name__
+    _refuse_old_marks(template)
+    if any(base.__module__.startswith("torch.testing._internal") for base in template.__mro__):
+        raise UsageError(
+            f"{name} derives from a class of torch.testing._internal. Take its base and "
+            "instantiate_device_type_tests from the same place."
+        )
+    only = device_types(only_for, f"{name}: only_for")
+    excluded = device_types(except_for, f"{name}: except_for")
+    if both := sorted({*only} & {*excluded}):
+        raise UsageError(f'{name}: only_for and except_for both name "{both[0]}". Keep one.')
+    excluded += ("mps",) * (not allow_mps) + ("xpu",) * (not allow_xpu)
+    kinds = _narrowed(_narrowed(_devices.selected(), only, excluded), *_from_environment())
+
+    scope.pop(name, None)
+    template.__test__ = False  # Another module may still hold it.
+    bases = (template,) if issubclass(template, TestCase) else (template, TestCase)
+    about = {"__module__": template.__module__, "__doc__": template.__doc__}
+    for kind in kinds:
+        own = about | {"device_type": kind, "_ttk_own_tests": frozenset(vars(template))}
+        scope[name + kind.upper()] = type(name + kind.upper(), (_OnOneDevice, *bases), own)
+    if not kinds:
+        skip = unittest.skip(f"runs on none of this run's {', '.join(_devices.selected())}")
+        skips = {test: skip(lambda self: None) for test in names_of_tests(template)}
+        scope[name] = type(name, (TestCase,), about | skips)
+
+
+def _narrowed(kinds: Iterable[str], only: tuple[str, ...], excluded: tuple[str, ...]) -> list[str]:
+    return [k for k in kinds if (not only or is_among(k, only)) and not is_among(k, excluded)]
+
+
+def _from_environment() -> list[tuple[str, ...]]:
+    variables = ("PYTORCH_TESTING_DEVICE_ONLY_FOR", "PYTORCH_TESTING_DEVICE_EXCEPT_FOR")
+    return [device_types(os.environ.get(variable), variable) for variable in variables]

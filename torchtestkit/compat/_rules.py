@@ -1,0 +1,119 @@
+"""Skips, expected failures and tolerances, as rules.
+
+The old decorators were plain wrappers, so they are found on helpers and outside the kit's classes
+too. There a kit mark would refuse to run; these apply themselves when the function is called.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import unittest
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _settings
+from .._errors import UsageError
+from .._variants.attach import Mark
+from .._variants.rules import Skip, Slow, Where, Xfail
+from .._variants.variant import Variant
+from ._device_types import is_among
+from ._wrapping import Test, preceded
+
+
+def variant_of(args: tuple[Any, ...]) -> Variant:
+    """Of the test that a call with `args` belongs to. A class may name its own device type."""
+    test = args[0] if args else None
+    variant: Variant = getattr(getattr(test, "_ttk_case", None), "variant", Variant())
+    if variant.device is None and isinstance(own := getattr(test, "device_type", None), str):
+        return dataclasses.replace(variant, device=own)
+    return variant
+
+
+class _SkipCompiled(Skip):
+    def guard(self, test: Test) -> Test:
+        def check(args: tuple[Any, ...], kwargs: object) -> None:
+            if variant_of(args).compiled:
+                raise unittest.SkipTest(self.reason)
+
+        return preceded(test, check)
+
+
+def skip_compiled(reason: str) -> Mark:
+    return _SkipCompiled(Where(compiled=True), reason)
+
+
+class _SkipOnDevice(Skip):
+    def guard(self, test: Test) -> Test:
+        def check(args: tuple[Any, ...], kwargs: object) -> None:
+            if (variant := variant_of(args)).device is None:
+                raise UsageError(
+                    f"{test.__qualname__}: a skip by device ({self.reason}) needs a device. Pass "
+                    "the class to instantiate_device_type_tests."
+                )
+            if self.where.holds(variant):
+                raise unittest.SkipTest(self.reason)
+
+        return preceded(test, check)
+
+
+def skip_devices(reason: str, condition: Callable[[str], object]) -> Mark:
+    """`condition` takes the device type, and is not asked before the test's turn."""
+    return _SkipOnDevice(Where(when=lambda v: v.device and condition(v.device)), reason)
+
+
+class _Slow(Slow):
+    def guard(self, test: Test) -> Test:
+        def check(args: object, kwargs: object) -> None:
+            if not (_settings.current().slow or _settings.current().skip_fast):
+                raise unittest.SkipTest("is slow; PYTORCH_TEST_WITH_SLOW=1 runs it")
+
+        return preceded(test, check)
+
+
+SLOW = _Slow(Where())
+
+
+class _XfailCompiled(Xfail):
+    spelling = "@xfailIfTorchDynamo"
+
+    def guard(self, test: Test) -> Test:
+        return preceded(test)  # Only the kit's tests are compiled.
+
+
+XFAIL_COMPILED = _XfailCompiled(Where(compiled=True), "does not work with torch.compile")
+
+
+def xfail_on(types: tuple[str, ...], dtype: torch.dtype | None) -> Mark:
+    """With no `types`, on every device."""
+
+    def holds(variant: Variant) -> bool:
+        return (not types or is_among(variant.device, types)) and dtype in (None, variant.dtype)
+
+    rule = Xfail(Where(when=holds), f"fails on {', '.join(types) or 'every device'}")
+    rule.spelling = "@expectedFailure"
+    return rule
+
+
+@dataclass(eq=False)
+class Floors(Mark):
+    """Sets a test's `precision` and `rel_tol` by its dtype, after `setUp` has had its say."""
+
+    by_dtype: Mapping[torch.dtype, Mapping[str, float]]
+
+    def guard(self, test: Test) -> Test:
+        return preceded(test, _raise_floors)
+
+
+def _raise_floors(args: tuple[Any, ...], kwargs: object) -> None:
+    case = getattr(args[0], "_ttk_case", None)
+    if case is not None and case.variant.device is not None:
+        marks = [mark for mark in reversed(case.source.marks) if isinstance(mark, Floors)]
+        # One that gives both numbers beats one that gives only the precision, in any order.
+        for floors in sorted(
+            (mark.by_dtype.get(case.variant.dtype, {}) for mark in marks), key=len
+        ):
+            for name, value in floors.items():
+                setattr(args[0], name, value)

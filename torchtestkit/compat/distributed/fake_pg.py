@@ -1,0 +1,17 @@
+"""Importing this makes the `fake` backend known to `init_process_group`."""
+
+from __future__ import annotations
+
+import torch.distributed as dist
+
+from ..._ranks.fake import _register_backend
+from .._missing import explain_missing
+
+
+class FakeStore(dist.Store):  # type: ignore[name-defined,misc]
+    """The fake backend exchanges nothing, so its store holds nothing."""
+
+
+_register_backend()
+
+__getattr__ = explain_missing(__name__)
