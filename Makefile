@@ -23,6 +23,9 @@ format: $(READY)
 bench: $(READY)
 	"$(BIN)/python" benchmarks/overhead.py
 	"$(BIN)/python" benchmarks/ranks.py
+	"$(BIN)/python" benchmarks/compiling.py
+	"$(BIN)/python" benchmarks/sim.py
+	"$(BIN)/python" benchmarks/reports.py
 	"$(BIN)/python" benchmarks/soak.py
 
 $(READY): pyproject.toml requirements-dev.txt

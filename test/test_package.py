@@ -23,7 +23,7 @@ LAYERS = [
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase Variant UsageError
     parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
-    isolated sequential fake_world capture_graph
+    isolated sequential fake_world capture_graph register_device
     always_compile never_compile known_not_to_work_with_torch_compile
     ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION
 """.split()  # noqa: SIM905

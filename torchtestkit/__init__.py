@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ._cases.device import DeviceTestCase
     from ._cases.multiprocess import MultiProcessTestCase
     from ._compile.explicit import capture_graph
+    from ._devices.vendors import register_device
     from ._errors import UsageError
     from ._ranks.fake import fake_world
     from ._variants.dtype_groups import (
@@ -60,6 +61,7 @@ __all__ = [
     "known_not_to_work_with_torch_compile",
     "never_compile",
     "parametrize",
+    "register_device",
     "requires",
     "sequential",
     "skip",
@@ -78,6 +80,7 @@ _HOMES = {
     "Variant": "_variants.variant",
     "capture_graph": "_compile.explicit",
     "fake_world": "_ranks.fake",
+    "register_device": "_devices.vendors",
 }
 
 if not TYPE_CHECKING:

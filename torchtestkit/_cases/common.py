@@ -104,7 +104,7 @@ class TestCase(Compiling, DeviceFaults):
 
     @classmethod
     def _ttk_scope(cls) -> Scope:
-        return Scope(_devices.KNOWN, backends.mode_for(cls))
+        return Scope(_devices.names(), backends.mode_for(cls))
 
     @classmethod
     def _ttk_make_homes(cls) -> Mapping[str, type]:

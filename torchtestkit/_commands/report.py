@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="searched to any depth")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--markdown", action="store_true", help="print Markdown, for a job summary")
-    output.add_argument("--known-failures", action="store_true", help="print entries that excuse them")
+    output.add_argument(
+        "--known-failures", action="store_true", help="print entries that excuse them"
+    )
     parser.add_argument("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with a grid")
 

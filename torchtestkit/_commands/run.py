@@ -9,7 +9,9 @@ from .._run import supervisor
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--after ID] [--max-restarts N] [unittest's arguments]"
-    parser.add_argument("--after", metavar="ID", help="leave out the tests up to and including this")
+    parser.add_argument(
+        "--after", metavar="ID", help="leave out the tests up to and including this"
+    )
     parser.add_argument("--max-restarts", metavar="N", type=_count, default=20, help="default: 20")
     parser.set_defaults(others=[])
 

@@ -40,7 +40,7 @@ def mode_for(cls: type) -> str:
 
 def backend_for(device: str | None) -> str:
     backend = _settings.current().compile_backend
-    instead = getattr(_devices.KNOWN[device or "cpu"], "compile_backend", None)
+    instead = _devices.KNOWN[device or "cpu"].compile_backend
     return instead if instead and backend == "inductor" else backend
 
 

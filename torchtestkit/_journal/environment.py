@@ -65,7 +65,11 @@ def mismatch(expected: str, found: Environment) -> str | None:
         # A job that names a release means the release, and not a nightly on the way to it.
         is_possible = found["channel"] == "stable" if is_release else found["torch"] != "none"
         matches = is_possible and Version(found["torch"]).base_version in specifier
-    return None if matches else f"Expected torch {expected}; found {found['torch']} ({found['channel']})."
+    return (
+        None
+        if matches
+        else f"Expected torch {expected}; found {found['torch']} ({found['channel']})."
+    )
 
 
 def lines(found: Environment) -> list[str]:

@@ -68,7 +68,12 @@ def failure(error: BaseException, subtest: object = None, in_body: bool = False)
 
 def crash(kind: str, message: str, text: str) -> dict[str, Any]:
     """A failure of which only words are left."""
-    return {"type": kind, "message": message[:_MESSAGE_LIMIT], "origin": "", "text": shortened(text)}
+    return {
+        "type": kind,
+        "message": message[:_MESSAGE_LIMIT],
+        "origin": "",
+        "text": shortened(text),
+    }
 
 
 def from_traceback(text: str) -> dict[str, Any]:

@@ -84,5 +84,3 @@ class WholeRun(unittest.TestSuite):
         super().run(result, debug)
         self.journal.close(is_whole=self._is_ours)
         return result
-
-

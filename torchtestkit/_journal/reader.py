@@ -64,7 +64,9 @@ def read(places: Iterable[str]) -> list[Run]:
             raise UsageError(f"{place} does not exist.")
         files = sorted(place.rglob("*.jsonl")) if place.is_dir() else [place]
         if not files:
-            raise UsageError(f"{place} holds no journal. Run tests with TORCHTESTKIT_REPORT={place}.")
+            raise UsageError(
+                f"{place} holds no journal. Run tests with TORCHTESTKIT_REPORT={place}."
+            )
         for run in map(_read_run, files):
             known = runs.setdefault(run.name, run)
             if (run.has_ended, len(run.results)) > (known.has_ended, len(known.results)):

@@ -36,7 +36,9 @@ class Journal:
             os.makedirs(folder, exist_ok=True)
             journal = cls(Path(folder, f"{name}.jsonl"))
             shard = _settings.current().shard
-            journal.add(format=FORMAT, version=VERSION, name=name, runner=runner, at=now(), shard=shard)
+            journal.add(
+                format=FORMAT, version=VERSION, name=name, runner=runner, at=now(), shard=shard
+            )
         except OSError as error:
             raise UsageError(
                 f"TORCHTESTKIT_REPORT={folder} cannot be written: {error.strerror}."
@@ -50,7 +52,9 @@ class Journal:
                 data = data[write(self._descriptor, data) :]
 
     def plan(self, ids: Sequence[str]) -> None:
-        self.add(environment=environment.describe(with_devices=True), switches=environment.switches())
+        self.add(
+            environment=environment.describe(with_devices=True), switches=environment.switches()
+        )
         self.add(plan=ids)
 
     def start(self, test: str) -> None:

@@ -135,7 +135,10 @@ def _checked(key: str, value: Any) -> Any:
     if key in ("device", "dtype"):
         dtypes = {name: v for name, v in vars(torch).items() if isinstance(v, torch.dtype)}
         choices = dtypes if key == "dtype" else {name: name for name in _devices.names()}
-        names = [str(name).removeprefix("torch.") for name in ([value] if isinstance(value, str) else value)]
+        names = [
+            str(name).removeprefix("torch.")
+            for name in ([value] if isinstance(value, str) else value)
+        ]
         for name in names:
             if name not in choices:
                 raise UsageError(f'got "{name}", which names none. {suggest(name, choices)}')

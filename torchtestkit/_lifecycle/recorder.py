@@ -77,7 +77,15 @@ class Recorder(unittest.TestResult):
             self.add(Event(kind, error, rule.reason, subtest, foreseen=True))
         else:
             inexcusable = isinstance(error, (*_NEVER_FORESEEN, SystemExit))
-            self.add(Event(kind, error, subtest=subtest, in_body=in_body and not inexcusable, inexcusable=inexcusable))
+            self.add(
+                Event(
+                    kind,
+                    error,
+                    subtest=subtest,
+                    in_body=in_body and not inexcusable,
+                    inexcusable=inexcusable,
+                )
+            )
 
     def addError(self, test: Any, err: Any) -> None:
         self.raised(test, err[1])

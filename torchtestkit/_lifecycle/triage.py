@@ -57,7 +57,10 @@ def triage(
 
     as_it_failed = vars(test).copy()
     try:
-        add_note(errors[0], first_to_fail(backends.backend_for(case.variant.device), attempt, from_eager=True))
+        add_note(
+            errors[0],
+            first_to_fail(backends.backend_for(case.variant.device), attempt, from_eager=True),
+        )
     finally:
         vars(test).clear()
         vars(test).update(as_it_failed)

@@ -47,7 +47,8 @@ def why_no_ranks(test: Any, size: int) -> str | None:
     here = size if team is None else _ranks_on_this_machine(team, size)
     if device.one_per_rank and device.count() < here and str(device.backend) in test.backend:
         return f"needs {here} {device.type} devices, one per rank; found {device.count()}"
-    if device.type == "cpu" and test.backend in (d.backend for d in _devices.ACCELERATORS):
+    foreign = {other.backend for other in _devices.ACCELERATORS} - {device.backend}
+    if device.type == "cpu" and test.backend in foreign:
         return f"the {test.backend} backend does not run on cpu"
     return next(missing_backend(test.backend), None)
 
@@ -177,6 +178,7 @@ def _describe(test: Any, case: Case, listener: Listener) -> Job:
         port=listener.port,
         token=listener.token,
         settings=dataclasses.asdict(_settings.current()),
+        device_origins=_devices.registrations.origins,
         environ=dict(os.environ),
         cwd=os.getcwd(),
         path=[entry for entry in sys.path if isinstance(entry, str)],

@@ -36,6 +36,8 @@ class Job:
     token: str
 
     settings: dict[str, Any]
+    device_origins: dict[str, tuple[str, str]]
+    """By device type, the name and file of a module whose import registers it."""
     environ: dict[str, str]
     cwd: str
     path: list[str]
@@ -63,6 +65,7 @@ class Job:
         global importing
         importing = True
         try:
+            self._register_devices()
             found: Any = loading.load(self.module, self.file, pytest_asserts=self.pytest_asserts)
         except SystemExit:
             raise UsageError(
@@ -74,6 +77,13 @@ class Job:
         for name in self.cls.split("."):
             found = getattr(found, name)
         return found
+
+    def _register_devices(self) -> None:
+        from .. import _devices
+
+        for kind, (module, file) in self.device_origins.items():
+            if kind not in _devices.KNOWN and file != self.file:
+                loading.load(module, file, pytest_asserts=False)
 
 
 def rank_file(folder: Path, rank: int, kind: str) -> Path:

@@ -24,9 +24,9 @@ def id_of(test: unittest.TestCase) -> str:
 @functools.cache
 def dotted(file: str) -> str:
     path = Path(from_root(file))
-    return ".".join(path.with_suffix("").parts if path.suffix == ".py" else path.parts).removesuffix(
-        ".__init__"
-    )
+    return ".".join(
+        path.with_suffix("").parts if path.suffix == ".py" else path.parts
+    ).removesuffix(".__init__")
 
 
 @functools.cache

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from .. import _settings
 
-
 _OF_A_WHOLE_RUN = ("TORCHTESTKIT_SHARD", "TORCHTESTKIT_TIMINGS", "TORCHTESTKIT_REPORT")
 
 
@@ -45,14 +44,18 @@ def unittest_command(test: unittest.TestCase) -> str:
 def command_after(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
     """Runs the tests that come after `test`, in a way that outlives a dead device."""
     if sys.argv[0].endswith(" -m unittest"):
-        return command("-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:], whole_run=True)
+        return command(
+            "-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:], whole_run=True
+        )
     # A script, or a runner whose arguments mean nothing to `unittest`.
     script = Path(short_path(sys.argv[0]))
     modules = {type(each).__module__.replace("__main__", script.stem): 0 for each in (test, *later)}
     after = test.id().replace("__main__", script.stem, 1)
     path = [str(script.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     variables = {} if script.parent == Path() else {"PYTHONPATH": os.pathsep.join(path)}
-    return command("-m", "torchtestkit", "run", "--after", after, *modules, whole_run=True, **variables)
+    return command(
+        "-m", "torchtestkit", "run", "--after", after, *modules, whole_run=True, **variables
+    )
 
 
 def name_in_module(cls: type) -> str | None:

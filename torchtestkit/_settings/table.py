@@ -67,7 +67,6 @@ class Switch:
         return self.parse is boolean
 
 
-
 def boolean(text: str) -> bool:
     if text.lower() not in BOOLEANS:
         raise ValueError("is not a boolean. On: 1, true, yes, on. Off: 0, false, no, off, empty.")

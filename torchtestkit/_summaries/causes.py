@@ -59,12 +59,16 @@ def grouped(results: Sequence[Result]) -> list[Group]:
     wanted = {result.source for group in members.values() for result in group}
     by_source: dict[str | None, dict[str, set[str]]] = {source: {} for source in wanted}
     in_the_run: dict[str, set[str]] = {}
-    for result in {(id(r.variant), r.source, r.job): r for r in results}.values() if members else ():
+    for result in (
+        {(id(r.variant), r.source, r.job): r for r in results}.values() if members else ()
+    ):
         for axis, value in _axes(result):
             in_the_run.setdefault(axis, set()).add(value)
             by_source.get(result.source, {}).setdefault(axis, set()).add(value)
     groups = [
-        Group(cause, sorted(group, key=lambda r: r.test), list(_shared(group, by_source, in_the_run)))
+        Group(
+            cause, sorted(group, key=lambda r: r.test), list(_shared(group, by_source, in_the_run))
+        )
         for cause, group in members.items()
     ]
     return sorted(groups, key=lambda group: (-len(group.members), str(group.cause)))
@@ -77,7 +81,9 @@ def _axes(result: Result) -> Iterator[tuple[str, str]]:
         yield "compiled", "compiled" if variant.get("compiled") else "eager"
     if "world_size" in variant:
         yield "world_size", f"{variant['world_size']} ranks"
-    yield from ((f"={name}", f"{name}={value}") for name, value in variant.get("params", {}).items())
+    yield from (
+        (f"={name}", f"{name}={value}") for name, value in variant.get("params", {}).items()
+    )
     yield "job", result.job
 
 

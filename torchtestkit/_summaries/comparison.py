@@ -43,8 +43,14 @@ def compare(base: Merged, head: Merged, limits: Limits) -> tuple[list[Section], 
         if test in before and before[test].verdict is Kind.PASS
     }
     total = sum(old for old, _ in times.values()), sum(now for _, now in times.values())
-    too_slow = [name for name, pair in {"the total": total, **times}.items() if limits.is_too_slow(*pair)]
-    faults = ["new failures"] * bool(new) + ["too slow"] * bool(too_slow) + ["incomplete"] * bool(head.gaps)
+    too_slow = [
+        name for name, pair in {"the total": total, **times}.items() if limits.is_too_slow(*pair)
+    ]
+    faults = (
+        ["new failures"] * bool(new)
+        + ["too slow"] * bool(too_slow)
+        + ["incomplete"] * bool(head.gaps)
+    )
     still = {test for test in failed & ran if after[test].is_problem}
     skipped = {t for t in after.keys() - ran if t in before and before[t].verdict is not Kind.SKIP}
     sections = [
@@ -93,7 +99,9 @@ def _time(
 
 
 def _differences(base: Merged, head: Merged) -> Iterator[str]:
-    for key in sorted({key for side in (base, head) for facts in side.jobs.values() for key in facts}):
+    for key in sorted(
+        {key for side in (base, head) for facts in side.jobs.values() for key in facts}
+    ):
         before, after = (
             " and ".join(sorted({facts.get(key, "not set") for facts in side.jobs.values()}))
             for side in (base, head)

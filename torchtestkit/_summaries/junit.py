@@ -28,14 +28,15 @@ def as_junit(merged: Merged) -> Iterator[str]:
         tags = Counter(_TAGS.get(result.verdict) for result in results)
         seconds = sum(result.seconds for result in results)
         counts = {"failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-        yield f"<testsuite{_attributes(name=job, tests=len(results), **counts, time=f'{seconds:.3f}')}>\n"
+        about = _attributes(name=job, tests=len(results), **counts, time=f"{seconds:.3f}")
+        yield f"<testsuite{about}>\n"
         properties = (f"<property{_attributes(name=k, value=v)}/>" for k, v in facts.items())
         yield f"<properties>{''.join(properties)}</properties>\n"
         yield from map(_case, results)
         yield "</testsuite>\n"
     if merged.gaps:  # Or whatever reads this file would call a killed run green.
-        count = len(merged.gaps)
-        yield f"<testsuite{_attributes(name='incomplete', tests=count, failures=0, errors=count)}>\n"
+        about = _attributes(name="incomplete", tests=len(merged.gaps), errors=len(merged.gaps))
+        yield f"<testsuite{about}>\n"
         for number, gap in enumerate(merged.gaps, 1):
             names = _attributes(classname="incomplete", name=f"gap {number}")
             yield f"<testcase{names}><error{_attributes(message=gap)}/></testcase>\n"
@@ -46,7 +47,9 @@ def as_junit(merged: Merged) -> Iterator[str]:
 def _case(result: Result) -> str:
     path, bracket, parameters = result.test.partition("[")
     owner, _, name = path.rpartition(".")
-    names = _attributes(classname=owner, name=name + bracket + parameters, time=f"{result.seconds:.3f}")
+    names = _attributes(
+        classname=owner, name=name + bracket + parameters, time=f"{result.seconds:.3f}"
+    )
     tag = _TAGS.get(result.verdict)
     if tag is None:
         return f"<testcase{names}/>\n"

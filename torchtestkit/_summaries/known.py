@@ -36,7 +36,11 @@ def as_known_failures(merged: Merged) -> Iterator[str]:
 def _entry(result: Result, release: str | None) -> str:
     failure = first_failure(result)
     reason = f"{failure['type']}: {headline(failure)}".removesuffix(": ")
-    lines = ["[[known]]", f"test = {_quoted(glob.escape(result.test))}", f"reason = {_quoted(reason)}"]
+    lines = [
+        "[[known]]",
+        f"test = {_quoted(glob.escape(result.test))}",
+        f"reason = {_quoted(reason)}",
+    ]
     lines += [f'torch = "=={release}.*"'] if release else []
     # No expected failure covers a crash, a timeout or a fixture.
     lines += [] if all(each.get("in_body") for each in result.failures or ()) else ["skip = true"]

@@ -13,7 +13,15 @@ from .._report.rerun import short_path
 # These may differ between a run and its rerun, or between shards.
 _SAME_JOB = tuple(
     f"TORCHTESTKIT_{name}"
-    for name in ("SHARD", "TIMINGS", "REPORT", "SEED", "KNOWN_FAILURES", "TIMEOUT", "COMPILE_TRIAGE")
+    for name in (
+        "SHARD",
+        "TIMINGS",
+        "REPORT",
+        "SEED",
+        "KNOWN_FAILURES",
+        "TIMEOUT",
+        "COMPILE_TRIAGE",
+    )
 )
 _NAMED = 5
 
@@ -76,7 +84,9 @@ def _add_folder(merged: Merged, job: str, runs: list[Run]) -> None:
     pending: dict[str, tuple[Run, bool]] = {}
     for run in runs:
         for test, result in list(latest.items() if run.has_ended else ()):
-            if result.scope is not None and any(_is_in(other, result.scope) for other in run.results):
+            if result.scope is not None and any(
+                _is_in(other, result.scope) for other in run.results
+            ):
                 del latest[test]
         latest |= run.results
         failed |= {test for test, result in run.results.items() if result.is_problem}

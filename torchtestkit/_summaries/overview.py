@@ -27,10 +27,14 @@ _MOST_CAUSES, _MOST_LINES, _MOST_MEMBERS, _SLOWEST = 100, 20, 3, 10
 def sections(merged: Merged) -> Iterator[Section]:
     results = merged.results
     verdicts = Counter(result.verdict for result in results)
-    counts = ", ".join(f"{verdicts[kind]:,} {word}" for kind, word in _WORDS.items() if verdicts[kind])
+    counts = ", ".join(
+        f"{verdicts[kind]:,} {word}" for kind, word in _WORDS.items() if verdicts[kind]
+    )
     state = "INCOMPLETE" if merged.gaps else "OK" if merged.is_green else "FAILED"
     jobs = "\n".join(f"{label}" for label in merged.jobs)
-    yield Section(f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs])
+    yield Section(
+        f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs]
+    )
     yield from listed("Gaps", merged.gaps, _MOST_LINES)
     yield from failures_by_cause("Failures", results)
     yield from listed("Failed, but not when run again", merged.recovered, _MOST_LINES)

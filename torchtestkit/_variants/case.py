@@ -25,6 +25,8 @@ class Source:
     function: Callable[..., Any]
     levels: Sequence[Sequence[Mark]]
     """The method's marks, then those of its class and of each base."""
+    device_rules: Sequence[Rule] = ()
+    """What registered devices add, each rule for its own device's variants."""
 
     def __str__(self) -> str:
         return f"{self.owner}.{self.name}"
@@ -35,10 +37,10 @@ class Source:
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
-        """In order of precedence: nearest level first, then the most conditions."""
+        """In order of precedence: a device's, the nearest level, then the most conditions."""
         return tuple(
             rule
-            for level in self.levels
+            for level in (self.device_rules, *self.levels)
             for rule in sorted(
                 (mark for mark in level if isinstance(mark, Rule)),
                 key=lambda rule: -rule.where.conditions,

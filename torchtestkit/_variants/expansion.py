@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +16,7 @@ from . import arguments, misuse
 from .attach import marks_by_class, marks_on
 from .axes import Axis, Compilation, Devices, Dtypes, Parametrize, WorldSizes, axis_over
 from .case import Case, Obstacle, Source
+from .rules import Rule
 from .variant import Variant
 
 _COMPILED = {"off": (False,), "only": (True,), "both": (False, True)}
@@ -30,6 +31,8 @@ class Scope:
     devices: Sequence[str] | None = None
     """The selected device types; `None` for a class that is not device-generic."""
     has_ranks: bool = False
+    device_rules: Callable[[str], Sequence[Rule]] = lambda test: ()
+    """Given a test's name in the source."""
 
 
 def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case]]:
@@ -38,9 +41,8 @@ def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case
     sources_by_id: dict[str, Source] = {}
     for name in names:
         function = getattr(cls, name)
-        source = Source(
-            cls.__name__, name, function, [marks_on(function), *marks_by_class(cls, name)]
-        )
+        levels = [marks_on(function), *marks_by_class(cls, name)]
+        source = Source(cls.__name__, name, function, levels, scope.device_rules(name))
         try:
             families[name] = _expand_source(cls, source, scope)
             _claim_ids(families[name], sources_by_id)

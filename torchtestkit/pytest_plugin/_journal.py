@@ -107,7 +107,7 @@ class WholeRun:
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if isinstance(report, pytest.CollectReport):
-            report.ttk_journal = _outcome(report, call, is_fixture=True)
+            vars(report)["ttk_journal"] = _outcome(report, call, is_fixture=True)
 
     # Where they are reported.
 
@@ -191,7 +191,9 @@ def _outcome(report: Any, call: pytest.CallInfo[Any] | None, *, is_fixture: bool
         error = error.__cause__ or error
     is_failure = isinstance(error, AssertionError | pytest.fail.Exception) and not is_fixture
     failure = outcomes.failure(error)
-    failure["text"] = outcomes.shortened(report.longreprtext or "".join(traceback.format_exception(error)))
+    failure["text"] = outcomes.shortened(
+        report.longreprtext or "".join(traceback.format_exception(error))
+    )
     return {"verdict": (Kind.FAILURE if is_failure else Kind.ERROR).value, "failures": [failure]}
 
 
