@@ -10,6 +10,7 @@ reads what it may move. The private modules hold the translation:
     _spawning          classes whose fixtures run in the parent, and whose bodies run in ranks
 """
 
-from ._missing import explain_missing
+from ._missing import explain_missing, explain_missing_modules
 
 __getattr__ = explain_missing(__name__)
+explain_missing_modules(__path__)

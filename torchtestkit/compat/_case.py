@@ -43,7 +43,7 @@ class TestCase(common.TestCase):
         self.addCleanup(checks.enable if checks.is_enabled() else checks.disable)
         checks.enable()
 
-    def assertEqual(  # type: ignore[override]
+    def assertEqual(
         self,
         x: Any,
         y: Any,

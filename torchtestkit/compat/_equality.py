@@ -23,9 +23,9 @@ from .._variants.rules import torch_matches
 
 _SEQUENCES: tuple[type, ...] = (
     *(Sequence, nn.Sequential, nn.ModuleList, nn.ParameterList),
-    *(torch.ScriptList, torch.utils.data.Subset),  # type: ignore[attr-defined]
+    *(torch.ScriptList, torch.utils.data.Subset),
 )
-_MAPPINGS: tuple[type, ...] = (Mapping, nn.ModuleDict, nn.ParameterDict, torch.ScriptDict)  # type: ignore[attr-defined]
+_MAPPINGS: tuple[type, ...] = (Mapping, nn.ModuleDict, nn.ParameterDict, torch.ScriptDict)
 _NUMBERS = (int, float, complex)
 
 
@@ -47,7 +47,8 @@ class Leniency:
             if (x.device_mesh, x.placements) != (y.device_mesh, y.placements):
                 return [differ("", "meshes or placements", x._spec, y._spec)]
             x, y = x.to_local(), y.to_local()
-        return list(self._compare(*map(_unbound, _as_alike(x, y)), ""))
+        x, y = map(_unbound, _as_alike(x, y))
+        return list(self._compare(x, y, ""))
 
     def _compare(self, x: Any, y: Any, path: str) -> Iterator[Mismatch]:
         if _is_sequence(x) and _is_sequence(y):

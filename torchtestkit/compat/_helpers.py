@@ -46,7 +46,7 @@ def freeze_rng_state() -> Iterator[None]:
 @contextmanager
 def _outside_every_mode() -> Iterator[None]:
     """A generator's state must be a real tensor, even under fake tensors or `vmap`."""
-    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():  # type: ignore[attr-defined]
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         yield
 
 

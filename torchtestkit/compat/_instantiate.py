@@ -34,7 +34,7 @@ def instantiate_parametrized_tests(generic_cls: Class) -> Class:
     for name, family in expand(generic_cls, names, scope).items():
         if name in vars(generic_cls):
             delattr(generic_cls, name)
-        if hasattr(generic_cls, name):
+        else:
             setattr(generic_cls, name, None)  # A base's, which its other subclasses still need.
         for case in family:
             if case.obstacle is not None:
@@ -66,7 +66,7 @@ class _OnOneDevice:
     """What a class that was made for one device type has besides its tests."""
 
     device_type: ClassVar[str]
-    _ttk_own_tests: ClassVar[frozenset[str]]
+    _ttk_template: ClassVar[type]
 
     @classmethod
     def get_primary_device(cls) -> str:
@@ -84,7 +84,12 @@ class _OnOneDevice:
     @classmethod
     def _ttk_scope(cls) -> Scope:
         scope: Scope = super()._ttk_scope()  # type: ignore[misc]
-        return dataclasses.replace(scope, devices=[cls.device_type])
+        device, template = _devices.KNOWN[cls.device_type], cls._ttk_template.__name__
+        return dataclasses.replace(
+            scope,
+            devices=[device.type],
+            device_rules=lambda test: device.rules_for(f"{template}.{test}"),
+        )
 
 
 def instantiate_device_type_tests(
@@ -116,7 +121,8 @@ def instantiate_device_type_tests(
     bases = (template,) if issubclass(template, TestCase) else (template, TestCase)
     about = {"__module__": template.__module__, "__doc__": template.__doc__}
     for kind in kinds:
-        own = about | {"device_type": kind, "_ttk_own_tests": frozenset(vars(template))}
+        own = about | {"device_type": kind, "_ttk_template": template}
+        own["_ttk_defaults"] = _devices.KNOWN[kind].tolerances or None
         scope[name + kind.upper()] = type(name + kind.upper(), (_OnOneDevice, *bases), own)
     if not kinds:
         skip = unittest.skip(f"runs on none of this run's {', '.join(_devices.selected())}")

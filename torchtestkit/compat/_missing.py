@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import dis
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from typing import Any
 
 
@@ -16,14 +17,9 @@ def explain_missing(module: str, **on_demand: Callable[[], object]) -> Callable[
         names = vars(sys.modules[module])
         if name in on_demand:
             return names.setdefault(name, on_demand[name]())
-        old = module.replace(str(__package__), "torch.testing._internal")
         close = difflib.get_close_matches(name, [*names, *on_demand], n=1, cutoff=0.85)
-        text = (
-            f'{module} has no "{name}". '
-            + (f'Did you mean "{close[0]}"? ' if close else "")
-            + f'Write "from {old} import {name}" and run "python -m torchtestkit migrate" on the '
-            "file: it keeps that import where the mix is safe, and says why where it is not."
-        )
+        guess = f'Did you mean "{close[0]}"? ' if close else ""
+        text = f'{module} has no "{name}". {guess}{_advice(module, name)}'
         # An import would replace the text of an `AttributeError`, which `hasattr` must still get.
         asker = sys._getframe(1)
         if dis.opname[asker.f_code.co_code[asker.f_lasti]] == "IMPORT_FROM":
@@ -31,3 +27,26 @@ def explain_missing(module: str, **on_demand: Callable[[], object]) -> Callable[
         raise AttributeError(text)
 
     return get
+
+
+def _advice(module: str, name: str) -> str:
+    old = module.replace(str(__package__), "torch.testing._internal")
+    return (
+        f'Write "from {old} import {name}" and run "python -m torchtestkit migrate" on the file: '
+        "it keeps that import where the mix is safe, and says why where it is not."
+    )
+
+
+class _LastResort:
+    """Is asked for a module of this package once the real folder has turned out to lack it."""
+
+    def find_spec(self, module: str, target: object = None) -> None:
+        text = f"There is no module {module}. {_advice(module, '...')}"
+        # With its name, so that `from package import module` goes on to `explain_missing`.
+        raise ModuleNotFoundError(text, name=module)
+
+
+def explain_missing_modules(path: MutableSequence[str]) -> None:
+    """Ends a package's `__path__` with an entry that no other import will ever look at."""
+    path.append(entry := os.path.join(path[0], "<missing>"))
+    sys.path_importer_cache[entry] = _LastResort()

@@ -32,7 +32,7 @@ def is_parametrized(marks: Sequence[Mark]) -> bool:
 
 def translate(cls: Any, case: Case) -> Case:
     source, variant = case.source, case.variant
-    if variant.dtype == ():
+    if isinstance(variant.dtype, tuple) and not variant.dtype:
         nothing = Obstacle(f"lists no dtype for {variant.device}", is_error=False)
         return replace(case, variant=replace(variant, dtype=None), obstacle=nothing)
 
@@ -64,7 +64,7 @@ def _name(cls: Any, case: Case, keywords: Sequence[str]) -> str:
     if variant.device is None:
         if name == source.name and is_parametrized(source.marks):
             name += "_"
-    elif source.name not in cls._ttk_own_tests and not _OF_A_DEVICE & {*keywords}:
+    elif source.name not in vars(cls._ttk_template) and not _OF_A_DEVICE & {*keywords}:
         name = name.removesuffix(f"_{variant.device}")  # An inherited test kept its name.
     elif not source.nearest(Dtypes):
         name += dtype_suffix(variant.params.get("dtypes", variant.params.get("dtype")))

@@ -139,7 +139,7 @@ def skipCUDAIfVersionLessThan(versions: Sequence[int]) -> Decorator:
     return skipIf(() < release(torch.version.cuda) < tuple(versions), f"needs CUDA {versions}")
 
 
-def skipCUDAVersionIn(versions: Iterable[tuple[int, int]] | None = None) -> Decorator:
+def skipCUDAVersionIn(versions: Sequence[tuple[int, ...]] | None = None) -> Decorator:
     found = release(torch.version.cuda)
     return skipIf(found in (versions or ()), f"does not work with CUDA {found}")
 

@@ -1,5 +1,6 @@
 """Helpers for tests of DTensor."""
 
-from ..._missing import explain_missing
+from ..._missing import explain_missing, explain_missing_modules
 
 __getattr__ = explain_missing(__name__)
+explain_missing_modules(__path__)

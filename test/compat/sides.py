@@ -1,0 +1,24 @@
+"""Runs one script against torch's helpers and against ours, each in a process of its own."""
+
+import json
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+from test.support import Project
+
+OLD, NEW = "torch.testing._internal", "torchtestkit.compat"
+
+
+def on_both_sides(script):
+    """`script` imports from `PACKAGE` and leaves JSON data in `answer`. Gives the old, then ours."""
+
+    def run(package):
+        source = textwrap.dedent(script).replace("PACKAGE", package)
+        source += "\nimport json, pathlib\npathlib.Path('out.json').write_text(json.dumps(answer))"
+        with Project(files={"main.py": source}) as project:
+            done = project.command(["main.py"], {"PYTHONHASHSEED": "0"})
+            assert done.status == 0, f"{package} {done}"
+            return json.loads((project.path / "out.json").read_text())
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(run, (OLD, NEW)))
