@@ -156,7 +156,7 @@ define("Wide", "TestCase", ANYWHERE + ON_DEVICES, 300, "device, ")
 instantiate_device_type_tests(Wide, globals(), only_for="cpu")
 for n, options in enumerate([
     {}, dict(only_for=("cpu", "cuda")), dict(only_for=["cpu"]), dict(except_for="cuda"),
-    dict(except_for=["meta"], allow_xpu=True),
+    dict(except_for=["meta"], allow_xpu=True), dict(include_lazy=True),
 ]):
     class Base(TestCase if n % 2 else unittest.TestCase):
         __test__ = True

@@ -109,7 +109,9 @@ class TestEdits(unittest.TestCase):
             names = rng.sample(ours + theirs, rng.randint(3, 5))
             enclosed = rng.random() < 0.7
             gaps = ["", " ", " \\\n  "] + ["\n  ", "  # a, b\n", "\n\n # c\n"] * enclosed
-            listed = ",".join(rng.choice(gaps) + name + rng.choice(gaps[:2] * 3 + gaps) for name in names)
+            listed = ",".join(
+                rng.choice(gaps) + name + rng.choice(gaps[:2] * 3 + gaps) for name in names
+            )
             listed = f"({listed}{rng.choice(['', ',', ', # d' + chr(10)])})" if enclosed else listed
             source = f"from OLD.common_utils import {listed.rstrip(chr(92) + chr(10) + ' ')}\nx = 1"
             source = source.replace("\n", rng.choice(["\n", "\r\n", "\r"]))
@@ -117,7 +119,9 @@ class TestEdits(unittest.TestCase):
             *imports, last = ast.parse(edited).body
             found = [(node.module, ast.unparse(alias)) for node in imports for alias in node.names]
             homes = ("NEW" if name in ours else "OLD" for name in names)
-            wanted = [(spelt(f"{home}.common_utils"), n) for home, n in zip(homes, names, strict=True)]
+            wanted = [
+                (spelt(f"{home}.common_utils"), n) for home, n in zip(homes, names, strict=True)
+            ]
             self.assertCountEqual(found, wanted, source)
             self.assertEqual((edited.count("#"), ast.unparse(last)), (source.count("#"), "x = 1"))
 
@@ -184,7 +188,9 @@ class TestCommand(unittest.TestCase):
     def test_files_that_share_a_base_class_stay_together(self):
         base = self.write("pkg/base.py", SIMPLE + "class Base(TestCase): pass\ndef data(): pass")
         self.write("pkg/middle.py", "from .base import Base\nclass Middle(Base): pass")
-        self.write("test_ops.py", "from pkg.middle import Middle\nfrom OLD.common_device_type import ops")
+        self.write(
+            "test_ops.py", "from pkg.middle import Middle\nfrom OLD.common_device_type import ops"
+        )
         other = self.write("test_b.py", SIMPLE + "from pkg import base\nclass T(base.Base): pass")
         free = self.write("test_c.py", SIMPLE + "from pkg.base import data")
         run = self.migrate(".")

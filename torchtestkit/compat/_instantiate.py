@@ -14,6 +14,7 @@ from .._errors import UsageError
 from .._variants.attach import marks_on, names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import Scope, expand
+from . import _lazy
 from ._case import TestCase
 from ._device_types import device_types, is_among
 from ._translation import is_parametrized, translate
@@ -69,6 +70,12 @@ class _OnOneDevice:
     _ttk_template: ClassVar[type]
 
     @classmethod
+    def setUpClass(cls) -> None:
+        if cls.device_type == "lazy":
+            _lazy.start()
+        super().setUpClass()  # type: ignore[misc]
+
+    @classmethod
     def get_primary_device(cls) -> str:
         return _devices.KNOWN[cls.device_type].name()
 
@@ -114,7 +121,10 @@ def instantiate_device_type_tests(
     if both := sorted({*only} & {*excluded}):
         raise UsageError(f'{name}: only_for and except_for both name "{both[0]}". Keep one.')
     excluded += ("mps",) * (not allow_mps) + ("xpu",) * (not allow_xpu)
-    kinds = _narrowed(_narrowed(_devices.selected(), only, excluded), *_from_environment())
+    kinds = _narrowed(_devices.selected(), only, excluded)
+    if include_lazy and "cpu" in _devices.selected():
+        kinds.append(_lazy.make_known())
+    kinds = _narrowed(kinds, *_from_environment())
 
     scope.pop(name, None)
     template.__test__ = False  # Another module may still hold it.
