@@ -10,7 +10,7 @@ OLD, NEW = "torch.testing._internal", "torchtestkit.compat"
 
 
 def on_both_sides(script):
-    """`script` imports from `PACKAGE` and leaves JSON data in `answer`. Gives the old, then ours."""
+    """`script` imports from `PACKAGE` and leaves JSON data in `answer`. Gives old, then new."""
 
     def run(package):
         source = textwrap.dedent(script).replace("PACKAGE", package)

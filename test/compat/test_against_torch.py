@@ -40,8 +40,8 @@ def pair(depth):
     kind = rng.choice(["array"] * 4 + ["number"] * 2 + ["other"] + ["list", "dict"] * depth)
     if kind == "number":
         number = rng.choice(NUMBERS)
-        other = rng.choice([nudged(number)] * 4 + NUMBERS[:2] + [complex(number), np.float32(number)])
-        return number, other
+        others = [nudged(number)] * 4 + NUMBERS[:2] + [complex(number), np.float32(number)]
+        return number, rng.choice(others)
     if kind == "array":
         shape, dtype = rng.choice([(), (), (1,), (3,), (2, 2), (0,)]), rng.choice(DTYPES)
         values = [rng.choice(NUMBERS) for _ in range(math.prod(shape))]
@@ -161,7 +161,8 @@ for n, options in enumerate([
     class Base(TestCase if n % 2 else unittest.TestCase):
         __test__ = True
         def test_inherited(self): note(self, {})
-    instantiate_device_type_tests(define(f"Few{n}", "Base", ON_DEVICES[:2], 0), globals(), **options)
+    few = define(f"Few{n}", "Base", ON_DEVICES[:2], 0)
+    instantiate_device_type_tests(few, globals(), **options)
 
 def flat(suite):
     for test in suite:

@@ -148,7 +148,7 @@ class TestVerdicts(Scenario):
                 (self.assertNotWarn, [suppress_warnings(warn)], [warn]),
                 (once, ["care"], ["ful"]),
                 (self.compare_with_numpy, (torch.exp, numpy.exp, x), (torch.exp, numpy.sin, x)),
-                (self.assertEqual, (x.storage(), x.clone().storage()), (x.storage(), (-x).storage())),
+                (self.assertEqual, (x.storage(), (x*1).storage()), (x.storage(), (-x).storage())),
             ]:
                 check(*good)
                 self.assertRaises(AssertionError, check, *bad)

@@ -9,8 +9,9 @@ import subprocess
 import unittest
 from unittest import mock
 
-from test.support import Project
+from test.support import ROOT, Project
 from torchtestkit._migrate import files
+from torchtestkit._migrate import names as known
 from torchtestkit._migrate.plan import plan_for
 from torchtestkit._migrate.text import Text
 
@@ -89,6 +90,10 @@ class TestEdits(unittest.TestCase):
         for source in WHOLE:
             with self.subTest(source):
                 self.check(source, source.replace("OLD", "NEW"))
+
+    def test_the_common_names_all_move(self):
+        _, *wanted = (ROOT / "test/compat/names.txt").read_text().splitlines()
+        self.assertEqual([name for name in wanted if not known.is_ours(name)], [])
 
     def test_a_name_that_we_lack_stays_where_that_is_safe(self):
         for before, after in EDITED.items():
