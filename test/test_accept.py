@@ -80,17 +80,23 @@ class TestAccept(unittest.TestCase):
         source = """
             class T(TestCase):
                 def test_1_variable(self):
-                    expected = "old"
-                    self.assertExpectedInline("new", expected)
+                    expected = ""
+                    self.assertExpectedInline("a b".replace(" ", ""), expected)
 
                 def test_2_edited(self):
+                    with open(__file__, "r+") as file:
+                        text = file.read()
+                        file.seek(0)
+                        file.write("added = 'meanwhile'" + os.linesep + text)
                     self.assertExpectedInline("new", "old")
-                    with open(__file__, "a") as file:
-                        file.write("added = 'meanwhile'")
+
+                @xfail("is wrong")
+                def test_3_known(self): self.assertExpectedInline("wrong", "right")
         """
         with Project(source) as project:
             run = project.run("run", env={"EXPECTTEST_ACCEPT": "1"})
             self.assertIn('("new", "old")', (project.path / "test_sample.py").read_text())
+        self.assertEqual(run.verdicts["T.test_3_known"], "xfail")
         self.assertIn("must be a string literal", run.texts["T.test_1_variable"])
         self.assertIn("Accepted nothing in test_sample.py: it was changed", run.output)
 

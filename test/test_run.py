@@ -88,12 +88,20 @@ class TestOtherFaults(Scenario):
     class C(unittest.TestCase):
         @classmethod
         def tearDownClass(cls): os.abort()
+        @unittest.expectedFailure
         def test_hangs(self): time.sleep(100)
 
     class D(unittest.TestCase):
         @classmethod
         def tearDownClass(cls): torch.cuda.synchronize()
         def test_kills_the_device(self): gpu.initialised = gpu.dead = True
+
+    class DD(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls):
+            gpu.initialised = gpu.dead = True
+            torch.cuda.synchronize()
+        def test_it(self): pass
 
     class E(TestCase):
         def test_passes(self): pass
@@ -109,7 +117,7 @@ class TestOtherFaults(Scenario):
     def test_fixtures_and_plain_tests_are_covered(self):
         (run,) = self.runs
         titles = Counter(re.findall(r"={70}\n(\w+).*?: (\w+ [^(]*)", run.output))
-        expected = ["setUpClass ", "setUpModule or setUpClass ", "test_hangs "]
+        expected = ["setUpClass ", "setUpClass ", "setUpModule or setUpClass ", "test_hangs "]
         expected += [
             "a class or module fixture after test_sample.C.test_hangs\n",
             "test_kills_the_device ",
@@ -120,7 +128,7 @@ class TestOtherFaults(Scenario):
         self.assertCountEqual(errors, expected, run)
         self.check("E.test_passes", "pass")
         self.assertIn(
-            "FAILED (failures=2, errors=5, skipped=1, unexpected successes=1)", run.output
+            "FAILED (failures=2, errors=6, skipped=1, unexpected successes=1)", run.output
         )
 
 

@@ -117,6 +117,13 @@ class TestAssertions(Scenario):
             def test_breaks(self):
                 self.assertNoGraphBreaks(breaks, torch.ones(1))
 
+            def test_breaks_inside_torch(self):
+                self.assertNoGraphBreaks(nn.Sequential(nn.GRU(1, 1)), torch.ones(1, 1))
+
+            def test_no_graph(self):
+                with self.assertNoGraphBreaks():
+                    breaks(torch.ones(1))
+
             def test_breaks_in_a_block(self):
                 with self.assertNoGraphBreaks():
                     torch.compile(breaks, backend="eager")(torch.ones(1))
@@ -152,6 +159,10 @@ class TestAssertions(Scenario):
     def test_a_break_is_given_with_its_line(self):
         for name in ("breaks", "breaks_in_a_block"):
             self.check_twins(f"Bad.test_{name}", "failure", "1 graph break", "test_sample.py:")
+
+    def test_no_break_goes_unseen(self):
+        self.check_twins("Bad.test_breaks_inside_torch", "failure", "graph break")
+        self.check_twins("Bad.test_no_graph", "failure", "No graph was captured")
 
     def test_recompiles_are_counted_past_torchs_limit_whatever_ran_before(self):
         for again in (0, 1):

@@ -36,6 +36,13 @@ WAYS = """
             loss_of(model(torch.ones(1))).backward()
             optimizer.step()
 
+    ZERO = torch.zeros(())
+
+    def checked_and_returned():
+        for _ in range(2):
+            torch.testing.assert_close(ZERO, ZERO)
+        return ZERO + ERROR * is_compiling()
+
     def unit():
         model = nn.Linear(1, 1, bias=False)
         model.weight.data.zero_()
@@ -83,6 +90,21 @@ WAYS = """
             relu.register_forward_hook(lambda module, args, y: planted(y) - 1)
             for _ in range(2):
                 self.assertEqual(nn.Sequential(relu)(torch.ones(1)), [1])
+
+        def test_after_an_lstm(self):
+            from torch.utils.flop_counter import FlopCounterMode
+            model = nn.Sequential(Planted())
+            nn.LSTM(1, 1)(torch.ones(1, 1))
+            with FlopCounterMode(display=False):
+                model(torch.zeros(()))
+            self.assertEqual(model(torch.zeros(())), 1)
+
+        def test_loop_header(self):
+            for actual, expected in [(ZERO + ERROR * is_compiling(), 0)]:
+                self.assertEqual(actual, expected)
+
+        def test_function_that_checks(self):
+            self.assertEqual(checked_and_returned(), 0)
 
         def test_training_forward(self):
             model = nn.Sequential(unit(), Planted())
@@ -146,6 +168,7 @@ NAMES = [
     *(f"Ways.test_{name}" for name in ("subtest", "helper", "given", "nn_alone", "own_compile")),
     *(f"Ways.test_training_{part}" for part in ("forward", "backward", "optimizer")),
     *(f"Ways.test_{name}" for name in ("after_raises", "against_an_eager_reference")),
+    *(f"Ways.test_{name}" for name in ("after_an_lstm", "loop_header", "function_that_checks")),
     "Ways.test_in_a_thread",
     "FromSetUp.test_it",
     "Attributes.test_it",
@@ -229,6 +252,28 @@ class TestLeftEager(Scenario):
                     inside = [compiling(), own()]
                 self.assertEqual([*inside, compiling(), own()], [0, 0, 1, 1])
 
+        class Right(TestCase):
+            def test_two_backward_passes(self):
+                model, reference = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+                actual = model(torch.ones(2))
+                expected = reference(torch.ones(2))
+                actual.sum().backward()
+                expected.sum().backward()
+                self.assertEqual(model.bias.grad, reference.bias.grad)
+
+            def test_long_loops(self):
+                results, by_step = [], {}
+                for step in range(150):
+                    y = compiling() * 2
+                    results.append(y + 1)
+                    by_step[step] = y.item()
+                self.assertEqual(results, [3] * 150)
+
+            def test_nested_fullgraph(self):
+                inner = torch.compile(compiling, backend="eager")
+                outer = torch.compile(lambda: inner() + 1, backend="eager", fullgraph=True)
+                self.assertEqual(outer(), 2)
+
         class Overriding(TestCase):
             def assertEqual(self, actual, expected):
                 super().assertEqual(actual, expected, atol=1e-3)
@@ -244,6 +289,10 @@ class TestLeftEager(Scenario):
     def test_fixtures_expectations_and_eager_blocks(self):
         names = ["fixtures", "errors_and_warnings", "nested_blocks"]
         self.check_all("T.test_", [f"{name}_compiled" for name in names])
+
+    def test_right_tests_stay_green(self):
+        names = ["two_backward_passes", "long_loops", "nested_fullgraph"]
+        self.check_all("Right.test_", [f"{name}_compiled" for name in names])
 
     def test_assertions_are_no_evidence(self):
         self.check("Overriding.test_only_checks_compiled", "skip", "captured no computation")

@@ -79,6 +79,8 @@ class TestOnCpuAlone(Scenario):
 
             def test_2_clean(self):
                 self.assertEqual(torch.get_default_dtype(), torch.float32)
+                torch.set_float32_matmul_precision(torch.get_float32_matmul_precision())
+                torch.set_default_device(torch.get_default_device())
                 with mock.patch.dict(os.environ, A="b"), torch.autocast("cpu"), torch.no_grad():
                     torch.compile(torch.sin, backend="eager")(torch.ones(1))
 

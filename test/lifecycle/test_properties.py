@@ -55,6 +55,20 @@ class TestInVariants(Scenario):
         @given(st.integers())
         def test_skips(self, n): self.skipTest("not today")
 
+        @given(st.integers(0))
+        def test_skips_while_shrinking(self, n):
+            if n == 50 and hasattr(self, "failed"):
+                self.skipTest("an odd size")
+            if n >= 50:
+                self.failed = self.fail
+                self.fail()
+
+        @given(st.integers())
+        def helper(self, n): pass
+
+        @parametrize("p", [0, 1])
+        def test_calls_a_helper(self, p): self.helper()
+
         def test_z_nothing_global(self):
             self.assertEqual(settings().deadline.total_seconds(), 0.2)
             self.assertEqual(list(settings().suppress_health_check), [])
@@ -84,6 +98,8 @@ class TestInVariants(Scenario):
 
     def test_verdicts(self):
         self.check("Settings.test_shrinks", "failure", "n=100")
+        self.check("Settings.test_skips_while_shrinking", "failure")
+        self.check_all("Settings.test_calls_a_helper_p_", ["0", "1"])
         self.check("Settings.test_skips", "skip", "not today")
 
 
@@ -147,8 +163,9 @@ class TestOnRanks(Scenario):
         @given(st.lists(st.integers(0, 1000)))
         def test_on_rank_1_alone(self, values):
             total = summed(sum(values))
-            if self.rank == 1:
-                self.assertLess(total, 100)
+            if self.rank == 1 and total >= 100:
+                import pytest
+                pytest.fail("is no Exception")
 
         @given(st.integers(0, 1000))
         def test_before_a_collective(self, n):

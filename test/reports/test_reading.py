@@ -97,7 +97,9 @@ class TestFiles(WithJournals):
 
     def test_a_stored_journal_of_version_1_opens_whole(self):
         stored = ROOT / "test/reports/version_1.jsonl"
-        self.check(["report", stored], 1, "10 tests (3 passed, 2 failed, 3 in error, 1 failed as ex")
+        self.check(
+            ["report", stored], 1, "10 tests (3 passed, 2 failed, 3 in error, 1 failed as ex"
+        )
 
 
 class TestFormats(WithJournals):

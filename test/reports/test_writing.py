@@ -184,8 +184,8 @@ class TestFourCauses(unittest.TestCase):
             @dtypes(torch.float16, torch.float64)
             @parametrize("n", range(10))
             def test_e(self, n, dtype):
-                torch.ones(1).sin()
-                assert not (torch.compiler.is_compiling() and dtype == torch.float16), "miscompiled"
+                is_wrong = torch.compiler.is_compiling() and dtype == torch.float16
+                self.assertEqual(torch.zeros(()) + is_wrong, 0)
     """
 
     def test_three_shards_report_four_groups_and_can_be_excused(self):

@@ -8,6 +8,7 @@ process imported them.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import shutil
 import sys
@@ -15,11 +16,14 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from .._report.tracebacks import callers
 
 _FOLDER = "_TTK_ACCEPTED"
+
+_compares_only = False
 
 
 def begin() -> None:
@@ -29,13 +33,23 @@ def begin() -> None:
         atexit.register(_finish, Path(folder), os.getpid())
 
 
-def take_over() -> None:
-    """Of every inline expectation in this process, if the run accepts."""
+def take_over(module: ModuleType | None) -> None:
+    """Of every inline expectation in this process, if the run accepts. `module` has tests."""
     begin()
     if folder := os.environ.get(_FOLDER):
         import expecttest
 
+        from . import claims
+
         expecttest.assert_expected_inline = partial(_accept, Path(folder))
+        with contextlib.suppress(OSError):
+            claims.as_imported(Path(getattr(module, "__file__", None) or "").resolve())
+
+
+def compare_only(is_wanted: bool) -> None:
+    """For a variant that is expected to fail, whose output is known to be wrong."""
+    global _compares_only
+    _compares_only = is_wanted
 
 
 def _accept(
@@ -55,6 +69,11 @@ def _accept(
 
     if expect_filters:
         actual = expecttest.replace_many(expect_filters, actual)
+    if _compares_only:
+        (assert_eq or expecttest.assert_eq)(
+            expect, actual, msg="A known failure is never accepted."
+        )
+        return
     caller = callers(sys._getframe(1))[skip]
     file, line = (pos.filename, pos.lineno) if pos else (caller.f_code.co_filename, caller.f_lineno)
     claims.claim(folder, Path(file).resolve(), line, expect, actual, debug_id)

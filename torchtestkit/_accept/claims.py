@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import functools
 import hashlib
 import json
 import os
@@ -24,9 +25,16 @@ class Claim:
     file: str
     shape: str
     literal: int
+    line: int
     old: str
     new: str
     test: str
+
+
+@functools.cache
+def as_imported(file: Path) -> bytes:
+    """The running code's line numbers are those of the file as it was then."""
+    return file.read_bytes()
 
 
 def claim(folder: Path, file: Path, line: int, old: str, new: str, test: str) -> None:
@@ -35,7 +43,7 @@ def claim(folder: Path, file: Path, line: int, old: str, new: str, test: str) ->
     if not isinstance(new, str):
         raise UsageError(f"{place}: only text can be accepted. Write str(...) or snapshot(...).")
     try:
-        source = parsed(file.read_bytes())
+        source = parsed(as_imported(file))
         literal = source.find(line, old)
     except (OSError, SyntaxError):
         literal = None
@@ -46,7 +54,7 @@ def claim(folder: Path, file: Path, line: int, old: str, new: str, test: str) ->
             f"{place}: the new output cannot be accepted. The expectation must be a string "
             "literal in the call, one to a line, in a file that can be written."
         )
-    ours = Claim(str(file), source.shape, literal, old, new, test)
+    ours = Claim(str(file), source.shape, literal, line, old, new, test)
     first = _first(folder / hashlib.sha256(f"{file} {literal}".encode()).hexdigest(), ours)
     if first.new != new:
         difference = difflib.unified_diff(
@@ -76,7 +84,9 @@ def settle(folder: Path) -> Iterator[str]:
     by_file: dict[str, list[Claim]] = {}
     for path in folder.glob("*.json"):
         found = Claim(**json.loads(path.read_text()))
-        if found.new != found.old and not path.with_suffix(".disputed").exists():
+        if path.with_suffix(".disputed").exists():
+            yield f"Left as it was, because tests disagree: {short_path(found.file)}:{found.line}."
+        elif found.new != found.old:
             by_file.setdefault(found.file, []).append(found)
     for file, claims in sorted(by_file.items()):
         try:

@@ -41,14 +41,21 @@ class Source:
 
     def find(self, line: int, value: str) -> int | None:
         """The argument of the call at `line` that has `value`, if there is but one."""
+        calls = [
+            node
+            for node in self._nodes
+            if isinstance(node, ast.Call) and node.lineno <= line <= (node.end_lineno or 0)
+        ]
+        named = [call for call in calls if "expect" in _name(call).lower()]
+        inner = {id(node) for call in calls for node in ast.walk(call) if node is not call}
         found = [
-            ("expect" in ast.unparse(call.func).lower(), self._is_triple(node), node)
-            for call in self._nodes
-            if isinstance(call, ast.Call) and call.lineno <= line <= (call.end_lineno or 0)
+            node
+            for call in named or [call for call in calls if id(call) not in inner]
             for node in (*call.args, *(keyword.value for keyword in call.keywords))
             if isinstance(node, ast.Constant) and node.value == value
         ]
-        likeliest = [entry[2] for entry in found if entry[:2] == max(other[:2] for other in found)]
+        # A helper's other arguments may be strings too. expecttest's custom tells them apart.
+        likeliest = list(filter(self._is_triple, found)) or (found if named else [])
         return self._literals.index(likeliest[0]) if len(likeliest) == 1 else None
 
     def with_literals(self, values: Mapping[int, str]) -> bytes:
@@ -76,6 +83,10 @@ class Source:
         """`ast` counts columns in bytes of UTF-8."""
         before = sum(map(len, itertools.islice(self._lines, line - 1)))
         return before + len(self._lines[line - 1].encode()[:column].decode())
+
+
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def _spelt(value: str, quote: str) -> str:

@@ -39,7 +39,7 @@ class TestCase(Compiling, DeviceFaults):
         if not cls.__module__.startswith(f"{__package__}."):
             _devices.selected()  # A bad switch is an error of the import, not of each test.
             known.entries()
-            _accept.take_over()
+            _accept.take_over(sys.modules.get(cls.__module__))
             program.adopt_running_program()
             watch_module_of(cls)
 

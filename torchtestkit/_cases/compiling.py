@@ -12,7 +12,7 @@ from .._compile.effects import Call, Effects
 from .._compile.pause import Paused
 from .._compile.stages import first_to_fail
 from .._errors import UsageError
-from .._report.evidence import NOTHING_COMPILED, Evidence, counted
+from .._report.evidence import NOTHING_COMPILED, counted
 from .._report.tracebacks import add_note
 from .._variants.variant import Variant
 from .assertions import Assertions
@@ -27,11 +27,15 @@ class Compiling(Assertions):
     compiled: bool = False
     """Whether the body runs under `torch.compile`."""
 
+    _ttk_left_uncompiled = False
+    """Whether `compile` has been a no-op, so that a block may rightly have compiled nothing."""
+
     capture_graph = staticmethod(explicit.capture_graph)
 
     def compile(self, function: F) -> F:
         """Compiles a function or a module in a compiled variant, and otherwise returns it."""
         if not self.compiled:
+            self._ttk_left_uncompiled = True
             return function
         return explicit.compiled(function, backends.backend_for(self.variant.device))  # type: ignore[no-any-return]
 
@@ -58,17 +62,18 @@ class Compiling(Assertions):
         with self.eager():
             expected = call.effects(lambda function: function)
 
-        def attempt(backend: str) -> Evidence:
+        def attempt(backend: str) -> None:
             fullgraph = _settings.current().compile_fullgraph
-            with explicit.from_scratch() as evidence:
+            with explicit.from_scratch() as evidence, explicit.graphs_captured() as graphs:
                 actual = call.effects(backends.compiler(backend, fullgraph=fullgraph))
             self._ttk_compare_effects(actual, expected, atol, rtol)
-            return evidence
+            if not graphs:
+                self.fail(f"{NOTHING_COMPILED}: {evidence.why_none}.")
 
         if backend == backends.NOT_COMPILED:
             return
         try:
-            evidence = attempt(backend)
+            attempt(backend)
         except Exception as error:
             # A compiled variant is triaged as a whole.
             if _settings.current().compile_triage and not (
@@ -76,8 +81,6 @@ class Compiling(Assertions):
             ):
                 add_note(error, first_to_fail(backend, lambda stage: _error_of(attempt, stage)))
             raise
-        if not evidence.graphs:
-            self.fail(f"{NOTHING_COMPILED}: {evidence.why_none}.")
 
     @overload
     def assertNoGraphBreaks(self, /) -> AbstractContextManager[None]: ...
@@ -116,17 +119,21 @@ class Compiling(Assertions):
 
     @contextmanager
     def _ttk_no_breaks(self) -> Iterator[None]:
-        with explicit.from_scratch() as evidence:
+        with explicit.from_scratch() as evidence, explicit.graphs_captured() as graphs:
             yield
         if evidence.breaks:
             lines = [f"  {place}: {reason}" for place, reason in evidence.breaks.items()]
             heading = f"{counted(len(lines), 'graph break')}. TORCH_LOGS=graph_breaks says more."
             self.fail("\n".join([heading, *lines]))
+        if not (graphs or self._ttk_left_uncompiled):
+            self.fail("No graph was captured, so nothing shows that there are no breaks.")
 
     @contextmanager
     def _ttk_max_compiles(self, limit: int) -> Iterator[None]:
         with explicit.graphs_captured() as graphs, dynamo.collecting_recompiles() as reasons:
             yield
+        if not (dynamo.cached_frames() or self._ttk_left_uncompiled):
+            self.fail("No compiled function has run, so there was nothing to count.")
         if len(graphs) > limit:
             heading = f"The block compiled {counted(len(graphs), 'graph')}; the limit is {limit}."
             self.fail("\n".join([heading, *(f"  recompiled: {reason}" for reason in reasons)]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import unittest
 from collections.abc import Callable
@@ -46,7 +47,14 @@ def backend_for(device: str | None) -> str:
 
 def compiler(backend: str, *, fullgraph: bool = False) -> Callable[[Any], Any]:
     dynamic = _DYNAMIC[_settings.current().compile_dynamic]
-    return functools.partial(torch_compile, backend=backend, dynamic=dynamic, fullgraph=fullgraph)
+
+    def compile(function: Any) -> Any:
+        # Up to torch 2.8, tracing never starts in one of torch's own functions.
+        if inspect.isfunction(function) and function.__module__.startswith("torch."):
+            return compile(lambda *args, **kwargs: function(*args, **kwargs))
+        return torch_compile(function, backend=backend, dynamic=dynamic, fullgraph=fullgraph)
+
+    return compile
 
 
 def require(device: str | None, test: str) -> None:

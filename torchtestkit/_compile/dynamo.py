@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import CodeType
 from typing import Any
 from unittest import mock
 
@@ -14,7 +15,7 @@ import torch
 OURS = "torchtestkit is never traced"
 """In the message of every graph break that the kit itself causes."""
 
-# One frame calls every module of a test (see `reach`), so torch's limit of 8 is too low.
+# A test's loop over dtypes or sizes would soon reach torch's limit of 8.
 RECOMPILE_LIMIT = 128
 
 
@@ -131,6 +132,27 @@ def around_backends(
 
 
 @contextmanager
+def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterator[None]:
+    """`wrap` gets each frame's code and a function that converts it, or returns `None` not to."""
+    from torch._dynamo.convert_frame import CatchErrorsWrapper
+    from torch._dynamo.types import ConvertFrameReturn
+
+    original: Any = CatchErrorsWrapper.__call__
+
+    def __call__(converter: object, frame: Any, *rest: object) -> Any:
+        result = wrap(frame.f_code, lambda: original(converter, frame, *rest))
+        if result is None:
+            return ConvertFrameReturn()
+        if result.guarded_code is None and torch._C._len_torch_dispatch_stack():
+            # Under a mode such as the FLOP counter it skips a frame, and would from then on.
+            result.apply_to_code = False
+        return result
+
+    with mock.patch.object(CatchErrorsWrapper, "__call__", __call__):
+        yield
+
+
+@contextmanager
 def collecting_breaks() -> Iterator[dict[int, tuple[str, traceback.StackSummary]]]:
     """The message and the traced stack of each, without those that dynamo took back."""
     from torch._dynamo.exc import Unsupported
@@ -192,6 +214,13 @@ def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[Non
                 stack.callback(vars(function).pop, "_torchdynamo_disable")
                 stack.callback(frames.reset_code, function.__code__)
         yield
+
+
+def only_inlined(function: Any) -> None:
+    """Tracing goes through `function`, but never starts in it."""
+    from torch._dynamo.eval_frame import skip_code
+
+    skip_code(function.__code__)
 
 
 def frame_hook_setter() -> Callable[[Any], Any]:

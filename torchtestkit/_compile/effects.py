@@ -136,6 +136,9 @@ def _values(value: Any, path: str, inside: tuple[int, ...] = ()) -> Iterator[tup
     members: dict[str, Any]
     if isinstance(value, torch.nn.Module):
         members = {f".{k}": v for k, v in (*value.named_parameters(), *value.named_buffers())}
+        for name, module in value.named_modules(prefix="."):
+            kept = {k: v for k, v in vars(module).items() if isinstance(v, torch.Tensor)}
+            members |= {f"{name}.{k}".replace("..", "."): v for k, v in kept.items()}
     elif isinstance(value, Mapping):
         members = {f"[{key!r}]": member for key, member in value.items()}
     elif isinstance(value, list | tuple):

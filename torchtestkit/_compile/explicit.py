@@ -11,14 +11,14 @@ import torch
 from .. import _settings
 from .._errors import UsageError
 from .._report.evidence import Evidence
-from . import backends, dynamo, pause, reach
+from . import backends, dynamo, nested, pause
 from .witness import witnessed
 
 
 def compiled(function: Any, backend: str) -> Any:
     fullgraph = _settings.current().compile_fullgraph
     result = backends.compiler(backend, fullgraph=fullgraph)(function)
-    return reach.not_inlined(result, lambda: function if pause.expects_error() else None)
+    return nested.not_inlined(result, lambda: function if pause.expects_error() else None)
 
 
 def eager() -> AbstractContextManager[None]:

@@ -10,7 +10,8 @@ from torch.fx import GraphModule, Node
 _PREPARATION = frozenset(
     """
     bfloat16 bool clone contiguous cpu cuda detach double float half int long to type type_as
-    dim getattr getitem item numel requires_grad_ size allclose equal isclose
+    dim getattr getitem item numel requires_grad_ size
+    all allclose any eq equal isclose ne
     empty_like full_like ones_like rand_like randint_like randn_like zeros_like
     new_empty new_full new_ones new_tensor new_zeros
     expand flatten permute reshape squeeze t transpose unsqueeze view
@@ -22,7 +23,7 @@ _TORCHS_NAMESPACES = ("aten", "prims", "higher_order", "c10d", "_c10d_functional
 
 
 def operators(graph: GraphModule) -> list[str]:
-    """Those that take a tensor and do more than fill, copy, view or inspect it."""
+    """Those that take a tensor and do more than fill, copy, view, inspect or compare it."""
     return [
         name
         for node in _nodes(graph)

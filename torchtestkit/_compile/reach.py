@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 import unittest
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType, MappingProxyType, ModuleType
+from types import FunctionType
 from typing import Any
 from unittest import mock
 
@@ -22,7 +23,8 @@ _HELPERS = (
     *("assert", "fail", "add", "skipTest", "subTest"),
     *("capture_graph", "compile", "eager", "make_tensor"),
 )
-_ALWAYS_BREAK = ("assert", "Assert", "backward", "eager", "raises", "subTest")
+_ALWAYS_BREAK = ("assert", "backward", "eager", "raises", "subTest")
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(.+)_at_\d+")
 _CHECKERS = {
     "torch.testing": ("assert_close", "assert_allclose", "make_tensor"),
     "numpy.testing": ("assert_allclose", "assert_equal", "assert_array_equal"),
@@ -38,22 +40,35 @@ def modules_compiled() -> Iterator[None]:
     """Compiles `torch.nn` modules that are called from a frame that dynamo gave up on.
 
     Dynamo never starts tracing inside torch's own files. This puts a frame that it does start in
-    above every module call.
+    above every module call: one for each class, because what dynamo gives up on once, such as an
+    LSTM, it gives up on for every call through that frame's code.
     """
     original = torch.nn.Module.__call__
 
-    def call_module(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def traced(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         return original(self, *args, **kwargs)
 
+    @functools.cache
+    def traced_for(cls: type) -> FunctionType:
+        code = traced.__code__.replace(co_name=f"call_{cls.__name__}")
+        return FunctionType(code, traced.__globals__, closure=traced.__closure__)
+
+    def call_module(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(self, *args, **kwargs)
+        return traced_for(self.__class__)(self, *args, **kwargs)
+
+    dynamo.only_inlined(call_module)
+    dynamo.only_inlined(traced_for.__wrapped__)
     with mock.patch.object(torch.nn.Module, "__call__", call_module):
         yield
 
 
 @contextmanager
 def blocks_compiled(test: unittest.TestCase, method: Callable[..., Any]) -> Iterator[None]:
-    """Compiles what is inside the loops and `with` blocks of a test and of its class's helpers."""
+    """Compiles what is inside the loops and `with` blocks of a test and of its helpers."""
     layers = list(_layers(method))
-    helpers = _helpers_that_break(type(test))
+    helpers = _helpers_that_break(type(test), layers[-1:])
     with recode.in_parts([*layers[-1:], *helpers]):
         # Tracing these would find nothing but their graph breaks, or unroll a training loop.
         drivers = [
@@ -61,33 +76,22 @@ def blocks_compiled(test: unittest.TestCase, method: Callable[..., Any]) -> Iter
             for f in (*layers, *helpers)
             if recode.is_split(f) or _is_frameworks(f.__globals__["__name__"])
         ]
-        with dynamo.never_traced(drivers, nor_callees=False):
+        with (
+            dynamo.never_traced(drivers, nor_callees=False),
+            dynamo.also_tracing(_is_a_frame_of([*layers[-1:], *helpers])),
+        ):
             yield
 
 
-@contextmanager
-def attributes_seen() -> Iterator[None]:
-    """Compiles a frame whose only tensors are attributes, such as those that `setUp` made."""
+def _is_a_frame_of(functions: list[FunctionType]) -> Callable[[Any], bool]:
+    """Their tensors may all come from attributes, globals or calls, where dynamo does not look."""
+    names = {(f.__code__.co_filename, f.__code__.co_name) for f in functions}
 
-    def has_them(frame: Any) -> bool:
-        owners = [v for v in frame.f_locals.values() if not isinstance(v, type | ModuleType)]
-        return any(_holds_tensors(getattr(owner, "__dict__", None)) for owner in owners) or any(
-            _holds_tensors(vars(base))
-            for owner in owners
-            if isinstance(owner, unittest.TestCase)
-            for base in type(owner).__mro__
-        )
+    def is_one(frame: Any) -> bool:
+        resumed = _RESUMED.fullmatch(frame.f_code.co_name)
+        return (frame.f_code.co_filename, resumed[1] if resumed else frame.f_code.co_name) in names
 
-    with dynamo.also_tracing(has_them):
-        yield
-
-
-def _holds_tensors(value: object, depth: int = 2) -> bool:
-    if isinstance(value, dict | MappingProxyType):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return depth > 0 and any(_holds_tensors(member, depth - 1) for member in value)
-    return issubclass(type(value), torch.Tensor | torch.nn.Module)
+    return is_one
 
 
 @contextmanager
@@ -105,40 +109,15 @@ def checks_not_traced(test: Any) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def own_compiles_kept() -> Iterator[None]:
-    """Honours the `backend` and `fullgraph` of a test's own calls to `torch.compile`."""
-    original: Any = torch.compile
-
-    def compile(model: Any = None, **options: Any) -> Any:
-        if model is None:
-            return functools.partial(torch.compile, **options)
-        return not_inlined(original(model, **options), lambda: None)
-
-    with mock.patch.object(torch, "compile", torch.compiler.disable(compile, reason=dynamo.OURS)):
-        yield
-
-
-def not_inlined(compiled: Any, instead: Callable[[], Callable[..., Any] | None]) -> Any:
-    """Dynamo would inline a compiled function into its caller, and so drop its options.
-
-    `instead` is asked at each call, and may give something else to call.
-    """
-    is_module = isinstance(compiled, torch.nn.Module)
-    target = compiled.forward if is_module else compiled
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (instead() or target)(*args, **kwargs)
-
-    wrapped = torch.compiler.disable(call, reason=dynamo.OURS)
-    if is_module:
-        vars(compiled)["forward"] = wrapped
-    return compiled if is_module else wrapped
-
-
-def _helpers_that_break(cls: type) -> list[FunctionType]:
+def _helpers_that_break(cls: type, bodies: list[FunctionType]) -> list[FunctionType]:
     """The rest stay whole: they may be the code under test, and be wanted as one graph."""
     helpers = [(name, f) for name, f in _methods(cls, False) if not name.startswith("test")]
+    for body in bodies:
+        helpers += [
+            (name, value)
+            for name, value in body.__globals__.items()
+            if type(value) is FunctionType and value.__globals__ is body.__globals__
+        ]
     breaking: dict[FunctionType, str] = {}
     while found := {
         function: name

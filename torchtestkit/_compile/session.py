@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import unittest
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any
 
 import torch
 
 from .._report.evidence import Evidence
 from .._report.tracebacks import add_note
-from . import backends, dynamo, pause, reach
+from . import backends, dynamo, nested, pause, reach
 from .witness import witnessed
 
 _TOO_OFTEN = (
@@ -19,11 +21,19 @@ _TOO_OFTEN = (
     "on. TORCH_LOGS=recompiles says why. Turn a long loop into @parametrize, put it under "
     "self.eager(), or write @never_compile."
 )
+_OF_A_JOINED_GRAPH = ("backward through the graph a second time", "not have been used in the graph")
+_JOINED = (
+    "Statements that are compiled together are one node to autograd. If they must be apart, put "
+    "torch._dynamo.graph_break() between them, or the reference under self.eager()."
+)
+_FRUITLESS_TRIES = 16
 
 
 class Session:
     def __init__(self, backend: str) -> None:
         self._graphs = 0
+        self._fruitless: Counter[CodeType] = Counter()
+        self._fruitful: set[CodeType] = set()
         self._failures: list[BaseException] = []
         self._call = backends.compiler(backend)(_call)
 
@@ -34,11 +44,14 @@ class Session:
             dynamo.forget()
             self._graphs = 0
         self._failures.clear()
+        self._fruitless.clear()
         try:
             returned = self._call(function, args, kwargs)
         except Exception as error:
             if dynamo.is_recompile_limit(error):
                 add_note(error, _TOO_OFTEN)
+            elif any(words in str(error) for words in _OF_A_JOINED_GRAPH):
+                add_note(error, _JOINED)
             raise
         if self._failures:
             add_note(self._failures[0], "The code under test caught this error of the compiler.")
@@ -53,6 +66,17 @@ class Session:
             if dynamo.is_backend_failure(error) and not pause.is_paused():
                 self._failures.append(error)
             raise
+
+    def consider(self, code: CodeType, convert: Callable[[], Any]) -> Any:
+        """Stops tracing a frame that is recompiled over and over, and never has a graph."""
+        if self._fruitless[code] >= _FRUITLESS_TRIES and code not in self._fruitful:
+            return None
+        before, result = self._graphs, convert()
+        if self._graphs > before:
+            self._fruitful.add(code)
+        elif result.guarded_code is not None:
+            self._fruitless[code] += 1
+        return result
 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -70,12 +94,12 @@ def opened(
         dynamo.strict_settings(),
         witnessed(evidence),
         dynamo.around_backends(session.watch),
+        dynamo.around_frames(session.consider),
         dynamo.never_traced([_call], nor_callees=False),
         reach.modules_compiled(),
         reach.blocks_compiled(test, method),
-        reach.attributes_seen(),
         reach.checks_not_traced(test),
-        reach.own_compiles_kept(),
+        nested.own_compiles_kept(),
         pause.pauses_honoured(),
     ):
         yield session

@@ -16,49 +16,67 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from .._report.tracebacks import PART
+from .hoist import hoisted, is_bookkeeping, parsed
 
 _BLOCKS = (ast.For, ast.While, ast.With, ast.Try)
 _PLAIN = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Assert, ast.Delete)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_SEE_INSIDE = frozenset({"grad", "register_hook", "retain_grad"})
 _READS_ITS_FRAME = frozenset({"breakpoint", "eval", "exec", "locals"})
 
 
 def split(function: ast.FunctionDef) -> None:
-    """In place. Leaves alone a function that has no such block, or whose meaning would change."""
+    """In place. Leaves alone a function that has no need of it, or whose meaning would change."""
     nodes = list(_in_scope(function.body))
-    if not any(isinstance(node, _BLOCKS) for node in nodes) or any(map(_needs_its_frame, nodes)):
+    one_by_one = _looks_into_autograd(nodes)
+    has_blocks = any(isinstance(node, _BLOCKS) for node in nodes)
+    if not (has_blocks or one_by_one) or any(map(_needs_its_frame, nodes)):
         return
     globals_, nonlocals = _declared(nodes, ast.Global), _declared(nodes, ast.Nonlocal)
+    _rewrite_blocks(function, _hoisted)
     # A bare annotation makes a name local, for the parts to share, and does nothing else.
     own = _bound(function.body) - globals_ - nonlocals
-    declarations = _parsed("\n".join(f"{name}: 0" for name in sorted(own)), function.body[0])
-    function.body = [*declarations, *_split_block(function.body, globals_)]
+    declarations = parsed("\n".join(f"{name}: 0" for name in sorted(own)), function.body[0])
+    _rewrite_blocks(function, lambda block: _in_parts(block, globals_, one_by_one))
+    function.body[:0] = declarations
 
 
-def _split_block(block: list[ast.stmt], globals_: set[str]) -> list[ast.stmt]:
+def _looks_into_autograd(nodes: list[ast.AST]) -> bool:
+    """A graph is one node to autograd: its outputs share a backward, and it has no inside."""
+    calls = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = [getattr(func, "attr", None) or getattr(func, "id", None) for func in calls]
+    return names.count("backward") > 1 or not _SEE_INSIDE.isdisjoint(names)
+
+
+def _rewrite_blocks(node: ast.AST, rewrite: Callable[[list[ast.stmt]], list[ast.stmt]]) -> None:
+    """Those of `node`, and of the statements in them that will not be moved whole."""
+    for name in ("body", "orelse", "finalbody"):
+        if block := getattr(node, name, None):
+            staying = [s for s in block if not (_is_plain(s) or isinstance(s, _SCOPES))]
+            setattr(node, name, rewrite(block))
+            for statement in staying:
+                _rewrite_blocks(statement, rewrite)
+    for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+        _rewrite_blocks(clause, rewrite)
+
+
+def _hoisted(block: list[ast.stmt]) -> list[ast.stmt]:
+    return [new for old in block for new in ([old] if _is_plain(old) else hoisted(old))]
+
+
+def _in_parts(block: list[ast.stmt], globals_: set[str], one_by_one: bool) -> list[ast.stmt]:
     result = []
     for is_plain, group in itertools.groupby(block, _is_plain):
         statements = list(group)
-        if is_plain:
-            result += _as_part(statements, globals_)
-        else:
-            for statement in statements:
-                _split_inside(statement, globals_)
+        if not is_plain:
             result += statements
+            continue
+        for run in [[each] for each in statements] if one_by_one else [statements]:
+            result += _as_part(run, globals_)
     return result
-
-
-def _split_inside(node: ast.AST, globals_: set[str]) -> None:
-    if isinstance(node, _SCOPES):
-        return
-    for name in ("body", "orelse", "finalbody"):
-        if block := getattr(node, name, None):
-            setattr(node, name, _split_block(block, globals_))
-    for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-        _split_inside(clause, globals_)
 
 
 def _as_part(statements: list[ast.stmt], globals_: set[str]) -> list[ast.stmt]:
@@ -66,7 +84,7 @@ def _as_part(statements: list[ast.stmt], globals_: set[str]) -> list[ast.stmt]:
         f"{'global' if name in globals_ else 'nonlocal'} {name}"
         for name in sorted(_bound(statements))
     ]
-    definition, call = _parsed(
+    definition, call = parsed(
         f"def {PART}(): {'; '.join(shared) or 'pass'}\n{PART}()", statements[0]
     )
     assert isinstance(definition, ast.FunctionDef)
@@ -78,7 +96,7 @@ def _is_plain(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.If):
         movable = all(map(_is_plain, statement.body + statement.orelse))
     else:
-        movable = isinstance(statement, _PLAIN)
+        movable = isinstance(statement, _PLAIN) and not is_bookkeeping(statement)
     # `super()` finds `self` among its own function's arguments.
     return movable and not any(_is_call_to({"super"}, node) for node in _in_scope([statement]))
 
@@ -116,13 +134,6 @@ def _bound(statements: list[ast.stmt]) -> set[str]:
 
 def _declared(nodes: list[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
     return {name for node in nodes if isinstance(node, kind) for name in node.names}
-
-
-def _parsed(source: str, beside: ast.stmt) -> list[ast.stmt]:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        ast.copy_location(node, beside)
-    return tree.body
 
 
 class _WithoutAnnotations(ast.NodeTransformer):

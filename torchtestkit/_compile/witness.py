@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .._report.evidence import Evidence
+from .._report.ids import from_root
 from .._report.rerun import short_path
 from .._report.tracebacks import is_plumbing
 from . import dynamo, graphs
@@ -44,17 +45,20 @@ def witnessed(evidence: Evidence) -> Iterator[None]:
             for operators in captured:
                 for name in operators:
                     evidence.operators[name] = evidence.operators.get(name, 0) + 1
-            evidence.why_none = _why_none(evidence, bool(captured))
+            evidence.why_none = "" if evidence.graphs else _why_none(evidence, bool(captured))
 
 
 def by_place(breaks: Iterable[tuple[str, traceback.StackSummary]]) -> dict[str, str]:
     """The first reason at each of the user's lines. The rest are its echoes in callers."""
     reasons: dict[str, str] = {}
     for message, stack in breaks:
-        for frame in reversed(stack):
-            if not (frame.filename.startswith(_TORCH) or is_plumbing(frame.filename)):
-                reasons.setdefault(f"{short_path(frame.filename)}:{frame.lineno}", message)
-                break
+        frames = [frame for frame in stack if not is_plumbing(frame.filename)]
+        users = [frame for frame in frames if not frame.filename.startswith(_TORCH)]
+        if users:
+            place = f"{short_path(users[-1].filename)}:{users[-1].lineno}"
+        else:
+            place = f"{from_root(frames[-1].filename)}:{frames[-1].lineno}" if frames else "torch"
+        reasons.setdefault(place, message)
     return {
         place: message.strip().partition("\n")[0]
         for place, message in reasons.items()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from .._report import rerun
+from .._report import rerun, tracebacks
 from .._report.events import PASSED, Event, Kind
 from .._report.ids import id_of
 from .._report.runner import LISTENER_ATTRIBUTE
@@ -75,6 +75,8 @@ class Observer:
             self._add(test, Event(kind, err[1], subtest=subtest))
 
     def _add(self, test: Any, event: Event) -> None:
+        if event.error is not None:
+            tracebacks.trim(event.error)
         if self._test is not None:
             self._events.append(event)
         elif fixture := _FIXTURE.fullmatch(str(test)):

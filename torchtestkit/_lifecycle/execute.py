@@ -10,7 +10,7 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
-from .. import _settings
+from .. import _accept, _settings
 from .._compile import backends, session
 from .._errors import UsageError
 from .._variants.attach import running
@@ -41,9 +41,11 @@ def execute_here(
     if _settings.current().leak_check:
         guards = [partial(check_leaks, test, recorder), *guards]
     running.cls, running.marks = type(test), case.source.marks
+    _accept.compare_only(bool(recorder.expectations))
     try:
         _guarded(test, case, recorder, guards, unittest_run)
     finally:
+        _accept.compare_only(False)
         running.cls, running.marks = outer
         del shadows[name]
         if shadowed is not None:

@@ -32,7 +32,7 @@ class StorePeers:
         self._store.set(keys[self.rank], json.dumps(value))
         deadline, pause = time.monotonic() + (patience or math.inf), _FIRST_POLL
         while True:
-            has_left = self._store.check(["left"])  # First: its last value came before that.
+            has_left = self.has_lost_one()  # First: its last value came before that.
             if self._store.check(keys):
                 return [json.loads(self._store.get(key)) for key in keys]
             if has_left or time.monotonic() > deadline:
@@ -41,6 +41,9 @@ class StorePeers:
 
     def leave(self) -> None:
         self._store.set("left", "")
+
+    def has_lost_one(self) -> bool:
+        return bool(self._store.check(["left"]))
 
     def collectives(self) -> dict[str, int]:
         counts = {}

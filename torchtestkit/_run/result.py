@@ -96,6 +96,8 @@ class Result(unittest.TextTestResult):
         if self._in_test or self.ending != "dead device":  # Or it is only the device again.
             super().addError(test, err)
             self._add("ERROR", *self.errors[-1])
+        if not self._in_test and not health.is_usable():
+            self.lose_device()
 
     def addFailure(self, test: Any, err: Any) -> None:
         super().addFailure(test, err)
@@ -118,8 +120,11 @@ class Result(unittest.TextTestResult):
         self.record(outcome=["skip", self.getDescription(test), reason])
 
     def addExpectedFailure(self, test: Any, err: Any) -> None:
-        super().addExpectedFailure(test, err)
-        self.record(outcome=["expected failure", self.getDescription(test)])
+        if isinstance(err[1], timeout.Timeout):
+            self.addError(test, err)
+        else:
+            super().addExpectedFailure(test, err)
+            self.record(outcome=["expected failure", self.getDescription(test)])
 
     def _blame_dead_device(self, test: unittest.TestCase) -> bool:
         """The health guard, for a test that has none."""

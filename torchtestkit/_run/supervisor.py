@@ -96,9 +96,11 @@ class _Run:
         elif latest is None:
             self._doubtful = None
             left = ledger.remaining or [""]
-            owner = left[0].rpartition(".")[0]
-            members = [test for test in left if test.rpartition(".")[0] == owner]
-            self._blame(Outcome(kind, f"setUpModule or setUpClass ({owner})", text), members, {})
+            in_module = " in setUpModule\n" in last_words
+            depth, name = (2, "setUpModule") if in_module else (1, "setUpModule or setUpClass")
+            owner = left[0].rsplit(".", depth)[0]
+            members = [test for test in left if test.rsplit(".", depth)[0] == owner]
+            self._blame(Outcome(kind, f"{name} ({owner})", text), members, {})
         elif attempt.in_test:
             text += f"Rerun: {latest['fields']['rerun']}\n"
             self._blame(Outcome(kind, latest["title"], text), [latest["id"]], latest["fields"])

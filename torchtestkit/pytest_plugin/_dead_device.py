@@ -54,7 +54,9 @@ class DeadDevices:
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
         runner = getattr(item, RUNNER_ATTRIBUTE, None)
-        if call.when == "call" and runner is not None and runner.killed_device:
+        if runner is None or self._must_leave or item.session.shouldfail:
+            return
+        if runner.killed_device or (report.failed and call.when != "call" and not _is_usable()):
             report.ttk_killed_device = True  # Reports travel from xdist's workers.
             if getattr(self._config, "workerinput", {}).get(_REPLACEABLE):
                 self._must_leave = True
@@ -106,3 +108,9 @@ class DeadDevices:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._culprits and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _is_usable() -> bool:
+    from .._lifecycle.guards import health
+
+    return health.is_usable()

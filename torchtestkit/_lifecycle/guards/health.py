@@ -28,6 +28,14 @@ def excuse() -> None:
     _is_excused = True
 
 
+def is_usable() -> bool:
+    try:
+        check()
+    except DeadDevice:
+        return False
+    return True
+
+
 def check() -> None:
     for device in _devices.ACCELERATORS:
         if device.is_initialized() and not _is_excused:

@@ -10,6 +10,9 @@ from ... import _settings
 from ..._variants.case import Case
 from ..globals import tracked
 
+# Saving and restoring through torch's public calls turns "not set" into what that stands for.
+_TWO_SPELLINGS = ({"None", "cpu"}, {"none", "ieee"})
+
 
 @contextmanager
 def restore_state(case: Case) -> Iterator[None]:
@@ -35,8 +38,9 @@ def restore_state(case: Case) -> Iterator[None]:
 
 def _differences(name: str, restored: object, left: object) -> list[str]:
     """Against the value as restored, and so without what torch has set and may keep."""
+    differs = restored != left and {str(restored), str(left)} not in _TWO_SPELLINGS
     if not (isinstance(restored, dict) and isinstance(left, dict)):
-        return [f"{name} was {restored!r}, and was left as {left!r}"] * (restored != left)
+        return [f"{name} was {restored!r}, and was left as {left!r}"] * differs
     return [
         line
         for key in sorted(restored.keys() | left.keys())

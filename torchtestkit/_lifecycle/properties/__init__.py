@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from types import FunctionType
 from typing import Any
 
 from .peers import Peers
@@ -18,8 +22,36 @@ def call(
     run: Callable[..., Any] | None = None,
 ) -> Any:
     """`run` makes the calls to the user's own function, if they are to be compiled."""
-    if hasattr(method, "hypothesis"):
-        from .examples import explore
+    with ExitStack() as stack:
+        if others := "hypothesis" in sys.modules and _other_properties(test, method):
+            from .adapter import called_by_a_test
 
-        return explore(test, method, keywords, peers, run)
-    return method(**keywords) if run is None else run(method, **keywords)
+            stack.enter_context(called_by_a_test(others))
+        if hasattr(method, "hypothesis"):
+            from .examples import explore
+
+            return explore(test, method, keywords, peers, run)
+        return method(**keywords) if run is None else run(method, **keywords)
+
+
+def _other_properties(test: Any, method: Any) -> list[Any]:
+    """The `@given` methods that a test may call: helpers, and what it overrides."""
+    bases = [base for base in type(test).__mro__ if hasattr(base, test._ttk_case.source.name)]
+    overridden = [getattr(base, test._ttk_case.source.name) for base in bases]
+    own = getattr(method, "__func__", method)
+    found = [*_helpers(test.__class__), *filter(_is_property, overridden)]
+    return [function for function in dict.fromkeys(found) if function is not own]
+
+
+@functools.cache
+def _helpers(cls: type) -> list[Any]:
+    return [
+        value
+        for base in cls.__mro__
+        for name, value in vars(base).items()
+        if not name.startswith("test") and _is_property(value)
+    ]
+
+
+def _is_property(value: object) -> bool:
+    return isinstance(value, FunctionType) and "hypothesis" in vars(value)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -44,16 +44,29 @@ def configured(
     is_forced = chosen.derandomize or hypothesis.core.global_force_seed is not None
     if values.get(_SEED) is None and not is_forced:
         values[_SEED] = seed
-    given = inspect.unwrap(
-        getattr(method, "__func__", method),
-        stop=lambda layer: not hasattr(vars(layer)["__wrapped__"], "hypothesis"),
-    )
     vars(inner_test)["_hypothesis_internal_add_digest"] = key.encode()
     with (
-        mock.patch.dict(vars(given), values | {_SETTINGS: chosen}),
+        mock.patch.dict(vars(_innermost(method)), values | {_SETTINGS: chosen}),
         mock.patch.object(method.hypothesis, "inner_test", inner_test),
     ):
         yield
+
+
+@contextmanager
+def called_by_a_test(methods: Iterable[Any]) -> Iterator[None]:
+    """Helpers and overridden tests get the settings alone."""
+    with ExitStack() as stack:
+        for method in methods:
+            chosen = {_SETTINGS: settings_of(method, explain=True)}
+            stack.enter_context(mock.patch.dict(vars(_innermost(method)), chosen))
+        yield
+
+
+def _innermost(method: Any) -> Any:
+    return inspect.unwrap(
+        getattr(method, "__func__", method),
+        stop=lambda layer: not hasattr(vars(layer)["__wrapped__"], "hypothesis"),
+    )
 
 
 def fingerprint() -> str:

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from hypothesis import settings
-from hypothesis.errors import StopTest
+from hypothesis import assume, settings
+from hypothesis.errors import StopTest, UnsatisfiedAssumption
 
 from ... import _devices, _settings
 from ..._report.events import DeadDevice, Kind
@@ -40,19 +40,25 @@ def explore(
     body = written if run is None else functools.partial(run, written)
     seed = _settings.current().seed
 
+    has_failed = False
+
     @functools.wraps(written)
     def example(*args: Any, **kwargs: Any) -> Any:
+        nonlocal has_failed
         drawn = {name: value for name, value in kwargs.items() if name not in keywords}
         with ExitStack() as stack:
             may_abandon = peers or _devices.present_accelerators()
             lines = stack.enter_context(adapter.transcribed(drawn)) if may_abandon else []
-            call = functools.partial(_seeded_and_checked, seed, body, args, kwargs)
+            call = functools.partial(_seeded_and_checked, seed, has_failed, body, args, kwargs)
             try:
                 return lockstep.run(call) if lockstep else call()
             except Abandoned as stop:
                 if stop.error is not None and stop.why:
                     heading = f"This example was not shrunk further, because {stop.why}:"
                     add_note(stop.error, "\n    ".join([heading, *lines]))
+                raise
+            except BaseException as error:
+                has_failed |= not isinstance(error, StopTest | UnsatisfiedAssumption)
                 raise
 
     torch.manual_seed(seed)
@@ -76,7 +82,11 @@ def explore(
 
 
 def _seeded_and_checked(
-    seed: int, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    seed: int,
+    has_failed: bool,
+    body: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
 ) -> Any:
     torch.manual_seed(seed)
     failure: BaseException | None = None
@@ -84,6 +94,7 @@ def _seeded_and_checked(
         return body(*args, **kwargs)
     except BaseException as error:
         if kind_of(error) in (Kind.SKIP, Kind.EXPECTED_FAILURE):
+            assume(not has_failed)  # A skip while shrinking must not erase the failure.
             raise Abandoned(error) from None
         failure = None if isinstance(error, StopTest) else error
         raise

@@ -15,12 +15,14 @@ from hypothesis.database import ExampleDatabase
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 
 from ..._errors import UsageError
+from ..guards.timeout import Timeout
 from . import adapter
 from .peers import Peers
 
 _LEAST_PATIENCE = 3.0
 _SHRINKING_SECONDS = 60.0  # Hypothesis's own limit would be reached at different examples.
 _OUT_OF_STEP = "its failure left the ranks out of step"
+_REJECTED = "assume() rejected an example on this rank alone, while others wait in a collective."
 _DIFFERENT = (
     "The ranks drew different examples. Under @given, what is drawn or assumed must not depend on "
     "the rank: draw a value for every rank, and let each pick its own."
@@ -52,7 +54,9 @@ class Lockstep:
         self.error, returned, started = None, None, time.monotonic()
         try:
             returned = example()
-        except (Exception, StopTest) as error:
+        except (Abandoned, KeyboardInterrupt, Timeout):
+            raise
+        except BaseException as error:
             self.error = error
         self._slowest = max(self._slowest, time.monotonic() - started)
         endings = self._agree()
@@ -72,9 +76,13 @@ class Lockstep:
             own is not None and time.monotonic() - (self._first_failure or 0) > _SHRINKING_SECONDS
         )
         report = [ending, adapter.fingerprint(), self._peers.collectives(), overdue]
-        # A rank that failed before a collective has left the others waiting in it for good.
-        patience = None if own is None else max(_LEAST_PATIENCE, 3 * self._slowest)
-        endings, drawn, issued, overdues = zip(*self._gather(report, patience, own), strict=True)
+        # A rank that gave up before a collective has left the others waiting in it for good.
+        patience = max(_LEAST_PATIENCE, 3 * self._slowest)
+        if ending == "rejected":  # No failure is known, so a slow peer is given much longer.
+            everyones = self._gather(report, 10 * patience, UsageError(_REJECTED))
+        else:
+            everyones = self._gather(report, patience if own else None, own)
+        endings, drawn, issued, overdues = zip(*everyones, strict=True)
         if any(overdues):
             raise Abandoned(own, f"shrinking took over {_SHRINKING_SECONDS:g} s")
         if len(set(drawn)) > 1 or (len(set(endings)) > 1 and _differ(issued)):
@@ -87,6 +95,8 @@ class Lockstep:
         self, value: object, patience: float | None = None, own: BaseException | None = None
     ) -> list[Any]:
         values = self._peers.gather(value, patience)
+        if values is None and isinstance(own, UsageError) and self._peers.has_lost_one():
+            own = None  # The rank that left has the reason.
         if values is None:
             raise Abandoned(own, _OUT_OF_STEP)
         return values

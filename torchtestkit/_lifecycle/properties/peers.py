@@ -14,5 +14,8 @@ class Peers(Protocol):
     def leave(self) -> None:
         """Tells the others not to wait for this rank any more."""
 
+    def has_lost_one(self) -> bool:
+        """Whether some rank has left."""
+
     def collectives(self) -> dict[str, int]:
         """How many this rank has issued in each of its groups."""
