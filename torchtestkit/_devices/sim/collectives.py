@@ -13,6 +13,7 @@ from .crossing import Crossing
 from .dispatcher import KEY, untraced
 
 _c10d: Any = dist.distributed_c10d
+_native: Any = torch._C._distributed_c10d
 
 
 def install() -> None:
@@ -62,4 +63,4 @@ def _yielding(outputs: Any, boxed: Any) -> Any:
         return outputs
 
     future = dist.Work.unbox(boxed).get_future().then(finish)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return _native._create_work_from_future(future).boxed()

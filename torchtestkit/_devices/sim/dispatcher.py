@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -94,7 +94,7 @@ def overriding() -> Iterator[None]:
 
 
 @contextmanager
-def temporarily(kernels: dict[str, Kernel], under: tuple[str, ...]) -> Iterator[None]:
+def temporarily(kernels: Mapping[str, Kernel], under: tuple[str, ...]) -> Iterator[None]:
     library = Library("aten", "IMPL")
     for name, kernel in kernels.items():
         for key in under:

@@ -36,10 +36,13 @@ def _lookups(caught: list[BaseException]) -> Iterator[object]:
         except GeneratorExit:
             return
         except BaseException as error:
-            caught.append(error)
+            # Without this frame: `assertRaises` clears those it sees, which ends a generator.
+            caught.append(error.with_traceback(getattr(error.__traceback__, "tb_next", None)))
 
 
 class _PerThread(threading.local):
+    look_up: Any = None  # A name that the class lacked would make Python drop a pending exception.
+
     @untraced
     def __init__(self) -> None:
         self.caught: list[BaseException] = []

@@ -13,6 +13,9 @@ from .dispatcher import untraced
 from .streams import Event as Event
 from .streams import Stream as Stream
 
+_initialized = True
+"""Without it, activation checkpointing would recompute with other random numbers."""
+
 
 def is_available() -> bool:
     return True
