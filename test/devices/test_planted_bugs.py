@@ -41,6 +41,7 @@ REASONS = {
 
 
 class TestPlantedBugs(SimScenario):
+    runners = ("unittest",)
     source = """
         import io
         import torch.nn.functional as F

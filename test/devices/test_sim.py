@@ -224,10 +224,10 @@ class TestInOneProcess(SimScenario):
                 with self.assertRaises(RuntimeError):  # Which must not take a limit for a pass.
                     self.make_tensor(2).to_sparse()
 
-            def test_moved_sparse(self, device): torch.eye(2).to_sparse_csr().to(device) * 2
+            def test_moved_sparse(self, device): torch.eye(2).to_sparse_csr().to(device)
             def test_quantized(self):
                 torch.quantize_per_tensor(self.make_tensor(2), 1, 0, torch.qint8)
-            def test_nested(self): torch.nested.nested_tensor([self.make_tensor(2)])
+            def test_nested(self): torch.nested.nested_tensor([self.make_tensor(2)]).sin()
             def test_cuda_kernel(self): for_cuda(self.make_tensor(2))
             def test_timing(self): torch.sim.Event().elapsed_time(torch.sim.Event())
     """

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import context, dispatcher, recurrent, tensors
 from .attention import attention
-from .dispatcher import AUTOGRAD_KEY, CPU_KEYS, KEY, Kernel, Operator, operator, untraced
+from .dispatcher import AUTOGRAD_KEY, CPU_KEYS, KEY, Kernel, operator, untraced
 from .kernel import run_on_host
 
 # These touch no data, so their CPU kernels work on sim tensors as they are.
@@ -43,13 +43,21 @@ def install() -> None:
     for name, kernel in kernels.items():
         dispatcher.implement(name, kernel)
     dispatcher.implement_the_rest(run_on_host, KEY)
-    for layout in _OTHER_LAYOUTS:
-        dispatcher.implement_the_rest(_refuse, layout + KEY)
+    _refuse_other_layouts()
     for key in (KEY, AUTOGRAD_KEY):
         dispatcher.implement("aten::_has_compatible_shallow_copy_type", _can_swap_data, key)
         dispatcher.implement("aten::_thnn_fused_lstm_cell", recurrent.lstm_cell, key)
         dispatcher.implement("aten::_thnn_fused_gru_cell", recurrent.gru_cell, key)
         dispatcher.implement("aten::scaled_dot_product_attention", attention, key)
+
+
+def _refuse_other_layouts() -> None:
+    for layout in _OTHER_LAYOUTS:
+        dispatcher.implement_the_rest(_refuse, layout + KEY)
+    # torch can build a compressed tensor with no kernel of sim's, and then fails obscurely on it.
+    for name in dispatcher.operator_names("aten"):
+        if name == "aten::_to_copy" or dispatcher.has_kernel(name, "SparseCsrCPU"):
+            dispatcher.implement(name, _refuse, f"SparseCsr{KEY}")
 
 
 @untraced
@@ -83,7 +91,7 @@ def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> A
 
 
 @untraced
-def _refuse(operator: Operator, /, *args: Any, **kwargs: Any) -> NoReturn:
+def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise context.Unsupported("sparse, quantized or nested tensors")
 
 
