@@ -8,7 +8,7 @@ from test.support import Scenario
 
 # A test's decorators, its parameters after self, and what the error must say.
 MISUSES = [
-    ('@devices("cdua")', "", 'Did you mean "cuda"? Known: cpu, cuda, mps, xpu.'),
+    ('@devices("cdua")', "", 'Did you mean "cuda"? Known: cpu, cuda, mps, sim, xpu.'),
     ('@devices("cuda:0")', "", 'Did you mean "cuda"?'),
     ("@dtypes(torch.half, cdua=FLOATING)", "", 'Did you mean "cuda"?'),
     ('@skip("x", device="gpu")', "", "names no device type"),
