@@ -1,0 +1,1 @@
+"""The mathematics behind the assertions on accuracy and gradients, and behind operator suites."""
