@@ -1,0 +1,101 @@
+"""Assertions on gradients and on the accuracy of low-precision results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .._compare import Options, render
+from .._compare.mismatch import Mismatch
+from .._errors import UsageError
+from .._numerics import accuracy
+from .._numerics.gradcheck import Gradcheck
+from .assertions import Assertions
+
+
+class Numerics(Assertions):
+    def assertGradcheck(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        order: int = 1,
+        forward: bool = False,
+        eps: float = 1e-6,
+        atol: float = 1e-5,
+        rtol: float = 1e-3,
+        msg: Any = None,
+    ) -> None:
+        """Fails unless the derivatives of `fn(*args)` match finite differences, in float64.
+
+        They are taken by the tensors that require grad or, if none does, by all floating ones; and
+        by a module's parameters. `order=2` adds second derivatives, and `forward` forward mode.
+        """
+        if not callable(fn):
+            raise UsageError(
+                f"assertGradcheck got a {type(fn).__name__} as the function. "
+                "Write assertGradcheck(fn, x), and not assertGradcheck(fn(x))."
+            )
+        _require("order", order, order in (1, 2), "order=1 or order=2")
+        _require("eps", eps, _is_number(eps) and eps > 0, "a small step, as in eps=1e-6")
+        for name, value in (("atol", atol), ("rtol", rtol)):
+            _require(name, value, _is_number(value) and value >= 0, "a finite number from 0 up")
+        if problem := Gradcheck(eps, atol, rtol).problem(fn, args, order, forward):
+            raise self.failureException(self._formatMessage(msg, problem))
+
+    def assertSQNR(self, actual: Any, expected: Any, msg: Any = None, *, min_db: float) -> None:
+        """Fails unless each tensor has `20 * log10(|expected| / |error|) >= min_db`."""
+        advice = "decibels above 0, which a result of all zeros reaches, as in min_db=30"
+        _require("min_db", min_db, _is_number(min_db) and min_db > 0, advice)
+        self._ttk_fail_for(accuracy.sqnr_shortfalls(actual, expected, min_db), msg)
+
+    def assertMostlyEqual(
+        self,
+        actual: Any,
+        expected: Any,
+        msg: Any = None,
+        *,
+        max_mismatch: float,
+        atol: float | None = None,
+        rtol: float | None = None,
+        equal_nan: bool = False,
+        exact_dtype: bool = True,
+    ) -> None:
+        """As `assertEqual`, but a share of each tensor's elements may be off by a finite amount."""
+        is_share = _is_number(max_mismatch) and 0 <= max_mismatch < 1
+        _require("max_mismatch", max_mismatch, is_share, "a share below 1: 0.01 is one in 100")
+        options = Options(atol, rtol, equal_nan, exact_dtype, override=self._ttk_tolerance())
+        self._ttk_fail_for(accuracy.excess_mismatches(actual, expected, max_mismatch, options), msg)
+
+    def assertAsAccurate(
+        self,
+        actual: Any,
+        baseline: Any,
+        exact: Any,
+        msg: Any = None,
+        *,
+        factor: float = 2,
+        atol: float = 0,
+    ) -> None:
+        """Fails unless `max|actual - exact| <= factor * max|baseline - exact| + atol`.
+
+        `exact` is the result in float64. The bound holds for each tensor on its own.
+        """
+        _require("msg", msg, not _is_number(msg), f"factor={msg}")
+        _require("factor", factor, _is_number(factor) and factor > 0, "a finite number above 0")
+        _require("atol", atol, _is_number(atol) and atol >= 0, "a finite number from 0 up")
+        self._ttk_fail_for(accuracy.accuracy_shortfalls(actual, baseline, exact, factor, atol), msg)
+
+    def _ttk_fail_for(self, found: list[Mismatch], msg: Any = None) -> None:
+        if found:
+            raise self.failureException(self._formatMessage(msg, render(found)))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _require(name: str, value: object, valid: bool, advice: str) -> None:
+    if not valid:
+        raise UsageError(f"{name}={value!r} cannot be used. Write {advice}.")

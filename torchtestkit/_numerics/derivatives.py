@@ -1,0 +1,114 @@
+"""Derivatives of a function of named tensors, by autograd and by finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .._compare.options import is_inexact
+from .trees import tensors_in
+
+Tensors = Mapping[str, torch.Tensor]
+Function = Callable[[Tensors], Tensors]
+
+
+def inexact_in(value: Any) -> dict[str, torch.Tensor]:
+    return {path: tensor for path, tensor in tensors_in(value).items() if is_inexact(tensor.dtype)}
+
+
+def to_differentiate(value: Any) -> dict[str, torch.Tensor]:
+    """The tensors that require grad or, if none does, all that could."""
+    inexact = inexact_in(value)
+    return {path: tensor for path, tensor in inexact.items() if tensor.requires_grad} or inexact
+
+
+def incoming(weights: Tensors) -> dict[str, torch.Tensor]:
+    """The weights of the outputs, under the name that a backward pass knows them by."""
+    return {f"the gradient of {path}": weight for path, weight in weights.items()}
+
+
+def backward(
+    function: Function, inputs: Tensors, weights: Tensors, *, create_graph: bool = False
+) -> Tensors:
+    """The gradient of the outputs' weighted sum. What autograd does not reach counts as zero."""
+    inputs = {
+        path: tensor if create_graph and tensor.requires_grad else tensor.detach().requires_grad_()
+        for path, tensor in inputs.items()
+    }
+    with torch.enable_grad():
+        outputs = {path: y for path, y in function(inputs).items() if y.requires_grad}
+        if not outputs:
+            return {path: torch.zeros_like(tensor) for path, tensor in inputs.items()}
+        gradients = torch.autograd.grad(
+            list(outputs.values()),
+            list(inputs.values()),
+            [weights[path] for path in outputs],
+            create_graph=create_graph,
+            allow_unused=True,
+            materialize_grads=True,
+        )
+    return dict(zip(inputs, gradients, strict=True))
+
+
+def forward(function: Function, inputs: Tensors, path: str, direction: torch.Tensor) -> Tensors:
+    """How the outputs change as one input moves, by forward-mode autograd."""
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(inputs[path], direction)
+        pairs = {k: forward_ad.unpack_dual(y) for k, y in function({**inputs, path: dual}).items()}
+    return {k: torch.zeros_like(y) if dy is None else dy for k, (y, dy) in pairs.items()}
+
+
+def difference(
+    function: Function, inputs: Tensors, path: str, direction: torch.Tensor, eps: float
+) -> Tensors:
+    """The same, by a central difference. An output that stays put, even at infinity, gives 0."""
+    above, below = (function({**inputs, path: inputs[path] + h * direction}) for h in (eps, -eps))
+    return {
+        k: torch.where(above[k] == below[k], 0, (above[k] - below[k]) / (2 * eps)).detach()
+        for k in above
+    }
+
+
+def slope(
+    function: Function,
+    inputs: Tensors,
+    weights: Tensors,
+    path: str,
+    direction: torch.Tensor,
+    eps: float,
+) -> float:
+    """How the outputs' weighted sum changes as one input moves."""
+    changes = difference(function, inputs, path, direction, eps)
+    return sum(dot(weights[k], change) for k, change in changes.items())
+
+
+def slope_at(
+    function: Function, inputs: Tensors, weights: Tensors, path: str, place: int, eps: float
+) -> complex:
+    """One element of what `backward` should give."""
+    tensor = inputs[path]
+    unit = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    unit.view(-1)[place] = 1
+    real = slope(function, inputs, weights, path, unit, eps)
+    if not tensor.is_complex():
+        return real
+    return complex(real, slope(function, inputs, weights, path, 1j * unit, eps))
+
+
+def backward_by_differences(
+    function: Function, inputs: Tensors, weights: Tensors, eps: float
+) -> Tensors:
+    """All of it, at two calls an element."""
+    gradients = {}
+    for path, x in inputs.items():
+        slopes = [slope_at(function, inputs, weights, path, n, eps) for n in range(x.numel())]
+        gradients[path] = x.new_tensor(slopes).view(x.shape)
+    return gradients
+
+
+def dot(first: torch.Tensor, second: torch.Tensor) -> float:
+    """Takes a complex number as a pair of real ones, as autograd does."""
+    return float((first.conj() * second).sum().real)

@@ -1,0 +1,47 @@
+"""Small operations on the numbers in a tensor."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from .._compare.options import is_inexact
+from .._compare.tensors import dense, whole
+
+
+def is_double(dtype: torch.dtype) -> bool:
+    return dtype in (torch.float64, torch.complex128)
+
+
+def in_double(tensor: torch.Tensor) -> torch.Tensor:
+    """Integers and booleans stay as they are, since they may be indices and masks."""
+    if not is_inexact(tensor.dtype):
+        return tensor
+    return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """Its values in double precision, on the CPU."""
+    return dense(whole(tensor)).cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def largest(tensor: torch.Tensor) -> float:
+    """The largest finite magnitude, or 0."""
+    return float(tensor.abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0.0
+
+
+def index_of(place: int, shape: torch.Size) -> list[int]:
+    return [place // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
+
+
+def weights_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Random numbers of either sign, none so small as to hide the element that it weighs.
+
+    They come from `generator`, so that the test's own random numbers stay as they are.
+    """
+    shape = (*tensor.shape, 2) if tensor.is_complex() else tensor.shape
+    drawn = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu") - 0.5
+    drawn += drawn.sign() / 2
+    drawn = torch.view_as_complex(drawn) if tensor.is_complex() else drawn
+    return drawn.to(tensor.dtype).to(tensor.device)
