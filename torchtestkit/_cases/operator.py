@@ -1,0 +1,168 @@
+"""A whole suite for an operator, from the operator, a reference and some samples."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._compare import Options, render
+from .._compare.options import EXACT
+from .._compile import backends, explicit
+from .._errors import UsageError
+from .._numerics.operators import suite
+from .._numerics.operators.calls import Call
+from .._numerics.operators.oracle import Oracle
+from .._numerics.operators.registered import opcheck
+from .._numerics.operators.sample import Sample
+from .._numerics.operators.trial import Findings, Trial
+from .._report.evidence import NOTHING_COMPILED
+from .._report.tracebacks import add_note
+from .._variants.axes import Compilation
+from .._variants.marks import never_compile
+from .._variants.rules import Tolerance
+from .device import DeviceTestCase
+
+Check = Callable[[Trial], Findings]
+
+_eager_only = never_compile("it checks the operator's own kernel")
+
+
+class OperatorTestCase(DeviceTestCase):
+    """Give it `op`, `reference`, `samples` and `@dtypes`, and inherit the tests."""
+
+    __test__ = False
+
+    op: Callable[..., Any]
+    """The function under test. Like `reference`, it is never bound to `self`."""
+    reference: Callable[..., Any]
+    """A plain version of it, which takes the same arguments. It is never compiled."""
+    reference_in_float64: bool = True
+    """Whether the reference gets the samples in float64 on the CPU, or as they are."""
+    differentiable: bool = True
+    """If false, no test asks the operator for a gradient."""
+    mutates: Sequence[int | str] = ()
+    """The positions and keywords of the arguments that it is meant to change."""
+    max_compiled_samples: int | None = 3
+    """How many samples `test_same_when_compiled` takes, from first to last. `None` is all."""
+
+    def samples(self, device: str, dtype: torch.dtype) -> Iterable[Sample | tuple[Any, ...]]:
+        """Yields the arguments of each call, as a tuple or a `Sample`."""
+        return ()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name in ("op", "reference"):
+            if inspect.isfunction(function := getattr(type(self), name, None)):
+                setattr(self, name, function)  # What the instance holds is not bound.
+
+    def test_matches_reference(self) -> None:
+        if not self._ttk_check(Trial.matches_reference):
+            raise UsageError(
+                "The reference gave only None, NaN or empty tensors, so "
+                "nothing was compared. Add a sample; for an operator that works in place, write "
+                "mutates = (0,)."
+            )
+
+    def test_gradients(self) -> None:
+        if not self.differentiable:
+            self.skipTest("the suite has differentiable = False")
+        if not self._ttk_check(Trial.gradients):
+            self.skipTest("no sample has a derivative: that takes floating inputs and outputs")
+
+    @_eager_only
+    def test_noncontiguous_inputs(self) -> None:
+        layouts = "transposed", "sliced", "narrowed", "channels_last"
+        if not self._ttk_check(lambda trial: trial.in_layouts(layouts)):
+            self.skipTest("no sample has a dense tensor of two elements or more")
+
+    @_eager_only
+    def test_storage_offset(self) -> None:
+        if not self._ttk_check(lambda trial: trial.in_layouts(["offset"])):
+            self.skipTest("no sample has a dense tensor with an element")
+
+    @_eager_only
+    def test_inputs_unchanged(self) -> None:
+        if not self._ttk_check(Trial.inputs_unchanged):
+            self.skipTest("no sample has a tensor that should stay as it is")
+
+    @_eager_only
+    def test_same_result_twice(self) -> None:
+        self._ttk_check(Trial.same_result_twice)
+
+    def test_same_when_compiled(self) -> None:
+        # It compiles in its eager variant too, where a mark would not stop it.
+        mark = self._ttk_bound_case().source.nearest(Compilation)
+        if mark is not None and not mark.always:
+            self.skipTest(f"is never compiled: {mark.reason}")
+        backends.require(self.variant.device, self.id())
+        if not self._ttk_check(self._ttk_same_when_compiled, self.max_compiled_samples, eager=True):
+            self.skipTest(f"{NOTHING_COMPILED} in the operator")
+
+    @never_compile("opcheck traces the operator itself")
+    def test_opcheck(self) -> None:
+        if not self._ttk_check(partial(opcheck, dtype=self.dtype)):
+            self.skipTest("the operator calls nothing that is registered with torch.library")
+
+    def _ttk_same_when_compiled(self, trial: Trial) -> Findings:
+        """As `assertCompiledMatchesEager`, but allows for rounding: fused kernels round less."""
+        backend = backends.backend_for(self.variant.device)
+        if backend == backends.NOT_COMPILED:
+            return []
+        with explicit.from_scratch() as evidence:
+            found = trial.same_as(explicit.compiled(self.op, backend))
+        return found if found or evidence.graphs else None
+
+    def _ttk_check(self, check: Check, limit: int | None = None, *, eager: bool = False) -> bool:
+        """Fails at the first sample with a finding. Returns whether any gave `check` work."""
+
+        def run() -> bool:
+            was_checked = False
+            for label, trial in self._ttk_trials(limit, eager):
+                try:
+                    found = check(trial)
+                except Exception as error:
+                    add_note(error, f"In {label}")
+                    raise
+                if found:
+                    self.fail(f"{label}\n{render(found)}")
+                was_checked |= found is not None
+            return was_checked
+
+        # Only the operator is compiled, and never the code that makes samples or judges results.
+        return bool(torch.compiler.disable(run)() if self.compiled else run())
+
+    def _ttk_trials(self, limit: int | None, eager: bool) -> Iterator[tuple[str, Trial]]:
+        given = self.samples(self.device, self.dtype)
+        try:
+            op = suite.checked_function("op", getattr(self, "op", None))
+            suite.checked_function("reference", getattr(self, "reference", None))
+            samples = suite.checked_samples(given, self.device_type, self.variant.dtype)
+            mutated = suite.mutated_paths(samples, self.mutates)
+            chosen = suite.chosen(len(samples), limit)
+        except UsageError as error:
+            raise UsageError(f"{self._ttk_bound_case().source.owner}.{error}") from None
+        op = op if eager else self.compile(op)
+        for n in chosen:
+            reference = Call(self._ttk_reference, samples[n], mutated[n])
+            trial = Trial(
+                Call(op, samples[n], mutated[n]),
+                Oracle(reference, self.reference_in_float64),
+                Options(equal_nan=True, override=self._ttk_tolerance()),
+                Options(equal_nan=True, override=self._ttk_own_tolerance() or EXACT),
+                self.differentiable,
+            )
+            yield f"sample {n + 1} of {len(samples)}, {samples[n]!r}", trial
+
+    def _ttk_reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        with self.eager():
+            return self.reference(*args, **kwargs)
+
+    def _ttk_own_tolerance(self) -> tuple[float | None, float | None] | None:
+        """A mark on the class is meant for accuracy, and must not excuse a race or a mutation."""
+        case = self._ttk_bound_case()
+        own = [rule for rule in case.rules(Tolerance) if rule in case.source.levels[0]]
+        return (own[0].atol, own[0].rtol) if own else None

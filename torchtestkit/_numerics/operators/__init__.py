@@ -1,0 +1,1 @@
+"""What an `OperatorTestCase` checks, apart from how it is run as tests."""
