@@ -72,6 +72,8 @@ class TestSQNR(Checks):
             self.assertSQNR([t(1)], [t(1), t(1)], min_db=1)
         with self.fails("in [1]: actual has 2 where expected has 3"):
             self.assertSQNR((t(1), 2), (t(1), 3), min_db=1)
+        with self.fails("actual has nan where expected has nan"):
+            self.assertSQNR((t(1), NAN), (t(1), NAN), min_db=1)
 
     def test_no_signal(self):
         with self.fails("is -inf dB"):

@@ -141,7 +141,7 @@ class TestPlantedBugs(Suites):
 
 
 class TestRightOperators(Suites):
-    """Ten of them, in every floating dtype. The fast tier compiles them in bfloat16 alone."""
+    """Ten of them, in every floating dtype. They are compiled in bfloat16 alone, to save time."""
 
     files = {"test_right.py": RIGHT}
     runners = ("pytest",)
@@ -158,7 +158,6 @@ class TestRightOperators(Suites):
 @slow_tier
 class TestRightOperatorsUnderInductor(TestRightOperators):
     env = INDUCTOR
-    arguments = {"pytest": ["-k", "not same_when_compiled or float16"]}
 
 
 class TestTheExample(Suites):
@@ -250,6 +249,10 @@ class TestKindsOfOperator(Suites):
 
         class TestUpcast(Base):
             def op(x): return x.double().sin()
+
+        @dtypes(torch.float64)
+        class TestDowncast(Base):
+            def op(x): return x.sin().float()
 
         class TestBroadcast(Base):
             def op(x): return x.sin()[None]
@@ -362,6 +365,7 @@ class TestKindsOfOperator(Suites):
     def test_more_bugs(self):
         self.says("TestDetached", "gradients", "cut off from autograd")
         self.says("TestUpcast", "matches_reference", "dtypes differ: actual torch.float64")
+        self.says("TestDowncast", "matches_reference", "dtypes differ", dtype="float64")
         self.says("TestBroadcast", "matches_reference", "shapes differ")
         self.says("TestBackwardStrides", "noncontiguous_inputs", "gradient of output transposed")
         self.says("TestBackwardMutates", "inputs_unchanged", "the backward pass changed")

@@ -161,7 +161,7 @@ class TestWhatIsDrawn(unittest.TestCase):
 
 class TestShrinking(unittest.TestCase):
     def test_to_a_small_contiguous_tensor(self):
-        _, text = falsify(tensors(dtypes()), lambda x: x.numel() > 1)
+        _, text = falsify(tensors(), lambda x: x.numel() > 1)
         self.assertIn("x=torch.tensor([0.0, 0.0], dtype=torch.float32),", text)
 
     def test_to_the_one_value_that_matters(self):

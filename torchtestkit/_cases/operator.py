@@ -62,9 +62,8 @@ class OperatorTestCase(DeviceTestCase):
     def test_matches_reference(self) -> None:
         if not self._ttk_check(Trial.matches_reference):
             raise UsageError(
-                "The reference gave only None, NaN or empty tensors, so "
-                "nothing was compared. Add a sample; for an operator that works in place, write "
-                "mutates = (0,)."
+                "The reference gave only None, NaN or empty tensors, so nothing was compared. "
+                "Add a sample; for an operator that works in place, write mutates = (0,)."
             )
 
     def test_gradients(self) -> None:
@@ -117,7 +116,10 @@ class OperatorTestCase(DeviceTestCase):
         return found if found or evidence.graphs else None
 
     def _ttk_check(self, check: Check, limit: int | None = None, *, eager: bool = False) -> bool:
-        """Fails at the first sample with a finding. Returns whether any gave `check` work."""
+        """Fails at the first sample with a finding. Returns whether any gave `check` work.
+
+        With `eager`, the trials hold the operator as it is, even in a compiled variant.
+        """
 
         def run() -> bool:
             was_checked = False

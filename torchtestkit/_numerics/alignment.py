@@ -36,12 +36,19 @@ def align(**named: Any) -> tuple[list[Mismatch], dict[str, list[torch.Tensor]]]:
 def _unlike(name: str, value: Any, model_name: str, model: Any) -> Iterator[Mismatch]:
     ours, theirs = _outline(value), _outline(model)
     for path in ours | theirs:
-        a, e = ours.get(path, "nothing"), theirs.get(path, "nothing")
+        a, e = ours.get(path, _Is("nothing")), theirs.get(path, _Is("nothing"))
         if a != e:
-            yield Mismatch(path, f"{name} has {a:.80} where {model_name} has {e:.80}")
+            yield Mismatch(path, f"{name} has {a!r:.80} where {model_name} has {e!r:.80}")
 
 
-def _outline(value: Any) -> dict[str, str]:
+def _outline(value: Any) -> dict[str, object]:
     """What must be the same: each tensor's shape, and all that is no tensor."""
-    shapes = {path: f"the shape {list(tensor.shape)}" for path, tensor in arrays_in(value).items()}
-    return {path: shapes.get(path) or repr(leaf) for path, leaf in leaves(value)}
+    shapes = {path: _Is(f"the shape {list(x.shape)}") for path, x in arrays_in(value).items()}
+    return dict(leaves(value)) | shapes
+
+
+class _Is(str):
+    """A description, which prints without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)

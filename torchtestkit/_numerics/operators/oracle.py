@@ -39,11 +39,12 @@ class Oracle:
             result = self._as_given.result()
         except Exception:
             return {}  # It has no kernel for them, or for the device.
-        # float64 may be only the precision in which the reference works.
+        # For a narrower sample, float64 may be only the precision in which the reference works.
+        counts_double = any(map(is_double, self._dtypes.values()))
         return {
             path: leaf.dtype
             for path, leaf in result.items()
-            if isinstance(leaf, torch.Tensor) and not is_double(leaf.dtype)
+            if isinstance(leaf, torch.Tensor) and (counts_double or not is_double(leaf.dtype))
         }
 
     def slack(self, actual: Tensors) -> Tensors:

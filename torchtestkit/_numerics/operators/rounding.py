@@ -109,12 +109,10 @@ def slack_of(
         except Exception:
             continue  # The nudge left the operator's domain, as a probability above 1 does.
     slack = {}
-    for path, dtype in result_dtypes.items():
-        if path not in centre:
-            continue
+    for path in centre.keys() & result_dtypes.keys():
         # An intermediate result near 1, as in `1 + erf(x)`, leaves its error in a tiny element.
         scale = min(1, max(largest(centre[path]), (scales or {}).get(path, 0)))
-        slack[path] = _MARGIN * (moves[path] + torch.finfo(dtype).eps * scale)
+        slack[path] = _MARGIN * (moves[path] + torch.finfo(result_dtypes[path]).eps * scale)
     return slack
 
 
