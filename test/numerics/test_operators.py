@@ -141,39 +141,29 @@ class TestPlantedBugs(Suites):
 
 
 class TestRightOperators(Suites):
-    """Ten of them, in every floating dtype. They are compiled in bfloat16 alone, to save time."""
+    """Ten of them, and the example. To save time, the ten are compiled in bfloat16 alone."""
 
-    files = {"test_right.py": RIGHT}
+    files = {"test_right.py": RIGHT, "test_example.py": EXAMPLE}
     runners = ("pytest",)
-    arguments = {"pytest": ["-k", "not same_when_compiled or bfloat16"]}
+    arguments = {"pytest": ["-k", "not same_when_compiled or bfloat16 or Swiglu"]}
 
-    def test_all_pass(self):
+    def test_the_ten_pass_in_every_floating_dtype(self):
         (run,) = self.runs
-        self.assertEqual(len({name.partition(".")[0] for name in run.verdicts}), 10, run)
-        self.assertGreaterEqual(len(run.verdicts), 10 * (7 * len(FLOATS) + 1))
-        for name, verdict in run.verdicts.items():
+        ten = {name: verdict for name, verdict in run.verdicts.items() if "Swiglu" not in name}
+        self.assertEqual(len(ten), 10 * (7 * len(FLOATS) + 1), run)
+        for name, verdict in ten.items():
             self.assertEqual(verdict, "skip" if "opcheck" in name else "pass", run.texts[name])
 
-
-@slow_tier
-class TestRightOperatorsUnderInductor(TestRightOperators):
-    env = INDUCTOR
-
-
-class TestTheExample(Suites):
-    files = {"test_example.py": EXAMPLE}
-    runners = ("unittest",)
-
-    def test_it_passes_and_skips_nothing(self):
+    def test_the_example_passes_and_skips_nothing(self):
         self.check_all("TestSwigluCPU.", [f"test_{t}_cpu_{d}" for t in TESTS for d in FLOATS])
 
-    def test_its_suite_is_under_20_lines(self):
+    def test_the_examples_suite_is_under_20_lines(self):
         suite = ast.parse(EXAMPLE).body[-1]
         self.assertLess(suite.end_lineno - suite.decorator_list[0].lineno + 1, 20)
 
 
 @slow_tier
-class TestTheExampleUnderInductor(TestTheExample):
+class TestRightOperatorsUnderInductor(TestRightOperators):
     env = INDUCTOR
 
 

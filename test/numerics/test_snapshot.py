@@ -23,10 +23,11 @@ class Output:
 class Block(nn.Module):
     def __init__(self, device="cpu"):
         super().__init__()
+        self.device = device
         self.proj = nn.Linear(3, 3, bias=False, device=device)
 
     def forward(self, x):
-        return F.gelu(self.proj(x)) + torch.ones(3, device=x.device)
+        return F.gelu(self.proj(x)) + torch.ones_like(x, device=self.device)
 
 
 class TestValues(torchtestkit.TestCase):
@@ -144,8 +145,8 @@ proj_weight: float32[3, 3] = input
 x: float32[2, 3] = input
 linear: float32[2, 3] = F.linear(x, proj_weight, None)
 gelu: float32[2, 3] = F.gelu(linear)
-ones: float32[3] = torch.ones(3, device=device)
-add: float32[2, 3] = operator.add(gelu, ones)
+ones_like: float32[2, 3] = torch.ones_like(x, device=device)
+add: float32[2, 3] = operator.add(gelu, ones_like)
 return add""",
         )
 
@@ -156,9 +157,8 @@ return add""",
 x = input
 proj = self.proj(x)  # Linear(in_features=3, out_features=3, bias=False)
 gelu = F.gelu(proj)
-getattr = getattr(x, 'device')
-ones = torch.ones(3, device=getattr)
-add = operator.add(gelu, ones)
+ones_like = torch.ones_like(x, device=device)
+add = operator.add(gelu, ones_like)
 return add""",
         )
 
@@ -181,8 +181,8 @@ p_proj_weight: float32[3, 3] = input
 x: float32[2, 3] = input
 linear: float32[2, 3] = aten.linear.default(x, p_proj_weight)
 gelu: float32[2, 3] = aten.gelu.default(linear)
-ones: float32[3] = aten.ones.default([3], device=device)
-add: float32[2, 3] = aten.add.Tensor(gelu, ones)
+ones_like: float32[2, 3] = aten.ones_like.default(x, device=device)
+add: float32[2, 3] = aten.add.Tensor(gelu, ones_like)
 return add""",
         )
 

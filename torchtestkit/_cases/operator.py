@@ -112,7 +112,7 @@ class OperatorTestCase(DeviceTestCase):
         if backend == backends.NOT_COMPILED:
             return []
         with explicit.from_scratch() as evidence:
-            found = trial.same_as(explicit.compiled(self.op, backend))
+            found = trial.same_as(explicit.compiled(_framed(self.op), backend))
         return found if found or evidence.graphs else None
 
     def _ttk_check(self, check: Check, limit: int | None = None, *, eager: bool = False) -> bool:
@@ -147,7 +147,8 @@ class OperatorTestCase(DeviceTestCase):
             chosen = suite.chosen(len(samples), limit)
         except UsageError as error:
             raise UsageError(f"{self._ttk_bound_case().source.owner}.{error}") from None
-        op = op if eager else self.compile(op)
+        if self.compiled and not eager:
+            op = self.compile(_framed(op))
         for n in chosen:
             reference = Call(self._ttk_reference, samples[n], mutated[n])
             trial = Trial(
@@ -168,3 +169,8 @@ class OperatorTestCase(DeviceTestCase):
         case = self._ttk_bound_case()
         own = [rule for rule in case.rules(Tolerance) if rule in case.source.levels[0]]
         return (own[0].atol, own[0].rtol) if own else None
+
+
+def _framed(op: Callable[..., Any]) -> Callable[..., Any]:
+    """torch 2.8 compiles none of its own functions, such as `F.relu`, unless another calls it."""
+    return lambda *args, **kwargs: op(*args, **kwargs)

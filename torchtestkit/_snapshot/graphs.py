@@ -15,7 +15,7 @@ from .tensors import tensor_text
 from .text import indented, outline, short_name, without_addresses
 
 _SYMBOL = re.compile(r"\b(?:s|u|zf|zuf)\d+\b")
-_DEVICE = re.compile(r"(?:cpu|cuda|xpu|mps|sim)(?::\d+)?")
+_DEVICE = re.compile(r"(?:cpu|cuda|xpu|mps|meta|sim)(?::\d+)?")
 _DYNAMO_PATH = re.compile(r"^[LGl]_(?:self_)?|(?<![a-z])(?:modules|parameters|buffers)_|_$")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

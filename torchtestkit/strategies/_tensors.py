@@ -22,6 +22,11 @@ T = TypeVar("T")
 
 _MOST_DRAWN = 64  # hypothesis is slow to draw a number, and has room for only so many.
 
+# Older releases of torch cannot index float8 or the wider unsigned integers.
+_SAME_SIZE = {
+    dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)
+}
+
 
 def tensors(
     dtype: torch.dtype | st.SearchStrategy[torch.dtype] = torch.float32,
@@ -89,7 +94,8 @@ def _spread(numbers: torch.Tensor, shape: Shape) -> torch.Tensor:
     size, generator = math.prod(shape), torch.Generator().manual_seed(0)
     again = torch.randint(len(numbers), (size,), generator=generator, device="cpu")
     places = torch.cat([torch.arange(len(numbers), device="cpu"), again])[:size]
-    return numbers[places].reshape(shape)
+    bits = numbers.view(_SAME_SIZE.get(numbers.itemsize, numbers.dtype))
+    return bits[places].view(numbers.dtype).reshape(shape)
 
 
 def _drawn(given: object, check: Callable[[Any], T]) -> st.SearchStrategy[T]:
