@@ -1,6 +1,9 @@
 """Operator suites, as their users meet them."""
 
 import ast
+import unittest
+
+import torch
 
 from test.support import ROOT, Scenario, slow_tier
 
@@ -165,6 +168,17 @@ class TestRightOperators(Suites):
 @slow_tier
 class TestRightOperatorsUnderInductor(TestRightOperators):
     env = INDUCTOR
+
+
+@unittest.skipIf(torch.__version__ < "2.10", "the simulated accelerator needs torch 2.10")
+class TestOnAnAccelerator(Suites):
+    env = FAST | {"TORCHTESTKIT_DEVICES": "sim"}
+    files = {"test_example.py": EXAMPLE}
+    runners = ("unittest",)
+    arguments = {"unittest": ["-k", "sim_float16"]}
+
+    def test_the_example_passes(self):
+        self.check_all("TestSwigluSIM.", [f"test_{test}_sim_float16" for test in TESTS])
 
 
 class TestKindsOfOperator(Suites):

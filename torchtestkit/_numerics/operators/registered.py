@@ -54,6 +54,11 @@ def opcheck(trial: Trial, dtype: torch.dtype) -> Findings:
         found += [
             Mismatch(f"{op}, opcheck's {name}", f"{type(result).__name__}: {result}")
             for name, result in results.items()
-            if result != "SUCCESS"
+            if result != "SUCCESS" and not _is_for_other_devices(result)
         ]
     return found if recorder.calls else None
+
+
+def _is_for_other_devices(result: object) -> bool:
+    """torch can check the autograd registration on a few device types only."""
+    return isinstance(result, NotImplementedError) and "NYI devices" in str(result)
