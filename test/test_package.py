@@ -15,15 +15,16 @@ LAYERS = [
     {"_accept", "_variants"},
     {"_devices"},
     {"_compile", "_compare", "_journal"},
-    {"_lifecycle", "_summaries"},
+    {"_numerics", "_snapshot"},
+    {"_lifecycle", "_summaries", "strategies"},
     {"_ranks", "_run"},
     {"_cases", "_commands"},
     {"__init__", "__main__", "pytest_plugin"},
 ]
 SURFACE = """
-    TestCase DeviceTestCase MultiProcessTestCase Variant UsageError
+    TestCase DeviceTestCase MultiProcessTestCase OperatorTestCase Sample Variant UsageError
     parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
-    isolated sequential fake_world capture_graph register_device
+    isolated sequential fake_world capture_graph register_device snapshot
     always_compile never_compile known_not_to_work_with_torch_compile
     ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION
 """.split()  # noqa: SIM905
@@ -57,6 +58,7 @@ class TestShape(unittest.TestCase):
             {"variant", "compiled", "dtype", "make_tensor", "assertEqualAcrossRanks"}
             | {"compile", "eager", "capture_graph", "assertCompiledMatchesEager"}
             | {"assertNoGraphBreaks", "assertMaxCompiles", "assertNoLeaks", "assertDeviceAssert"}
+            | {"assertGradcheck", "assertSQNR", "assertMostlyEqual", "assertAsAccurate"}
             | {"world_size", "backend", "auto_init", "init_method"},
         )
 

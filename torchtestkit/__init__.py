@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from ._cases.common import TestCase
     from ._cases.device import DeviceTestCase
     from ._cases.multiprocess import MultiProcessTestCase
+    from ._cases.operator import OperatorTestCase
     from ._compile.explicit import capture_graph
     from ._devices.vendors import register_device
     from ._errors import UsageError
+    from ._numerics.operators.sample import Sample
     from ._ranks.fake import fake_world
+    from ._snapshot import snapshot
     from ._variants.dtype_groups import (
         ALL_DTYPES,
         COMPLEX,
@@ -49,6 +52,8 @@ __all__ = [
     "LOW_PRECISION",
     "DeviceTestCase",
     "MultiProcessTestCase",
+    "OperatorTestCase",
+    "Sample",
     "TestCase",
     "UsageError",
     "Variant",
@@ -66,6 +71,7 @@ __all__ = [
     "sequential",
     "skip",
     "slow",
+    "snapshot",
     "timeout",
     "tolerance",
     "world_sizes",
@@ -75,12 +81,15 @@ __all__ = [
 _HOMES = {
     "DeviceTestCase": "_cases.device",
     "MultiProcessTestCase": "_cases.multiprocess",
+    "OperatorTestCase": "_cases.operator",
+    "Sample": "_numerics.operators.sample",
     "TestCase": "_cases.common",
     "UsageError": "_errors",
     "Variant": "_variants.variant",
     "capture_graph": "_compile.explicit",
     "fake_world": "_ranks.fake",
     "register_device": "_devices.vendors",
+    "snapshot": "_snapshot",
 }
 
 if not TYPE_CHECKING:

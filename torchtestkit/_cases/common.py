@@ -26,9 +26,10 @@ from .catalog import catalog_of, is_abstract
 from .compiling import Compiling
 from .device_faults import DeviceFaults
 from .discovery import watch_module_of
+from .numerics import Numerics
 
 
-class TestCase(Compiling, DeviceFaults):
+class TestCase(Compiling, DeviceFaults, Numerics):
     """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
 
     __test__: ClassVar[bool] = False

@@ -31,7 +31,7 @@ _CHECKERS = {
     "expecttest": ("assert_expected_inline", "Expect.assert_expected"),
     "hypothesis": ("assume", "event", "note", "target"),
     "hypothesis.strategies": ("DataObject.draw",),
-    "torchtestkit": ("snapshot",),
+    "torchtestkit._snapshot": ("snapshot",),
 }
 
 
