@@ -53,7 +53,7 @@ def modules_compiled() -> Iterator[None]:
         code = traced.__code__.replace(co_name=f"call_{cls.__name__}")
         return FunctionType(code, traced.__globals__, closure=traced.__closure__)
 
-    def call_module(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def call_module(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return original(self, *args, **kwargs)
         return traced_for(self.__class__)(self, *args, **kwargs)

@@ -12,7 +12,16 @@ from typing import Any
 from .sources import as_text, load
 from .table import SWITCHES, Settings
 
-__all__ = ["SWITCHES", "Settings", "adopt", "as_text", "changed", "configure", "current", "forget"]
+__all__ = [
+    "SWITCHES",
+    "Settings",
+    "adopt",
+    "as_text",
+    "changed",
+    "configure",
+    "current",
+    "previewed",
+]
 
 _current: Settings | None = None
 _flags: Mapping[str, str] = {}
@@ -32,10 +41,15 @@ def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:
     _current, _flags, _folders = None, flags, folders
 
 
-def forget() -> None:
-    """After a look that was too early to fix the settings for the run."""
+@contextmanager
+def previewed() -> Iterator[None]:
+    """For a look that is too early to fix the settings: a test module may yet set a switch."""
     global _current
-    _current = None
+    before = _current
+    try:
+        yield
+    finally:
+        _current = before
 
 
 @contextmanager

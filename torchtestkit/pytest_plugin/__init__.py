@@ -1,18 +1,44 @@
 """The pytest plugin. It loads by entry point, and imports no torch by itself."""
 
+from collections.abc import Iterator
+
 import pytest
 
-from .. import _accept
-from . import _collection, _dead_device, _journal, _reporting, _turns
+from .. import _accept, _settings
+from .._errors import UsageError
+from ._collection import Collection
+from ._dead_device import DeadDevices
+from ._header import Header
+from ._journal import Describing, Writing
 from ._options import pytest_addoption, pytest_load_initial_conftests
+from ._reporting import Reporting
+from ._shards import Shards
+from ._turns import Turns
 
 __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftests"]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     _accept.begin()
-    config.pluginmanager.register(_collection.Collection(config), "torchtestkit-collection")
-    config.pluginmanager.register(_reporting.Reporting(config), "torchtestkit-reporting")
-    _journal.register(config)  # First, so that a shard is cut before `--ttk-after` applies.
-    config.pluginmanager.register(_dead_device.DeadDevices(config), "torchtestkit-dead-device")
-    config.pluginmanager.register(_turns.Turns(config), "torchtestkit-turns")
+    # Of two hooks that ask to run last, the later runs later. So a shard is cut before
+    # `--ttk-after` applies, and the journal sees a report once it is final.
+    plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]
+    for plugin in (*plugins, DeadDevices(config), Turns(config)):
+        config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")
+
+
+def _of_a_whole_run(config: pytest.Config) -> Iterator[object]:
+    with _settings.previewed():
+        try:
+            settings = _settings.current()
+        except UsageError as error:
+            # A project that does not use the kit may have its own idea of `RUN_SLOW`.
+            if str(error).startswith(("RUN_SLOW", "PYTORCH_TEST_")):
+                return
+            raise pytest.UsageError(str(error)) from None
+        yield Header()
+        if settings.shard is not None or settings.report is not None:
+            yield (shards := Shards(config))
+        if settings.report is not None:
+            yield Describing()
+            yield from filter(None, [Writing.if_wanted(config, shards)])

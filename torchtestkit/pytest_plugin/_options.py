@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from .. import _settings
+from .._errors import UsageError
 from .._settings.table import BOOLEANS
+
+
+@contextmanager
+def as_usage_errors() -> Iterator[None]:
+    """Outside a test, pytest shows any exception but its own as an internal error."""
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -1,0 +1,66 @@
+"""pytest's reports of a test's phases, in the journal's fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from .._journal import outcomes
+from .._report.events import PASSED, Event, Kind
+
+Fields = dict[str, Any]
+
+
+def describe(report: Any, error: BaseException | None = None, told: Fields | None = None) -> Fields:
+    """`told` is a kit test's own account. It is fuller, but pytest's marks may overrule it."""
+    seen = _as_pytest_saw(report, error)
+    if not told:
+        return seen
+    agree = "failures" in told if report.failed else "failures" not in told
+    if agree and (report.passed or told["verdict"] != Kind.PASS.value):
+        return told
+    return {key: told[key] for key in told.keys() - {"failures", "reason"}} | seen
+
+
+def _as_pytest_saw(report: Any, error: BaseException | None) -> Fields:
+    if report.skipped and hasattr(report, "wasxfail"):
+        return outcomes.outcome([Event(Kind.EXPECTED_FAILURE, reason=report.wasxfail)])
+    if report.skipped:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+        return outcomes.outcome([Event(Kind.SKIP, reason=str(reason).removeprefix("Skipped: "))])
+    if not report.failed:
+        return outcomes.outcome([PASSED])
+    text = report.longreprtext
+    if error is None:  # A worker crashed, or a strict xfail passed.
+        failure = outcomes.crash("pytest", text.strip().rpartition("\n")[2], text)
+    else:
+        is_wrapped = isinstance(error, pytest.Collector.CollectError) and error.__cause__
+        failure = outcomes.failure(error.__cause__ if is_wrapped else error)  # type: ignore[arg-type]
+        failure["text"] = outcomes.shortened(text) or failure["text"]
+    is_failure = report.when == "call" and isinstance(error, AssertionError | pytest.fail.Exception)
+    return {"verdict": (Kind.FAILURE if is_failure else Kind.ERROR).value, "failures": [failure]}
+
+
+def joined(reports: Sequence[Any]) -> Fields | None:
+    """One record for a test; or none, if it was interrupted before it had a verdict."""
+    phases = [report for report in reports if not _is_of_a_subtest(report)]
+    parts = [_fields(report) for report in phases if report.when == "call" or not report.passed]
+    if not any("source" in part for part in parts):  # A kit test tells of its subtests itself.
+        parts[:0] = [_fields(each) for each in reports if _is_of_a_subtest(each) and each.failed]
+    if not parts:
+        return None
+    failures = [failure for part in parts for failure in part.get("failures", ())]
+    decisive = next((part for part in parts if "failures" in part), parts[0])
+    fields = {key: value for part in (*parts, decisive) for key, value in part.items()}
+    fields["seconds"] = round(sum(report.duration for report in phases), 6)
+    return fields | ({"failures": failures} if failures else {})
+
+
+def _fields(report: Any) -> Fields:
+    return getattr(report, "ttk_journal", None) or describe(report)
+
+
+def _is_of_a_subtest(report: Any) -> bool:
+    return hasattr(report, "context")
