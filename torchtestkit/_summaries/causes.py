@@ -11,7 +11,7 @@ from .._journal.reader import Result
 
 _WHO = re.compile(r"^(ranks? [\d, -]+|the isolated process|torchrun's worker \d+): ")
 _NUMBER = r"(?:0x[0-9a-f]+|[-+]?\d(?:[\d.]|,\d{3})*(?:e[-+]?\d+)?|[-+]?\b(?:nan|inf)\b)"
-_NUMBERS = re.compile(rf"{_NUMBER}(?:(?:, ?|x){_NUMBER})*,?(?=\W|\w|$)", re.IGNORECASE)
+_NUMBERS = re.compile(rf"{_NUMBER}(?:(?:, ?|x){_NUMBER})*(?:,(?=\)))?", re.IGNORECASE)
 _TEMPORARY = re.compile(r"\btmp\w{6,}")
 _MOST_VALUES = 3
 
