@@ -163,7 +163,8 @@ def collecting_breaks() -> Iterator[dict[int, tuple[str, traceback.StackSummary]
     def add_to_stats(error: Any, *args: Any, **kwargs: Any) -> None:
         add(error, *args, **kwargs)
         # Not the exception itself: through its frames it holds every tensor that was traced.
-        breaks[id(error.real_stack)] = error.msg, error.real_stack
+        if error.real_stack:  # One from outside tracing, such as a limit, is no break.
+            breaks[id(error.real_stack)] = error.msg, error.real_stack
 
     def remove_from_stats(error: Any) -> None:
         remove(error)
