@@ -26,9 +26,10 @@ from .catalog import catalog_of, is_abstract
 from .compiling import Compiling
 from .device_faults import DeviceFaults
 from .discovery import watch_module_of
+from .numerics import Numerics
 
 
-class TestCase(Compiling, DeviceFaults):
+class TestCase(Compiling, DeviceFaults, Numerics):
     """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
 
     __test__: ClassVar[bool] = False
@@ -39,7 +40,7 @@ class TestCase(Compiling, DeviceFaults):
         if not cls.__module__.startswith(f"{__package__}."):
             _devices.selected()  # A bad switch is an error of the import, not of each test.
             known.entries()
-            _accept.take_over()
+            _accept.take_over(sys.modules.get(cls.__module__))
             program.adopt_running_program()
             watch_module_of(cls)
 
