@@ -142,8 +142,6 @@ def main() -> int:
         report = subprocess.run(migrate, cwd=new, capture_output=True, text=True)
         print(report.stderr, end="")
         for file in files:
-            if (old / file).read_bytes() == (new / file).read_bytes() and not arguments.files:
-                continue
             before = run_once(old, file, arguments.timeout, arguments.cache)
             after = run(new, file, arguments.timeout)
             kept += compare(file, before, after)

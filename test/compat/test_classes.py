@@ -146,6 +146,7 @@ class TestVerdicts(Scenario):
                 (self.assertEqualIgnoreType, (x, x.int()), (x, x.int() + 1)),
                 (self.assertObjectIn, (x, [x]), (x, [x.clone()])),
                 (self.assertNotWarn, [suppress_warnings(warn)], [warn]),
+                (self.assertExpectedInline, ([1], "[1]\\n # a", 0, True), ([1], "[1]\\n # a")),
                 (once, ["care"], ["ful"]),
                 (self.compare_with_numpy, (torch.exp, numpy.exp, x), (torch.exp, numpy.sin, x)),
                 (self.assertEqual, (x.storage(), (x*1).storage()), (x.storage(), (-x).storage())),

@@ -21,6 +21,8 @@ from ._translation import translate
 
 Message = str | Callable[[str], str] | None
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
 
 class TestCase(common.TestCase):
     """The kit's `TestCase`, with the ids and the lenient assertions of PyTorch's."""
@@ -86,6 +88,23 @@ class TestCase(common.TestCase):
 
     def assertEqualTypeString(self, x: torch.Tensor, y: torch.Tensor) -> None:
         self.assertEqual((x.device, x.dtype, x.is_sparse), (y.device, y.dtype, y.is_sparse))
+
+    def assertExpectedInline(
+        self,
+        actual: object,
+        expect: str,
+        skip: int = 0,
+        ignore_comments: bool = False,
+        ignore_empty_lines: bool = False,
+    ) -> None:
+        """Compares the text of `actual`, without its colours."""
+
+        def plain(text: str) -> str:
+            lines = _COLOUR.sub("", text).split("\n")
+            lines = [line for line in lines if line.strip() or not ignore_empty_lines]
+            return "\n".join(n for n in lines if not (ignore_comments and n.lstrip()[:1] == "#"))
+
+        super().assertExpectedInline(plain(str(actual)), plain(expect), skip + 1)
 
     def assertObjectIn(self, obj: object, iterable: Iterable[object]) -> None:
         self.assertTrue(any(item is obj for item in iterable), f"{obj!r} is none of the items")

@@ -44,8 +44,9 @@ class Leniency:
 
     def mismatches(self, x: Any, y: Any) -> list[Mismatch]:
         if all(map(_is_distributed, (x, y))) and _layouts_count():
-            if (x.device_mesh, x.placements) != (y.device_mesh, y.placements):
-                return [differ("", "meshes or placements", x._spec, y._spec)]
+            first, second = ((each.device_mesh, each.placements) for each in (x, y))
+            if first != second:
+                return [differ("", "meshes or placements", first, second)]
             x, y = x.to_local(), y.to_local()
         x, y = map(_unbound, _as_alike(x, y))
         return list(self._compare(x, y, ""))

@@ -11,7 +11,6 @@ from .._devices.cpu import Cpu
 
 class _Lazy(Cpu):
     type = "lazy"
-    backend = None
 
 
 def make_known() -> str:

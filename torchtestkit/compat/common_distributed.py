@@ -27,6 +27,9 @@ class MultiProcessTestCase(Spawning):
 
     __test__ = False
 
+    processes = ()
+    """The kit ends the ranks, so a `tearDown` finds none to end."""
+
     @property
     def world_size(self) -> int:
         return DEFAULT_WORLD_SIZE
