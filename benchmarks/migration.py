@@ -103,8 +103,8 @@ def compare(file: Path, before: Outcome, after: Outcome) -> int:
     kept = sum(new.get(name) == verdict for name, verdict in old.items())
     counts = ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(old.values()).items()))
     times = f"{before.seconds:.1f} s -> {after.seconds:.1f} s"
-    print(f"{file}: {kept} of {len(old)} kept ({counts}); {times}", end=", ")
-    print(f"{before.seconds / after.seconds:.1f}x")
+    ratio = "" if before.trouble or after.trouble else f", {before.seconds / after.seconds:.1f}x"
+    print(f"{file}: {kept} of {len(old)} kept ({counts}); {times}{ratio}")
     for side, outcome in (("before", before), ("after", after)):
         if outcome.trouble:
             print(f"  {side}: {outcome.trouble}")

@@ -163,6 +163,7 @@ for n, options in enumerate([
         def test_inherited(self): note(self, {})
     few = define(f"Few{n}", "Base", ON_DEVICES[:2], 0)
     instantiate_device_type_tests(few, globals(), **options)
+del few
 
 def flat(suite):
     for test in suite:
