@@ -54,7 +54,7 @@ class TestBoth(Scenario):
             def test_backend(self):
                 zeros = lambda graph, inputs: lambda *args: (torch.zeros(1),)
                 self.assertEqual(torch.compile(backend=zeros)(planted)(torch.ones(1)), [0])
-                self.assertEqual(torch.compile(Planted(), backend=zeros)(torch.ones(1)), [0])
+                self.assertEqual(torch.compile(torch.nn.Tanh(), backend=zeros)(torch.ones(1)), [0])
 
         class Many(DeviceTestCase):
             @dtypes(INTEGRAL, FLOATING, COMPLEX)
