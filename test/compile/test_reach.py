@@ -65,7 +65,7 @@ WAYS = """
             for n in range(2):
                 y = torch.zeros(()) + ERROR * torch.compiler.is_compiling()
                 if n:
-                    assert y == 0, f"actual {y}"
+                    assert y == 0
 
         def test_subtest(self):
             with self.subTest(n=1):

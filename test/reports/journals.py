@@ -42,12 +42,25 @@ class WithJournals(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.root = Path(folder.name)
 
-    def write(self, folder, results, *, torch="2.13.0", shard=None, split=None, plan=(), end=True):
+    def write(
+        self,
+        folder,
+        results,
+        *,
+        torch="2.13.0",
+        shard=None,
+        split=None,
+        plan=(),
+        end=True,
+        arguments=(),
+    ):
         at = next(_clock)
         header = {"format": "torchtestkit-journal", "version": 1, "name": str(at), "at": at}
-        records = [header | {"runner": "unittest", "shard": shard}]
+        records = [header | {"runner": "unittest", "shard": shard, "arguments": arguments}]
         records += [{"split": split}] if split else []
-        records += [{"environment": {"torch": torch}, "switches": {}}, {"plan": [*results, *plan]}]
+        if torch is not None:
+            records += [{"environment": {"torch": torch}, "switches": {}}]
+            records += [{"plan": [*results, *plan]}]
         records += [{"finish": test, **fields} for test, fields in results.items()]
         records += [{"end": at}] if end else []
         path = self.root / folder / f"{at}.jsonl"

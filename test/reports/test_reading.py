@@ -32,11 +32,37 @@ class TestMerging(WithJournals):
         self.check(["report", self.root, path], 0, "OK: 1 test ")
 
     def test_an_import_error_goes_once_its_module_has_run(self):
-        self.write("a", {"mod": failed(scope="mod"), "other.T.a": passed()})
-        self.write("a", {"other.T.a": passed()})
+        self.write("a", {"unit.mod": failed(scope="unit.mod"), "other.T.a": passed()})
+        self.write("a", {"other.T.a": passed(), "examples.unit.mod.T.a": passed()})
         self.check(["report", self.root], 1)
-        self.write("a", {"tests.mod.T.a": passed()})
-        self.check(["report", self.root], 0, "2 tests")
+        self.write("a", {"unit.mod.T.a": passed()})
+        self.check(["report", self.root], 0, "3 tests", "run again (1)\n  unit.mod")
+
+    def test_a_teardown_or_a_crash_at_exit_stands_until_its_own_tests_have_run_again(self):
+        for folder, scope in (("a", "m.T"), ("b", "")):
+            self.write(folder, {"m.T.a": passed(), "the end": failed(scope=scope)})
+            self.write(folder, {"m.T.b": passed()})
+            self.check(["report", self.root / folder], 1)
+            self.write(folder, {"m.T.a": passed()})
+            self.check(["report", self.root / folder], 0)
+
+    def test_a_crash_at_import_stands_until_the_same_call_is_made_again(self):
+        self.write("a", {"loading": failed(scope="")}, torch=None, arguments=["unit"])
+        self.write("a", {"examples.a": passed()}, arguments=["examples"])
+        self.check(["report", self.root], 1)
+        self.write("a", {"unit.a": passed()}, arguments=["unit"])
+        self.check(["report", self.root], 0)
+
+    def test_a_skip_replaces_no_failure(self):
+        self.write("a", {"t.a": failed()})
+        self.write("a", {"t.a": skipped()})
+        self.check(["report", self.root], 1, "(1 in error)")
+
+    def test_another_suite_does_not_stand_in_for_a_shard(self):
+        self.write("a", {"unit.a": passed()}, shard=[1, 2], split="unit")
+        for n in (1, 2):
+            self.write("a", {f"examples.{n}": passed()}, shard=[n, 2], split="examples")
+        self.check(["report", self.root], 1, "shard 2/2 is missing")
 
     def test_an_unfinished_run_is_never_green_until_it_is_made_up_for(self):
         self.write("a", {"t.a": passed()}, plan=["t.b", "t.c"], end=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._report import rerun, tracebacks
 from .._report.events import PASSED, Event, Kind
-from .._report.ids import id_of
+from .._report.ids import id_of, id_of_module
 from .._report.runner import LISTENER_ATTRIBUTE
 from . import outcomes
 from .writer import Journal
@@ -62,7 +62,7 @@ class Observer:
 
     def _start(self, test: unittest.TestCase) -> None:
         self._test, self._events, self._told = test, [], None
-        self._id = test._testMethodName if stands_for_a_module(test) else id_of(test)
+        self._id = id_of_module(test._testMethodName) if stands_for_a_module(test) else id_of(test)
         self._journal.start(self._id)
         self._began = perf_counter()
 
@@ -107,7 +107,7 @@ class Observer:
             fields["scope"] = self._id
             for failure in fields.get("failures", ()):
                 failure.update(outcomes.from_traceback(str(events[0].error)))
-                fields["rerun"] = rerun.command("-m", "unittest", self._id)
+                fields["rerun"] = rerun.command("-m", "unittest", test._testMethodName)
         elif "failures" in fields:
             fields["rerun"] = rerun.unittest_command(test)
         self._journal.finish(self._id, fields)

@@ -23,7 +23,7 @@ def outcome(events: Sequence[Event]) -> dict[str, Any]:
     decisive = (problems or [event for event in events if event.kind is not Kind.PASS] or events)[0]
     fields: dict[str, Any] = {"verdict": decisive.kind.value}
     if decisive.reason:
-        fields["reason"] = decisive.reason
+        fields["reason"] = str(decisive.reason)  # `skipIf` takes anything.
     if problems:
         fields["failures"] = [failure(e.error, e.subtest, e.in_body) for e in problems if e.error]
     return fields

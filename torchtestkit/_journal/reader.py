@@ -46,6 +46,8 @@ class Run:
     path: Path
     name: str = ""
     began: float = 0.0
+    folder: str = ""
+    arguments: list[str] = field(default_factory=list)
     shard: tuple[int, int] | None = None
     split: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
@@ -111,6 +113,7 @@ def _take_header(run: Run, record: Any) -> None:
             f"reads up to {VERSION}. Upgrade it."
         )
     run.name, run.began = record["name"], float(record["at"])
+    run.folder, run.arguments = str(record.get("folder", "")), list(record.get("arguments", ()))
     run.shard = record["shard"] and (int(record["shard"][0]), int(record["shard"][1]))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import secrets
+import sys
 import time
 from collections.abc import Sequence
 from os import getpid, write  # Bound now: a test may mock them.
@@ -14,6 +15,7 @@ from typing import Any
 
 from .. import _settings
 from .._errors import UsageError
+from .._report.ids import from_root
 from . import FORMAT, VERSION, environment
 
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
@@ -35,9 +37,15 @@ class Journal:
         try:
             os.makedirs(folder, exist_ok=True)
             journal = cls(Path(folder, f"{name}.jsonl"))
-            shard = _settings.current().shard
             journal.add(
-                format=FORMAT, version=VERSION, name=name, runner=runner, at=now(), shard=shard
+                format=FORMAT,
+                version=VERSION,
+                name=name,
+                runner=runner,
+                at=now(),
+                shard=_settings.current().shard,
+                folder=os.path.dirname(from_root(os.path.abspath("file"))) or ".",
+                arguments=sys.argv[1:],
             )
         except OSError as error:
             raise UsageError(

@@ -7,9 +7,10 @@ more memory than the function does.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,8 +20,10 @@ from .._compare.tensors import dense
 from .._errors import UsageError
 from . import derivatives
 from .derivatives import Function, Tensors, incoming, inexact_in, to_differentiate
-from .numbers import in_double, index_of, is_double, weights_like
+from .numbers import in_double, index_of, is_double, largest, weights_like
 from .trees import map_tensors, replace_tensors
+
+DEFAULT_ATOL = 1e-5
 
 _GROUPS = 256  # The elements of a larger input move in this many groups, to bound the time.
 _SHOWN = 3
@@ -58,14 +61,29 @@ class Gradcheck:
         return None
 
     def _backward(self, function: Function, inputs: Tensors, weights: Tensors) -> Iterator[str]:
+        # A scalar output has one weight, and so one sign.
+        negated = derivatives.backward(function, inputs, {k: -w for k, w in weights.items()})
+        size = sum(
+            derivatives.dot(weights[k].abs(), y.detach().abs()) for k, y in function(inputs).items()
+        )
         for path, gradient in derivatives.backward(function, inputs, weights).items():
             gradient = dense(gradient).detach()
-            for place in self._suspects(function, inputs, weights, path, gradient):
+            check = self._scaled_to(largest(gradient), size)
+            for place in check._suspects(function, inputs, weights, path, gradient):
                 actual = gradient.flatten()[place].item()
                 expected = derivatives.slope_at(function, inputs, weights, path, place, self.eps)
-                if not self._close(actual, expected, self.rtol):
+                if not check._close(actual, expected, self.rtol):
                     at = index_of(place, gradient.shape)
                     yield f"by {path} at {at}: autograd {actual:.6g}, differences {expected:.6g}"
+            if compare_dense(-dense(negated[path]), gradient, (self.atol, self.rtol), True):
+                yield f"by {path}: autograd's does not change sign with the incoming gradient"
+
+    def _scaled_to(self, peak: float, size: float) -> Gradcheck:
+        """The gradients of a mean over many elements can all be below the default `atol`."""
+        noise = 1e-14 * size / self.eps
+        if self.atol != DEFAULT_ATOL or not noise < self.atol:
+            return self
+        return replace(self, atol=min(self.atol, max(peak / 100, self.atol / 100, noise)))
 
     def _suspects(
         self,
@@ -123,6 +141,11 @@ class Gradcheck:
 def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Function, Tensors]:
     """`fn` as a function of the tensors to differentiate by, a module's parameters among them."""
     state: dict[str, torch.Tensor] = {}
+    bound: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = {}
+    if isinstance(fn, functools.partial):
+        bound, keywords = map_tensors(in_double, (fn.args, fn.keywords))
+        fn = fn.func
     if isinstance(fn, torch.nn.Module):
         state = dict(fn.named_parameters()) | dict(fn.named_buffers())
     chosen = {f"args{path}": tensor for path, tensor in to_differentiate(args).items()}
@@ -139,9 +162,9 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
         own = {name: inputs.get(name, tensor) for name, tensor in state.items()}
         moved, own = map_tensors(torch.clone, (moved, own))  # `fn` may work in place.
         if isinstance(fn, torch.nn.Module):
-            result = torch.func.functional_call(fn, own, tuple(moved))
+            result = torch.func.functional_call(fn, own, (*bound, *moved), keywords)
         else:
-            result = fn(*moved)
+            result = fn(*bound, *moved, **keywords)
         return {f"output{path}": dense(y) for path, y in inexact_in(result).items()}
 
     return function, map_tensors(in_double, chosen)

@@ -21,6 +21,16 @@ def id_of(test: unittest.TestCase) -> str:
     return dotted(file) + given[len(module) :]
 
 
+def id_of_module(name: str) -> str:
+    """Of one that could not be imported, and so is known only by its name."""
+    for folder in sys.path:
+        stem = Path(folder or ".", *name.split("."))
+        for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
+            if file.is_file():
+                return dotted(str(file.absolute()))
+    return name
+
+
 @functools.cache
 def dotted(file: str) -> str:
     path = Path(from_root(file))

@@ -44,7 +44,10 @@ def headline(failure: dict[str, Any]) -> str:
 
 def cause_of(result: Result) -> Cause:
     failure = first_failure(result)
-    message = _NUMBERS.sub("#", _TEMPORARY.sub("tmp#", headline(failure)))
+    message = headline(failure)
+    if result.source is not None:
+        message = message.replace(result.test.rpartition(".")[2], result.source.rpartition(".")[2])
+    message = _NUMBERS.sub("#", _TEMPORARY.sub("tmp#", message))
     # A library's lines move between its releases, and a report may hold several.
     origin = re.sub(r"^(torch/.*):\d+$", r"\1", failure["origin"])
     return Cause(failure["type"], origin, message)

@@ -23,9 +23,9 @@ def as_known_failures(merged: Merged) -> Iterator[str]:
     for test, results in by_test.items():
         problems = [result for result in results if result.is_problem]
         bad = {releases[result.job]: result for result in problems}
-        if problems[0].source is None or not problems[0].failures:
+        if problems[0].source is None:
             yield f"# {_quoted(test)} failed, but is a fixture, an import or not the kit's.\n\n"
-        elif STALE in first_failure(problems[0])["message"]:
+        elif not problems[0].failures or STALE in first_failure(problems[0])["message"]:
             yield f"# {_quoted(test)} passes now. Remove its entry or its mark.\n\n"
         elif bad.keys() == {releases[result.job] for result in results}:
             yield _entry(problems[0], None)
@@ -41,6 +41,8 @@ def _entry(result: Result, release: str | None) -> str:
         f"test = {_quoted(glob.escape(result.test))}",
         f"reason = {_quoted(reason)}",
     ]
+    if result.test.rpartition(".")[2] == (result.source or "").rpartition(".")[2]:
+        lines.append("compiled = false")  # As the name in the source, it stands for its twin too.
     lines += [f'torch = "=={release}.*"'] if release else []
     # No expected failure covers a crash, a timeout or a fixture.
     lines += [] if all(each.get("in_body") for each in result.failures or ()) else ["skip = true"]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .._journal.reader import Result, Run
+from .._report.events import Kind
 from .._report.evidence import counted
 from .._report.rerun import short_path
 
@@ -33,8 +33,6 @@ class Merged:
     """The environment and the switches of each, by a label that tells it from the others."""
     gaps: list[str] = field(default_factory=list)
     """Why the results may not be all there is."""
-    interrupted: list[str] = field(default_factory=list)
-    """The tests that were running when their run was killed."""
     recovered: list[str] = field(default_factory=list)
     """The tests that failed, and did not when they were run again."""
 
@@ -73,40 +71,57 @@ def _label(facts: dict[str, str], everyones: list[dict[str, str]]) -> str:
 
 
 def _repeats(later: Run, run: Run) -> bool:
+    """Of a run that died before it loaded its tests, nothing is known but how it was called."""
     is_beside = later.path.resolve().parent == run.path.resolve().parent
-    return later.has_ended and later.began > run.began and later.shard == run.shard and is_beside
+    is_alike = (later.shard, later.folder) == (run.shard, run.folder) and (
+        bool(run.environment) or later.arguments == run.arguments
+    )
+    return later.has_ended and later.began > run.began and is_beside and is_alike
 
 
 def _add_folder(merged: Merged, job: str, runs: list[Run]) -> None:
     """Only within a folder is a second result a rerun. Across folders, both count."""
     latest: dict[str, Result] = {}
+    of_no_test: dict[str, Run] = {}
     failed: set[str] = set()
     pending: dict[str, tuple[Run, bool]] = {}
     for run in runs:
-        for test, result in list(latest.items() if run.has_ended else ()):
-            if result.scope is not None and any(
-                _is_in(other, result.scope) for other in run.results
-            ):
-                del latest[test]
-        latest |= run.results
+        for test, earlier in list(of_no_test.items()):
+            if _tried_again(latest[test].scope or "", earlier, run):
+                del latest[test], of_no_test[test]
+        for test, result in run.results.items():
+            if not (result.verdict is Kind.SKIP and test in latest and latest[test].is_problem):
+                latest[test] = result
+            if result.scope is not None:
+                of_no_test[test] = run
         failed |= {test for test, result in run.results.items() if result.is_problem}
         pending = {test: entry for test, entry in pending.items() if test not in run.results}
         pending |= {test: (run, has_started) for test, has_started in run.pending.items()}
     for result in latest.values():
         result.job = job
     merged.results += latest.values()
-    merged.recovered += sorted(t for t in failed if t in latest and not latest[t].is_problem)
+    merged.recovered += sorted(t for t in failed if t not in latest or not latest[t].is_problem)
     for run in runs:
         own = {test: started for test, (owner, started) in pending.items() if owner is run}
         if own or not (run.has_ended or any(_repeats(later, run) for later in runs)):
             running = [test for test, started in own.items() if started]
-            merged.interrupted += running
             merged.gaps.append(_describe_gap(run, running, len(own) - len(running)))
 
 
-def _is_in(test: str, scope: str) -> bool:
-    # `unittest` knows a module that failed to import only by its name, which may be shorter.
-    return not scope or f".{scope}." in f".{test}."
+def _tried_again(scope: str, earlier: Run, later: Run) -> bool:
+    """An import is, once a test of its module runs; a teardown, once all that led to it have."""
+
+    def tests_of(run: Run) -> set[str]:
+        return {
+            test
+            for test, result in run.results.items()
+            if result.scope is None and (not scope or test.startswith(f"{scope}."))
+        }
+
+    before, now = tests_of(earlier), tests_of(later)
+    if not (before or scope):
+        return _repeats(later, earlier)
+    return later.has_ended and bool(now) and before <= now
 
 
 def _describe_gap(run: Run, running: list[str], not_started: int) -> str:
@@ -117,16 +132,25 @@ def _describe_gap(run: Run, running: list[str], not_started: int) -> str:
 
 
 def _shard_gaps(runs: list[Run]) -> Iterator[str]:
-    shards = {run.shard for run in runs if run.shard}
-    for count in sorted({count for _, count in shards}):
-        if missing := [f"{n}/{count}" for n in range(1, count + 1) if (n, count) not in shards]:
-            yield f"shard {', '.join(missing)} is missing."
-            continue
-        # A rerun of a few tests has a split of its own, so one that all shards share is enough.
-        splits = {(run.shard, run.split) for run in runs if run.shard and run.shard[1] == count}
-        sharing = Counter(split for _, split in splits if split is not None)
-        if len(sharing) > 1 and count not in sharing.values():
+    """Each selection of tests has a split of its own: one for each suite, and for each rerun."""
+    splits: dict[tuple[int, str | None], list[Run]] = {}
+    for run in runs:
+        if run.shard:
+            splits.setdefault((run.shard[1], run.split), []).append(run)
+    whole = [key for key, own in splits.items() if len({run.shard for run in own}) == key[0]]
+    covered = {test for key in whole for run in splits[key] for test in run.results}
+    present: dict[tuple[int, str], set[int]] = {}
+    for key, own in splits.items():
+        tests = {test for run in own for test in (*run.results, *run.pending)}
+        if key not in whole and not (tests and tests <= covered):
+            for run in own:
+                present.setdefault((key[0], run.folder), set()).update((run.shard or ())[:1])
+    for (count, folder), numbers in sorted(present.items()):
+        place = "" if folder in ("", ".") else f" in {folder}"
+        if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in numbers]:
+            yield f"shard {', '.join(missing)} is missing{place}."
+        else:
             yield (
-                f"the {count} shards split the tests differently, so some may have run in none. "
-                "Give them the same tests and the same TORCHTESTKIT_TIMINGS."
+                f"the {count} shards{place} split the tests differently, so some may have run in "
+                "none. Give them the same tests and the same TORCHTESTKIT_TIMINGS."
             )

@@ -36,6 +36,8 @@ class Describing:
         report = (yield).get_result()
         told = item.stash.get(_TOLD, None) if call.when == "call" else None
         report.ttk_journal = _phases.describe(report, call.excinfo and call.excinfo.value, told)
+        if call.when == "setup" and getattr(getattr(item, "instance", None), "_ttk_case", None):
+            report.ttk_journal |= outcomes.about(item.instance)  # type: ignore[attr-defined]
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect":

@@ -18,7 +18,9 @@ def describe(report: Any, error: BaseException | None = None, told: Fields | Non
     seen = _as_pytest_saw(report, error)
     if not told:
         return seen
-    agree = "failures" in told if report.failed else "failures" not in told
+    agree = report.failed == (
+        "failures" in told or told["verdict"] == Kind.UNEXPECTED_SUCCESS.value
+    )
     if agree and (report.passed or told["verdict"] != Kind.PASS.value):
         return told
     return {key: told[key] for key in told.keys() - {"failures", "reason"}} | seen
@@ -47,13 +49,17 @@ def joined(reports: Sequence[Any]) -> Fields | None:
     """One record for a test; or none, if it was interrupted before it had a verdict."""
     phases = [report for report in reports if not _is_of_a_subtest(report)]
     parts = [_fields(report) for report in phases if report.when == "call" or not report.passed]
-    if not any("source" in part for part in parts):  # A kit test tells of its subtests itself.
+    if not any(
+        "source" in _fields(report) for report in phases
+    ):  # A kit test tells of its subtests itself.
         parts[:0] = [_fields(each) for each in reports if _is_of_a_subtest(each) and each.failed]
     if not parts:
         return None
     failures = [failure for part in parts for failure in part.get("failures", ())]
     decisive = next((part for part in parts if "failures" in part), parts[0])
-    fields = {key: value for part in (*parts, decisive) for key, value in part.items()}
+    fields = {
+        key: value for part in (_fields(phases[0]), *parts, decisive) for key, value in part.items()
+    }
     fields["seconds"] = round(sum(report.duration for report in phases), 6)
     return fields | ({"failures": failures} if failures else {})
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 from hypothesis import strategies as st
 
-from .. import _devices
+from .. import _devices, _settings
 from .._errors import UsageError
 from .._variants import arguments
 from .._variants.dtype_groups import ALL_DTYPES, FLOAT8
@@ -46,6 +46,8 @@ def checked_dtype(dtype: object) -> torch.dtype:
 
 
 def checked_device(device: object) -> torch.device:
+    if isinstance(device, str) and device.partition(":")[0] in _settings.current().devices:
+        _devices.selected()  # A decorator runs before its class has installed `sim`.
     try:
         if isinstance(device, str | torch.device):
             return torch.device(device)

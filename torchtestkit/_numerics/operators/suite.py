@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._errors import UsageError
-from ..trees import leaves, tensors_in
+from ..trees import copy_tensors, leaves, tensors_in
 from .sample import Sample
 
 _MOST_SAMPLES = 10_000
@@ -27,7 +27,8 @@ def checked_function(name: str, given: Any) -> Callable[..., Any]:
 
 
 def checked_samples(given: Any, device_type: str, dtype: torch.dtype | None) -> list[Sample]:
-    samples = [_as_sample(each) for each in itertools.islice(_many(given), _MOST_SAMPLES + 1)]
+    each = itertools.islice(_many(given), _MOST_SAMPLES + 1)
+    samples = [_as_it_is_now(_as_sample(value)) for value in each]
     if not samples:
         raise UsageError(
             "samples() gave no samples, so nothing would be tested. Write yield (x, y), or "
@@ -48,6 +49,14 @@ def _many(given: object) -> Iterable[object]:
     if given is None:
         return ()
     return given if isinstance(given, Iterable) and not isinstance(given, torch.Tensor) else [given]
+
+
+def _as_it_is_now(sample: Sample) -> Sample:
+    """A generator may go on to change the tensors that it has yielded."""
+    copied = copy_tensors(sample)
+    for old, new in zip(tensors_in(sample).values(), tensors_in(copied).values(), strict=True):
+        new.requires_grad_(old.requires_grad)
+    return copied
 
 
 def _as_sample(value: object) -> Sample:

@@ -20,13 +20,15 @@ from ..._report.tracebacks import add_note
 from .. import derivatives
 from ..derivatives import Tensors, incoming, to_differentiate
 from ..layouts import rearranged
-from ..numbers import weights_like, widened
+from ..numbers import largest, weights_like, widened
 from ..trees import copy_tensors, replace_tensors, tensors_in
 from .calls import Call, Result, inexact_of, shown
 from .oracle import Oracle
 from .rounding import differences, plain_differences
 
 Findings = list[Mismatch] | None
+
+_NOISE = 1e-8  # Of a reference's finite differences.
 
 
 @dataclass(frozen=True)
@@ -162,8 +164,21 @@ class Trial:
         return differences(actual, expected, self.options, lambda: self._slack)
 
     def _unlike_gradients(self, actual: Tensors, expected: Tensors) -> list[Mismatch]:
-        found = differences(actual, expected, self.options, lambda: self._gradient_slack)
+        options = self._for_gradients(actual, expected)
+        found = differences(actual, expected, options, lambda: self._gradient_slack)
         return [Mismatch(f"the gradient by {shown(each.path)}", each.finding) for each in found]
+
+    def _for_gradients(self, actual: Tensors, expected: Tensors) -> Options:
+        """Those of a mean over many elements can all be below `atol`, and zeros would pass."""
+        if self.options.override is not None:
+            return self.options
+        dtypes = [gradient.dtype for gradient in actual.values()]
+        peak = max(largest(widened(gradient)) for gradient in expected.values())
+        step = max(torch.finfo(dtype).tiny * torch.finfo(dtype).eps for dtype in dtypes)
+        atol = max(peak / 20, 4 * step, _NOISE)
+        if atol >= min(self.options.bounds(dtype)[0] for dtype in dtypes):
+            return self.options
+        return replace(self.options, override=(atol, None))
 
 
 def _headed(heading: str, found: list[Mismatch]) -> list[Mismatch]:
