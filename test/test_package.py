@@ -11,7 +11,7 @@ from test.support import ROOT, Project
 LAYERS = [
     {"_errors"},
     {"_settings"},
-    {"_report"},
+    {"_report", "_migrate"},
     {"_accept", "_variants"},
     {"_devices"},
     {"_compile", "_compare", "_journal"},
@@ -19,7 +19,7 @@ LAYERS = [
     {"_lifecycle", "_summaries", "strategies"},
     {"_ranks", "_run"},
     {"_cases", "_commands"},
-    {"__init__", "__main__", "pytest_plugin"},
+    {"__init__", "__main__", "pytest_plugin", "compat"},
 ]
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase OperatorTestCase Sample Variant UsageError

@@ -7,10 +7,11 @@ import io
 import sys
 from collections.abc import Sequence
 
+from . import _migrate
 from ._commands import compare, env, report, run
 from ._errors import UsageError
 
-_COMMANDS = {"env": env, "run": run, "report": report, "compare": compare}
+_COMMANDS = {"env": env, "run": run, "report": report, "compare": compare, "migrate": _migrate}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

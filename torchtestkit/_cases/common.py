@@ -37,7 +37,7 @@ class TestCase(Compiling, DeviceFaults, Numerics):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.__test__ = vars(cls).get("__test__", True)  # pytest would let it be inherited.
-        if not cls.__module__.startswith(f"{__package__}."):
+        if not cls.__module__.startswith("torchtestkit."):
             _devices.selected()  # A bad switch is an error of the import, not of each test.
             known.entries()
             _accept.take_over(sys.modules.get(cls.__module__))

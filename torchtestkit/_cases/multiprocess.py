@@ -84,6 +84,10 @@ class MultiProcessTestCase(DeviceTestCase):
         home.backend = cls.backend or device.backend
         return home
 
+    @classmethod
+    def _ttk_become_rank(cls, rank: int, world_size: int, device: str, shared_dir: Path) -> None:
+        cls.rank, cls.world_size, cls.device, cls.shared_dir = rank, world_size, device, shared_dir
+
     def _ttk_take(self, variant: Variant) -> None:
         super()._ttk_take(variant)
         if variant.world_size is not None:

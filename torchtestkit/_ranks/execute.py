@@ -53,7 +53,8 @@ def why_no_ranks(test: Any, size: int) -> str | None:
     return next(missing_backend(test.backend), None)
 
 
-def execute_apart(test: Any, case: Case, recorder: Recorder) -> None:
+def execute_apart(test: Any, case: Case, recorder: Recorder, wishes: Any = None) -> None:
+    """`wishes` has the `device_type`, `backend` and `auto_init` of the ranks, if `test` has not."""
     size = case.variant.world_size
     team = torchrun.team() if size else None
     with contextlib.ExitStack() as stack:
@@ -62,7 +63,7 @@ def execute_apart(test: Any, case: Case, recorder: Recorder) -> None:
         listener = stack.enter_context(contextlib.closing(Listener()))
         job = _describe(test, case, listener)
         if size is not None:
-            job = _for_ranks(job, _form_group(test, size, folder, team, stack), team)
+            job = _for_ranks(job, _form_group(wishes or test, size, folder, team, stack), team)
         logs = _supervise(job, folder, listener, recorder, team) if job.ranks else []
         if team is not None:
             everyones = team.gather("logs", list(map(vars, logs)), job.seconds + 2 * START_SECONDS)

@@ -83,8 +83,7 @@ def _become_rank(cls: Any, group: rendezvous.Group, rank: int) -> None:
     device = _devices.KNOWN[group.device]
     index = group.local_rank(rank) % device.count()
     device.set_index(index)
-    cls.device, cls.rank, cls.world_size = device.name(index), rank, group.world_size
-    cls.shared_dir = Path(group.shared_dir)
+    cls._ttk_become_rank(rank, group.world_size, device.name(index), Path(group.shared_dir))
     group.export_variables(rank)
     group.wrap_handlers()
     snapshot.start_recording()

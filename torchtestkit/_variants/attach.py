@@ -30,6 +30,10 @@ class Mark:
         """The device types that this mark spells, for expansion to check."""
         return ()
 
+    def guard(self, test: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps `test`, so that a call which expansion did not see cannot ignore this mark."""
+        return _tripwire(self, test)
+
 
 @dataclass
 class Running:
@@ -84,7 +88,7 @@ def _attach(mark: Mark, target: Any) -> Any:
         return type(target)(_attach(mark, target.__func__))
     if not callable(target):
         raise UsageError(f"{mark.spelling} goes on a test method or class, not on {target!r}.")
-    marked = _tripwire(mark, target)
+    marked = mark.guard(target)
     setattr(marked, _MARKS, (mark, *marks_on(target)))
     return marked
 
@@ -103,7 +107,7 @@ def _attach_to_class(mark: Mark, cls: type) -> type:
             raise UsageError(_outside_the_kit(mark, cls.__qualname__))
         for name in names:
             if inspect.isfunction(test := inspect.getattr_static(cls, name)):
-                setattr(cls, name, _tripwire(mark, test))
+                setattr(cls, name, mark.guard(test))
     return cls
 
 

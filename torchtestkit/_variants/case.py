@@ -27,6 +27,8 @@ class Source:
     """The method's marks, then those of its class and of each base."""
     device_rules: Sequence[Rule] = ()
     """What registered devices add, each rule for its own device's variants."""
+    is_amended: bool = False
+    """Whether `function` was made for one case, and so is not what the class holds."""
 
     def __str__(self) -> str:
         return f"{self.owner}.{self.name}"

@@ -33,6 +33,8 @@ class Scope:
     has_ranks: bool = False
     device_rules: Callable[[str], Sequence[Rule]] = lambda test: ()
     """Given a test's name in the source."""
+    amend: Callable[[Case], Case] | None = None
+    """Has the last word on each case, before its id is checked."""
 
 
 def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case]]:
@@ -92,6 +94,8 @@ def _expand_source(cls: type, source: Source, scope: Scope) -> list[Case]:
             Case(source.name + head + tail, Variant(params, **implied, **fields), source, keywords)
             for tail, fields in tails
         ]
+    if scope.amend is not None:
+        cases = list(map(scope.amend, cases))
     if source.name == "runTest" and [case.name for case in cases] != ["runTest"]:
         raise UsageError(
             'runners cannot find its variants. Give it a name that starts with "test".'
