@@ -271,7 +271,8 @@ class TestLeftEager(Scenario):
 
             def test_nested_fullgraph(self):
                 inner = torch.compile(compiling, backend="eager")
-                outer = torch.compile(lambda: inner() + 1, backend="eager", fullgraph=True)
+                block = torch.compile(torch.nn.ReLU(), backend="eager")
+                outer = torch.compile(lambda: block(inner()) + 1, backend="eager", fullgraph=True)
                 self.assertEqual(outer(), 2)
 
         class Overriding(TestCase):

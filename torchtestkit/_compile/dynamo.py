@@ -217,6 +217,11 @@ def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[Non
         yield
 
 
+def break_at(function: Any, *, when: object) -> None:
+    """Dynamo takes the truth of `when` each time that it meets `function`."""
+    vars(function).update(_torchdynamo_disable=when, _torchdynamo_disable_msg=OURS)
+
+
 def only_inlined(function: Any) -> None:
     """Tracing goes through `function`, but never starts in it."""
     from torch._dynamo.eval_frame import skip_code

@@ -19,6 +19,11 @@ class _Depth:
     value = 0
 
 
+class _OutsideThem:
+    def __bool__(self) -> bool:
+        return not _Depth.value
+
+
 @contextmanager
 def own_compiles_kept() -> Iterator[None]:
     """Honours the `backend` and `fullgraph` of a test's own calls to `torch.compile`."""
@@ -50,7 +55,8 @@ def not_inlined(compiled: Any, instead: Callable[[], Callable[..., Any] | None])
 
     if not is_module:
         return _apart(target, call)
-    vars(compiled)["forward"] = _apart(target, call)
+    vars(compiled)["forward"] = forward = _apart(target, call)
+    dynamo.break_at(forward, when=_OutsideThem())  # Or it goes straight to the module inside.
     return compiled
 
 
