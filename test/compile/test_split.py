@@ -65,6 +65,13 @@ SOURCE = """
                 def inner(): return parameter
             return [f() for f in late], squares, inner(), joined.__name__
 
+        def calls(self, out):
+            class Checker:
+                def assertSeen(self, *args, **kwargs): out.append((args, kwargs))
+            order = iter(range(9))
+            Checker().assertSeen(next(order), *[next(order)], k=next(order), **{"j": next(order)})
+            out.append(-next(order))
+
         def of_its_class(self, out):
             with contextlib.nullcontext():
                 __local = self.__private

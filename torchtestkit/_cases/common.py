@@ -112,7 +112,7 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         return {}
 
     def _ttk_take(self, variant: Variant) -> None:
-        self.variant, self.compiled = variant, variant.compiled
+        self._ttk_show(variant)
 
     def _ttk_why_skipped(self) -> str | None:
         if "pytest" not in sys.modules:

@@ -32,12 +32,26 @@ class Compiling(Assertions):
 
     capture_graph = staticmethod(explicit.capture_graph)
 
+    _ttk_variant = Variant()
+
+    @property
+    def _ttk_compiles(self) -> bool:
+        return self._ttk_variant.compiled
+
+    def _ttk_show(self, variant: Variant) -> None:
+        """A class that was written for another base may have its own use for these two names."""
+        self._ttk_variant = variant
+        owners = [vars(base) for base in type(self).__mro__ if base is not Compiling]
+        for name, value in (("variant", variant), ("compiled", variant.compiled)):
+            if not any(name in owner for owner in owners):
+                setattr(self, name, value)
+
     def compile(self, function: F) -> F:
         """Compiles a function or a module in a compiled variant, and otherwise returns it."""
-        if not self.compiled:
+        if not self._ttk_compiles:
             self._ttk_left_uncompiled = True
             return function
-        return explicit.compiled(function, backends.backend_for(self.variant.device))  # type: ignore[no-any-return]
+        return explicit.compiled(function, backends.backend_for(self._ttk_variant.device))  # type: ignore[no-any-return]
 
     def eager(self) -> AbstractContextManager[None]:
         """A block that is never compiled, so that a reference cannot share a miscompile."""
@@ -56,8 +70,8 @@ class Compiling(Assertions):
 
         Each call gets its own copy of the arguments and of a module, and the same random numbers.
         """
-        backends.require(self.variant.device, self.id())
-        backend = backends.backend_for(self.variant.device)
+        backends.require(self._ttk_variant.device, self.id())
+        backend = backends.backend_for(self._ttk_variant.device)
         call = Call(function, args, kwargs)
         with self.eager():
             expected = call.effects(lambda function: function)
@@ -77,7 +91,7 @@ class Compiling(Assertions):
         except Exception as error:
             # A compiled variant is triaged as a whole.
             if _settings.current().compile_triage and not (
-                self.compiled or isinstance(error, UsageError)
+                self._ttk_compiles or isinstance(error, UsageError)
             ):
                 add_note(error, first_to_fail(backend, lambda stage: _error_of(attempt, stage)))
             raise

@@ -97,7 +97,7 @@ class OperatorTestCase(DeviceTestCase):
         mark = self._ttk_bound_case().source.nearest(Compilation)
         if mark is not None and not mark.always:
             self.skipTest(f"is never compiled: {mark.reason}")
-        backends.require(self.variant.device, self.id())
+        backends.require(self._ttk_variant.device, self.id())
         if not self._ttk_check(self._ttk_same_when_compiled, self.max_compiled_samples, eager=True):
             self.skipTest(f"{NOTHING_COMPILED} in the operator")
 
@@ -108,7 +108,7 @@ class OperatorTestCase(DeviceTestCase):
 
     def _ttk_same_when_compiled(self, trial: Trial) -> Findings:
         """As `assertCompiledMatchesEager`, but allows for rounding: fused kernels round less."""
-        backend = backends.backend_for(self.variant.device)
+        backend = backends.backend_for(self._ttk_variant.device)
         if backend == backends.NOT_COMPILED:
             return []
         with explicit.from_scratch() as evidence:
@@ -135,19 +135,19 @@ class OperatorTestCase(DeviceTestCase):
             return was_checked
 
         # Only the operator is compiled, and never the code that makes samples or judges results.
-        return bool(torch.compiler.disable(run)() if self.compiled else run())
+        return bool(torch.compiler.disable(run)() if self._ttk_compiles else run())
 
     def _ttk_trials(self, limit: int | None, eager: bool) -> Iterator[tuple[str, Trial]]:
         given = self.samples(self.device, self.dtype)
         try:
             op = suite.checked_function("op", getattr(self, "op", None))
             suite.checked_function("reference", getattr(self, "reference", None))
-            samples = suite.checked_samples(given, self.device_type, self.variant.dtype)
+            samples = suite.checked_samples(given, self.device_type, self._ttk_variant.dtype)
             mutated = suite.mutated_paths(samples, self.mutates)
             chosen = suite.chosen(len(samples), limit)
         except UsageError as error:
             raise UsageError(f"{self._ttk_bound_case().source.owner}.{error}") from None
-        if self.compiled and not eager:
+        if self._ttk_compiles and not eager:
             op = self.compile(_framed(op))
         for n in chosen:
             reference = Call(self._ttk_reference, samples[n], mutated[n])

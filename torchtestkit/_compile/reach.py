@@ -17,13 +17,14 @@ import torch
 
 from .._variants.attach import require_seen
 from . import dynamo, recode
+from .hoist import ASSERTION
 
 _FRAMEWORKS = ("unittest", "expecttest", "torchtestkit")
 _HELPERS = (
     *("assert", "fail", "add", "skipTest", "subTest"),
     *("capture_graph", "compile", "eager", "make_tensor"),
 )
-_ALWAYS_BREAK = ("assert", "backward", "eager", "raises", "subTest")
+_ALWAYS_BREAK = ("backward", "eager", "raises", "subTest")
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.+)_at_\d+")
 _CHECKERS = {
     "torch.testing": ("assert_close", "assert_allclose", "make_tensor"),
@@ -124,7 +125,7 @@ def _helpers_that_break(cls: type, bodies: list[FunctionType]) -> list[FunctionT
         for name, function in helpers
         if function not in breaking
         and any(
-            used.startswith(_ALWAYS_BREAK) or used in breaking.values()
+            used in _ALWAYS_BREAK or ASSERTION.fullmatch(used) or used in breaking.values()
             for used in function.__code__.co_names
         )
     }:

@@ -6,10 +6,10 @@ into a nested function, which dynamo takes up by itself:
 
     for n in sizes:                     for n in sizes:
         y = torch.ones(n).cumsum(0)         def part():
-        self.assertEqual(y[-1], n)              nonlocal y
+        self.assertEqual(y, n)                  nonlocal y
                                                 y = torch.ones(n).cumsum(0)
-                                                self.assertEqual(y[-1], n)
                                             part()
+                                            self.assertEqual(y, n)
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from .._report.tracebacks import PART
-from .hoist import hoisted, is_bookkeeping, parsed
+from .hoist import always_breaks, hoisted, parsed, stays
 
 _BLOCKS = (ast.For, ast.While, ast.With, ast.Try)
 _PLAIN = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Assert, ast.Delete)
@@ -32,8 +32,8 @@ def split(function: ast.FunctionDef) -> None:
     """In place. Leaves alone a function that has no need of it, or whose meaning would change."""
     nodes = list(_in_scope(function.body))
     one_by_one = _looks_into_autograd(nodes)
-    has_blocks = any(isinstance(node, _BLOCKS) for node in nodes)
-    if not (has_blocks or one_by_one) or any(map(_needs_its_frame, nodes)):
+    has_seams = any(isinstance(node, _BLOCKS) or always_breaks(node) for node in nodes)
+    if not (has_seams or one_by_one) or any(map(_needs_its_frame, nodes)):
         return
     globals_, nonlocals = _declared(nodes, ast.Global), _declared(nodes, ast.Nonlocal)
     _rewrite_blocks(function, _hoisted)
@@ -96,7 +96,7 @@ def _is_plain(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.If):
         movable = all(map(_is_plain, statement.body + statement.orelse))
     else:
-        movable = isinstance(statement, _PLAIN) and not is_bookkeeping(statement)
+        movable = isinstance(statement, _PLAIN) and not stays(statement)
     # `super()` finds `self` among its own function's arguments.
     return movable and not any(_is_call_to({"super"}, node) for node in _in_scope([statement]))
 

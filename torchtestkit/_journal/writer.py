@@ -8,7 +8,7 @@ import secrets
 import sys
 import time
 from collections.abc import Sequence
-from os import getpid, write  # Bound now: a test may mock them.
+from os import write  # Bound now: a test may mock it.
 from pathlib import Path
 from time import time as now
 from typing import Any
@@ -25,7 +25,9 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        self._owner = getpid()
+        self._is_ours = True
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_ours", False))
 
     @classmethod
     def if_wanted(cls, runner: str) -> Journal | None:
@@ -54,7 +56,7 @@ class Journal:
         return journal
 
     def add(self, **record: Any) -> None:
-        if getpid() == self._owner:
+        if self._is_ours:
             data = f"{_encode(record)}\n".encode()
             while data:
                 data = data[write(self._descriptor, data) :]

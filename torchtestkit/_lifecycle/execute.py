@@ -25,7 +25,7 @@ _STOP_SUBTESTS: type[Exception] = unittest.case._ShouldStop  # type: ignore[attr
 
 
 def execute_here(
-    test: unittest.TestCase,
+    test: Any,
     case: Case,
     recorder: Recorder,
     guards: Sequence[Guard],
@@ -35,7 +35,7 @@ def execute_here(
     method, shadowed = getattr(test, name), shadows.get(name)
     outer = running.cls, running.marks
     if case.variant.compiled and backends.backend_for(None) == backends.NOT_COMPILED:
-        shadows.update(compiled=False, variant=dataclasses.replace(case.variant, compiled=False))
+        test._ttk_show(dataclasses.replace(case.variant, compiled=False))
     shadows[name] = _body(test, case, recorder, method)
     shadows["__unittest_expecting_failure__"] = False  # The verdict applies it, and only once.
     if _settings.current().leak_check:

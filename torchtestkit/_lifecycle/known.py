@@ -58,6 +58,8 @@ def with_known_failures(test: unittest.TestCase, case: Case) -> Case:
     owner = type(test).__qualname__
     module = id_of(test).removesuffix(f".{owner}.{case.name}")
     names = {f"{owner}.{case.name}", f"{owner}.{case.source.name}", str(case.source)}
+    if template := getattr(test, "_ttk_template", None):  # Of a migrated device class.
+        names.add(f"{template.__qualname__}.{case.source.name}")
     ids = [test.id(), *names, *(f"{module}.{name}" for name in names)]
     rules = [entry.rule for entry in known if any(_matches(each, entry.pattern) for each in ids)]
     if not rules:

@@ -14,10 +14,13 @@ from .usage import Import, below_old, chains_in
 
 def hold_together(plans: Mapping[Path, Plan]) -> None:
     """Holds back each file that is linked, by any number of steps, to one with an obstacle."""
+    graph = _Graph(plans)
+    for path, plan in plans.items():
+        if not plan.obstacles and (lacking := plan.as_a_borrower()) and any(graph.lenders(path)):
+            plan.obstacles = lacking
     pending = [path for path, plan in plans.items() if plan.obstacles]
     if not pending:
         return
-    graph = _Graph(plans)
     neighbours = defaultdict(list)
     for path in plans:
         for other in graph.lenders(path):

@@ -23,15 +23,19 @@ LACKING_METHODS = frozenset(
     genSparseCSRTensor genSparseCompressedTensor genSparseTensor generate_simple_inputs
     runWithPytorchAPIUsageStderr run_process_no_exception safeToDense wrap_with_cuda_memory_check
     _check_backward_prefetch _check_cpu_offload _check_forward_prefetch _test_fsdp_parity
-    _train_for_several_steps _test_op _test_op_on_dtensor _check_return_codes _join_processes
-    _start_processes join_or_run pid_to_pipe skip_return_code_checks special_return_code_checks
+    _train_for_several_steps _test_op _test_op_on_dtensor pid_to_pipe skip_return_code_checks
+    special_return_code_checks
     """.split()  # noqa: SIM905
 )
 """Of the old base classes. A test would only find that out when it runs."""
 
+HOOKS = ("_check_return_codes", "_join_processes", "_start_processes", "join_or_run")
+"""Lacking too. The old base classes call these, so an override would silently stop running."""
+
 _MACHINERY = re.compile(
     r"_?(?=[A-Z])\w*Test(?!Skip|HelperModules)\w*"  # A base class.
     r"|\w*(parametrize|instantiate|spawn_)\w*"
+    r"|\w*_test_class|generate_\w*tests"
     r"|ops|modules|optims|skipOps|subtest|decorateIf|decorateForModules"
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from . import edits, names
@@ -25,6 +25,10 @@ class Plan:
     obstacles: list[str] = field(default_factory=list)
     """Why the file is left whole, if it is."""
 
+    def as_a_borrower(self) -> list[str]:
+        """What would break if a base class that it takes from another file moved."""
+        return _worded(_lacking_methods(self.usage))
+
 
 def plan_for(text: Text) -> Plan:
     usage = Usage(text.tree)
@@ -37,11 +41,15 @@ def plan_for(text: Text) -> Plan:
     if moving:
         found += [problem for each in moving for problem in _against_moving(usage, each)]
         found += _against_any_move(usage)
-    plan.obstacles = [f"line {line}: {why}" for line, why in sorted(set(found))]
+    plan.obstacles = _worded(found)
     if moving and not found:
         plan.kept = list(dict.fromkeys(each.target.rpartition(".")[2] for each in staying))
         plan.edited = text.edited(edits.to_move(text, usage, moving))
     return plan
+
+
+def _worded(problems: Iterable[tuple[int, str]]) -> list[str]:
+    return [f"line {line}: {why}" for line, why in sorted(set(problems))]
 
 
 def _path(each: Import) -> str:
@@ -88,11 +96,18 @@ def _against_any_move(usage: Usage) -> Iterator[tuple[int, str]]:
             if f"{each.target}.".startswith(f"{module}."):
                 yield each.alias.lineno, f"{module} is built on {OLD}"
     dotted = [each.target for each in usage.old_imports if each.is_dotted]
-    own = {node.name for node in ast.walk(usage.tree) if isinstance(node, ast.FunctionDef)}
     for chain in usage.chains:
         line, spelt = chain.node.lineno, ".".join(chain.parts)
         if chain.after(OLD) is not None and all(chain.after(name) is None for name in dotted):
             yield line, f"{spelt} is used without an import of its module. Add one"
+    yield from _lacking_methods(usage)
+
+
+def _lacking_methods(usage: Usage) -> Iterator[tuple[int, str]]:
+    own = {n.name: n.lineno for n in ast.walk(usage.tree) if isinstance(n, ast.FunctionDef)}
+    for name in own.keys() & names.HOOKS:
+        yield own[name], f"the classes of torchtestkit.compat never call {name}"
+    for chain in usage.chains:
         name = chain.parts[1] if chain.parts[0] == "self" and chain.parts[1:] else ""
-        if name in names.LACKING_METHODS and name not in own:
-            yield line, f"self.{name} is not in the classes of torchtestkit.compat"
+        if (name in names.LACKING_METHODS or name in names.HOOKS) and name not in own:
+            yield chain.node.lineno, f"self.{name} is not in the classes of torchtestkit.compat"

@@ -22,6 +22,7 @@ from .._lifecycle import guards
 from .._lifecycle.execute import execute_here
 from .._lifecycle.guards.timeout import enforce_timeout
 from .._lifecycle.recorder import Recorder
+from .._migrate.names import HOOKS
 from .._ranks import torchrun, worker
 from .._ranks.execute import execute_apart, why_no_ranks
 from .._variants import arguments
@@ -115,6 +116,10 @@ class Spawning(TestCase):
         recorder.body_ended = ended
 
     def _ttk_launch(self, case: Case, recorder: Recorder) -> None:
+        for hook in filter(partial(hasattr, self), HOOKS):
+            raise UsageError(
+                f"{self.id()}: {hook} is never called here. Move its work to tearDown."
+            )
         if (request := self._ttk_request) is None:
             raise UsageError(
                 f"{self.id()}: no ranks were started, so the test did not run. Call "

@@ -135,7 +135,9 @@ def run_subtests(
     """
     for values in itertools.product(*subtest_config.values()):
         chosen = dict(zip(subtest_config, values, strict=True))
-        if (dynamo := sys.modules.get("torch._dynamo")) and not getattr(cls_inst, "compiled", 0):
+        if (dynamo := sys.modules.get("torch._dynamo")) and not getattr(
+            cls_inst, "_ttk_compiles", 0
+        ):
             dynamo.reset()
         try:
             test_fn(*test_args, **test_kwargs, **chosen)
