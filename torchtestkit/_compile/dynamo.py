@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import CodeType
 from typing import Any
 from unittest import mock
@@ -100,6 +100,13 @@ def strict_settings() -> Iterator[None]:
         inductor_config.patch(fallback_random=True),
     ):
         yield
+
+
+def asserts_in_graphs(is_on: bool) -> AbstractContextManager[None]:
+    """There a failed `assert` on a tensor is a `RuntimeError`, and on a GPU a dead device."""
+    from torch._dynamo import config
+
+    return config.patch(rewrite_assert_with_torch_assert=is_on)  # type: ignore[no-any-return]
 
 
 @contextmanager

@@ -35,7 +35,8 @@ def _forced_eager() -> Iterator[None]:
 def from_scratch() -> Iterator[Evidence]:
     """With nothing cached in memory, so that all that runs compiled is seen being compiled."""
     dynamo.forget()
-    with dynamo.strict_settings(), witnessed(evidence := Evidence()):
+    evidence = Evidence()
+    with dynamo.strict_settings(), dynamo.asserts_in_graphs(True), witnessed(evidence):
         yield evidence
 
 

@@ -49,7 +49,8 @@ def not_inlined(compiled: Any, instead: Callable[[], Callable[..., Any] | None])
     def call(*args: Any, **kwargs: Any) -> Any:
         _Depth.value += 1
         try:
-            return (instead() or target)(*args, **kwargs)
+            with dynamo.asserts_in_graphs(True):
+                return (instead() or target)(*args, **kwargs)
         finally:
             _Depth.value -= 1
 

@@ -92,6 +92,7 @@ def opened(
     dynamo.forget()  # What fixtures compiled would be run from the cache, and go unseen.
     with (
         dynamo.strict_settings(),
+        dynamo.asserts_in_graphs(False),
         witnessed(evidence),
         dynamo.around_backends(session.watch),
         dynamo.around_frames(session.consider),

@@ -22,7 +22,7 @@ from .._report.tracebacks import PART
 from .hoist import always_breaks, hoisted, parsed, stays
 
 _BLOCKS = (ast.For, ast.While, ast.With, ast.Try)
-_PLAIN = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Assert, ast.Delete)
+_PLAIN = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Assert)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _SEE_INSIDE = frozenset({"grad", "register_hook", "retain_grad"})
 _READS_ITS_FRAME = frozenset({"breakpoint", "eval", "exec", "locals"})
