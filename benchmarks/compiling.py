@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import statistics
 import subprocess
 import sys
@@ -32,10 +33,15 @@ class Workload:
 class Bare(Workload, unittest.TestCase):
     """What one would write by hand, with the reset that keeps tests apart."""
 
+    def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The statements that the kit compiles in its test."""
+        output = self.layer(self.tokens)
+        return output, output.sum()
+
     def test_layer(self) -> None:
         backend = _settings.current().compile_backend
-        output = torch.compile(self.layer, backend=backend)(self.tokens)
-        output.sum().backward()
+        output, loss = torch.compile(self.forward, backend=backend)()
+        loss.backward()
         torch.testing.assert_close(output, self.expected)
         torch.compiler.reset()
 
@@ -49,6 +55,7 @@ class Kit(Workload, torchtestkit.TestCase):
 
 
 def seconds(make: Callable[[], unittest.TestCase]) -> float:
+    gc.collect()
     result, started = unittest.TestResult(), time.perf_counter()
     make().run(result)
     elapsed = time.perf_counter() - started

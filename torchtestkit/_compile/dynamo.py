@@ -224,6 +224,13 @@ def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[Non
         yield
 
 
+def as_torchs_own(module_call: Callable[..., Any]) -> AbstractContextManager[object]:
+    """Dynamo has a short way through `Module.__call__`, which it takes only if that is torch's."""
+    from torch._dynamo.variables import nn_module
+
+    return mock.patch.object(nn_module, "unpatched_nn_module_call", module_call, create=True)
+
+
 def break_at(function: Any, *, when: object) -> None:
     """Dynamo takes the truth of `when` each time that it meets `function`."""
     vars(function).update(_torchdynamo_disable=when, _torchdynamo_disable_msg=OURS)

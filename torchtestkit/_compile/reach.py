@@ -61,7 +61,10 @@ def modules_compiled() -> Iterator[None]:
 
     dynamo.only_inlined(call_module)
     dynamo.only_inlined(traced_for.__wrapped__)
-    with mock.patch.object(torch.nn.Module, "__call__", call_module):
+    with (
+        mock.patch.object(torch.nn.Module, "__call__", call_module),
+        dynamo.as_torchs_own(call_module),
+    ):
         yield
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._report import tracebacks
@@ -35,8 +36,7 @@ def of_kit_test(test: Any, verdict: Sequence[Event], evidence: Evidence) -> dict
 
 
 def about(test: Any) -> dict[str, Any]:
-    from .._variants.names import stable_text  # With torch, which a kit test has loaded.
-
+    stable_text = _stable_text()
     case = test._ttk_case
     variant = case.variant
     axes = {
@@ -47,6 +47,13 @@ def about(test: Any) -> dict[str, Any]:
         "params": {k: text for k, v in variant.params.items() if (text := stable_text(v))},
     }
     return {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
+
+
+@functools.cache
+def _stable_text() -> Callable[[object], str | None]:
+    from .._variants.names import stable_text  # With torch, which a kit test has loaded.
+
+    return stable_text
 
 
 def failure(error: BaseException, subtest: object = None, in_body: bool = False) -> dict[str, Any]:

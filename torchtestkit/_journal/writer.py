@@ -18,7 +18,7 @@ from .._errors import UsageError
 from .._report.ids import from_root
 from . import FORMAT, VERSION, environment
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
 
 class Journal:
@@ -56,8 +56,11 @@ class Journal:
         return journal
 
     def add(self, **record: Any) -> None:
+        self._append(_encode(record))
+
+    def _append(self, line: str) -> None:
         if self._is_ours:
-            data = f"{_encode(record)}\n".encode()
+            data = f"{line}\n".encode()
             while data:
                 data = data[write(self._descriptor, data) :]
 
@@ -68,10 +71,10 @@ class Journal:
         self.add(plan=ids)
 
     def start(self, test: str) -> None:
-        self.add(start=test, at=now())
+        self._append(f'{{"start":{_encode(test)},"at":{now():.3f}}}')  # Quicker than `add`.
 
     def finish(self, test: str, outcome: dict[str, Any]) -> None:
-        self.add(finish=test, **outcome)
+        self._append(_encode({"finish": test, **outcome}))
 
     def drop_torn_line(self) -> None:
         """Before going on with a journal whose last writer may have been killed."""
