@@ -82,19 +82,24 @@ def overhead(rounds: int) -> None:
         print(f"| {label} | {readable(bare)} | {readable(kit)} | {kit / bare:.2f}x |", flush=True)
 
 
-def cache() -> None:
+def cache(selections: list[str]) -> None:
     def run(environ: dict[str, str], *arguments: str) -> float:
         started = time.perf_counter()
         command = [sys.executable, "-m", "unittest", *arguments]
         subprocess.run(command, cwd=EXAMPLES, env=environ, check=True, capture_output=True)
         return time.perf_counter() - started
 
-    with with_bytecode() as environ, tempfile.TemporaryDirectory() as folder:
-        run(environ | {"TORCHTESTKIT_COMPILE_BACKEND": "aot_eager"})  # Writes the bytecode.
-        # TMPDIR too, because inductor keeps its precompiled headers there whatever the setting.
-        environ |= {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache", "TMPDIR": folder}
-        cold, warm = run(environ), run(environ)
-    print(f"\nThe examples: cold {readable(cold)}, warm {readable(warm)}, {cold / warm:.1f}x")
+    print("\n| Examples | Cold | Warm | Ratio |\n|---|---|---|---|")
+    with with_bytecode() as environ:
+        for name in selections:
+            arguments = [] if name == "all" else [name]
+            # Writes the bytecode.
+            run(environ | {"TORCHTESTKIT_COMPILE_BACKEND": "aot_eager"}, *arguments)
+            with tempfile.TemporaryDirectory() as folder:
+                # TMPDIR too: inductor keeps its precompiled headers there whatever the setting.
+                empty = environ | {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache", "TMPDIR": folder}
+                cold, warm = run(empty, *arguments), run(empty, *arguments)
+            print(f"| {name} | {readable(cold)} | {readable(warm)} | {cold / warm:.1f}x |")
 
 
 if __name__ == "__main__":
@@ -104,9 +109,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--only", choices=["overhead", "cache"])
+    parser.add_argument("--examples", nargs="+", default=["all", "test_attention"])
     arguments = parser.parse_args()
     print(f"{machine()}, {arguments.rounds} rounds\n")
     if arguments.only != "cache":
         overhead(arguments.rounds)
     if arguments.only != "overhead":
-        cache()
+        cache(arguments.examples)

@@ -231,6 +231,11 @@ def as_torchs_own(module_call: Callable[..., Any]) -> AbstractContextManager[obj
     return mock.patch.object(nn_module, "unpatched_nn_module_call", module_call, create=True)
 
 
+def backward_not_traced() -> AbstractContextManager[None]:
+    """A graph's backward is compiled with it. The engine's own frames are only a cost to visit."""
+    return never_traced([torch.autograd.graph._engine_run_backward], nor_callees=True)
+
+
 def break_at(function: Any, *, when: object) -> None:
     """Dynamo takes the truth of `when` each time that it meets `function`."""
     vars(function).update(_torchdynamo_disable=when, _torchdynamo_disable_msg=OURS)

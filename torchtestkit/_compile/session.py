@@ -97,6 +97,7 @@ def opened(
         dynamo.around_backends(session.watch),
         dynamo.around_frames(session.consider),
         dynamo.never_traced([_call], nor_callees=False),
+        dynamo.backward_not_traced(),
         reach.modules_compiled(),
         reach.blocks_compiled(test, method),
         reach.checks_not_traced(test),

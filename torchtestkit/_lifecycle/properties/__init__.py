@@ -22,8 +22,10 @@ def call(
     run: Callable[..., Any] | None = None,
 ) -> Any:
     """`run` makes the calls to the user's own function, if they are to be compiled."""
+    if run is None and "hypothesis" not in sys.modules:
+        return method(**keywords)
     with ExitStack() as stack:
-        if others := "hypothesis" in sys.modules and _other_properties(test, method):
+        if others := _other_properties(test, method):
             from .adapter import called_by_a_test
 
             stack.enter_context(called_by_a_test(others))
