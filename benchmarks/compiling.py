@@ -11,6 +11,7 @@ import tempfile
 import time
 import unittest
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -63,6 +64,15 @@ def seconds(make: Callable[[], unittest.TestCase]) -> float:
     return elapsed
 
 
+def at_depth(frames: int, work: Callable[[], float]) -> float:
+    """CPython maps and unmaps memory for every call that crosses the end of a stack chunk.
+
+    Whether the compiler's hot calls do depends on the depth that it starts from, so each round
+    takes another.
+    """
+    return at_depth(frames - 1, work) if frames else work()
+
+
 def overhead(rounds: int) -> None:
     print("| Backend | Bare `torch.compile` | Compiled variant | Ratio |\n|---|---|---|---|")
     sides = (lambda: Bare("test_layer"), lambda: Kit("test_layer_compiled"))
@@ -77,7 +87,10 @@ def overhead(rounds: int) -> None:
             torch._inductor.config.patch(fx_graph_cache=cached),
             torch._functorch.config.patch(enable_autograd_cache=cached),
         ):
-            timings = [[seconds(side) for side in sides] for _ in range(rounds + 1)][1:]
+            timings = [
+                [at_depth(11 * n, partial(seconds, side)) for side in sides]
+                for n in range(rounds + 1)
+            ][1:]
         bare, kit = map(statistics.median, zip(*timings, strict=True))
         print(f"| {label} | {readable(bare)} | {readable(kit)} | {kit / bare:.2f}x |", flush=True)
 
