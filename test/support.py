@@ -1,5 +1,6 @@
 """Runs a user's file under real runners, and reads back each test's verdict and text."""
 
+import importlib.util
 import os
 import re
 import signal
@@ -15,7 +16,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).parent.parent
-RUNNERS = ("unittest", "pytest")
+ABSENT = {name for name in ("numpy", "pytest", "xdist") if not importlib.util.find_spec(name)}
+"""The kit needs none of these. What does is skipped, and a scenario drops an absent runner."""
+RUNNERS = tuple(runner for runner in ("unittest", "pytest") if runner not in ABSENT)
 DEADLINE = 600
 
 PRELUDE = """\
@@ -48,6 +51,15 @@ _WORDS = {
 _NAME = r"(?P<test>\w+) \([\w.<>]*?\.([A-Z_]\w*)(?:\.(?P=test))?\)"
 
 
+def needs(module):
+    return unittest.skipUnless(importlib.util.find_spec(module), f"needs {module}")
+
+
+def _skip_without(modules):
+    if absent := ABSENT.intersection(modules):
+        raise unittest.SkipTest(f"needs {', '.join(sorted(absent))}")
+
+
 @dataclass
 class Run:
     runner: str
@@ -66,11 +78,12 @@ class Project:
     """A folder of a user's files. `source` becomes `test_sample.py`, after the usual imports."""
 
     def __init__(self, source=None, files=None):
-        self._folder = tempfile.TemporaryDirectory()
-        self.path = Path(self._folder.name).resolve()
         files = {name: textwrap.dedent(text) for name, text in (files or {}).items()}
         if source is not None:
             files["test_sample.py"] = PRELUDE + textwrap.dedent(source)
+        _skip_without(re.findall(r"(?m)^(?:import|from) (\w+)", "\n".join(files.values())))
+        self._folder = tempfile.TemporaryDirectory()
+        self.path = Path(self._folder.name).resolve()
         for name, text in files.items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_text(text, encoding="utf-8")
@@ -125,6 +138,7 @@ class Project:
             run = self.command(["-m", *module, *first, "-v", "-b", *rest], env, runner)
             read_unittest(run)
             return run
+        _skip_without([runner])
         report = self.path / "junit.xml"
         report.unlink(missing_ok=True)
         workers = ["-n", "2"] if runner == "xdist" else []
@@ -174,7 +188,7 @@ def run_all(source, *, runners=RUNNERS, env=None, files=None, arguments=None):
             return project.run(runner, *(arguments or {}).get(runner, ()), env=env)
 
     with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(run, runners))
+        return list(pool.map(run, [name for name in runners if name not in ABSENT] or runners))
 
 
 def is_alive(pid):

@@ -9,7 +9,7 @@ from test.support import ROOT, Project
 
 # A layer imports only those on earlier lines.
 LAYERS = [
-    {"_errors"},
+    {"_errors", "_collector"},
     {"_settings"},
     {"_report", "_migrate"},
     {"_accept", "_variants"},

@@ -6,14 +6,13 @@ A catalog is made on first use and never at the class statement, because class d
 
 from __future__ import annotations
 
-import gc
 import unittest
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import MethodType
 from typing import Any
 
+from .._collector import collector_paused
 from .._variants.attach import names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import expand
@@ -25,23 +24,11 @@ Families = Mapping[str, list[Case]]
 
 def catalog_of(cls: Any) -> Catalog:
     if "_ttk_catalog" not in vars(cls):
-        with _collector_paused():
+        with collector_paused():  # Expansion makes many objects, and no garbage.
             families = expand(cls, names_of_tests(cls), cls._ttk_scope())
             Catalog(cls, families, cls._ttk_make_homes())
     catalog: Catalog = vars(cls)["_ttk_catalog"]
     return catalog
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Expansion makes many objects and no garbage, so collections would only walk all of torch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def is_abstract(cls: type) -> bool:
