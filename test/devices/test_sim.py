@@ -67,6 +67,28 @@ class TestInOneProcess(SimScenario):
                 self.assertRaises(IndexError, x.index_select, 1, index)
                 self.assertRaises(RuntimeError, x.gather, 0, index.float())
 
+            def test_numbers_in_place_of_tensors(self, device):
+                for x in (torch.arange(3), torch.arange(3.0).half(), torch.tensor(3).byte()):
+                    for call in (lambda x: 2.5 * x, lambda x: x % 2, lambda x: 2**x):
+                        self.assertEqual(call(x.to(device)), call(x))
+
+            def test_foreach_checks_each_pair(self):
+                here, there, host = (torch.ones(2, device=d) for d in ("sim:0", "sim:1", "cpu"))
+                torch._foreach_add_([here, there, host], [here, there, host])
+                self.assertEqual([here, there, host], [[2.0, 2]] * 3)
+                self.assertEqual(torch._foreach_neg([there])[0].device, there.device)
+                for other in (there, host):
+                    with self.assertRaisesRegex(RuntimeError, "same device"):
+                        torch._foreach_add_([here], [other])
+
+            def test_foreach_in_place_is_noticed(self):
+                x = self.make_tensor(2, requires_grad=True)
+                torch._foreach_mul_([(y := x.exp()).detach()], 2)
+                self.assertRaisesRegex(RuntimeError, "modified by an inplace", y.sum().backward)
+                with torch.inference_mode():
+                    frozen = x + 1
+                self.assertRaisesRegex(RuntimeError, "inference", torch._foreach_neg_, [frozen])
+
             def test_views_follow_a_resize(self, device):
                 x = torch.zeros(2, device=device)
                 view = x[:1]
@@ -138,6 +160,17 @@ class TestInOneProcess(SimScenario):
                 x = self.make_tensor(2, requires_grad=True)
                 (y := x + 1).register_hook(interrupt)
                 self.assertRaises(KeyboardInterrupt, y.sum().backward)
+
+            def test_a_signal_at_any_moment(self):
+                x = self.make_tensor(2, requires_grad=True)
+                before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+                self.addCleanup(signal.signal, signal.SIGALRM, before)
+                self.assertIs(signal.getsignal(signal.SIGALRM), signal.default_int_handler)
+                for n in range(800):  # About one in 100 falls due where C++ cannot unwind.
+                    with self.assertRaises(KeyboardInterrupt):
+                        signal.setitimer(signal.ITIMER_REAL, 1e-5 + n * 1e-6)
+                        for _ in range(10_000):
+                            (x.t() * 2).sum().backward()
 
         class Indices(DeviceTestCase):
             def test_1_the_current_one_is_used(self):

@@ -45,7 +45,7 @@ def _on_host(name: str, /, *args: Any) -> Any:
     context.wait()  # gloo copies from a GPU to the host.
     crossing = Crossing()
     with dispatcher.without_function_modes():
-        result = dispatcher.operator(name)(*crossing.to_host(name, args))
+        result = dispatcher.operator(name)(*crossing.to_host(args))
         if not isinstance(result, tuple):
             return result
         outputs = crossing.to_device(result[0], context.state.current)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import unittest
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -14,6 +15,10 @@ from .dispatcher import untraced
 TYPE = "sim"
 COUNT = 2
 COMPILE_BACKEND = "aot_eager"
+
+DEVICES = [torch.device("privateuseone", index) for index in range(COUNT)]
+"""Spelt as torch knows them before sim is installed."""
+INDICES = {device: index for index, device in enumerate(DEVICES)}
 
 DeviceLike = torch.device | str | int | None
 
@@ -58,6 +63,13 @@ def index_of(device: DeviceLike) -> int:
     if not 0 <= device < COUNT:
         raise torch.AcceleratorError(f"sim error: invalid device ordinal {device}")
     return device
+
+
+def with_index(value: object) -> Any:
+    """Takes any argument, and changes `sim` alone: to the current device."""
+    if isinstance(value, torch.device) and value.type == TYPE:
+        return DEVICES[index_of(value)]
+    return value
 
 
 def launch() -> None:

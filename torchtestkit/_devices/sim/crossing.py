@@ -2,62 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import context, memory, tensors
+from .context import INDICES
 
 _SEQUENCES = (list, tuple)
+_PLAIN = {type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format}
+"""Most arguments are of these types, and asking whether one is a tensor costs more."""
 
 
 class Crossing:
+    __slots__ = ("_originals", "_storages", "devices")
+
     def __init__(self) -> None:
-        self.seen: list[tuple[str, Tensor | torch.device]] = []
-        """Each tensor and device among the arguments, with its argument's name."""
+        self.devices: set[torch.device] = set()
+        """Of the tensors and devices among the arguments."""
         self._originals: dict[int, tuple[Tensor, Tensor]] = {}
         """By the id of an alias: the sim tensor, and the alias, to keep that id taken."""
         self._storages: dict[memory.Storage, memory.Storage] = {}
         """From the host's to the device's: what shares memory there must share it here."""
 
-    def to_host(self, name: str, value: Any) -> Any:
-        if isinstance(value, _SEQUENCES):
-            return [self.to_host(name, item) for item in value]
+    def to_host(self, values: Iterable[Any]) -> list[Any]:
+        return [value if type(value) in _PLAIN else self._to_host(value) for value in values]
+
+    def _to_host(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            self.seen.append((name, value))
-            if not tensors.is_on_device(value):
+            self.devices.add(device := value.device)
+            if device not in INDICES:
                 return value
-            alias = tensors.on_host(value)
+            storage = value.untyped_storage()
+            self._storages[host := memory.on_host(storage)] = storage
+            alias = tensors.over(host, value)
             self._originals[id(alias)] = value, alias
-            self._storages[alias.untyped_storage()] = value.untyped_storage()
             return alias
+        if isinstance(value, _SEQUENCES):
+            return self.to_host(value)
         if isinstance(value, torch.device) and value.type == context.TYPE:
-            self.seen.append((name, torch.device(context.TYPE, context.index_of(value))))
+            self.devices.add(context.with_index(value))
             return tensors.HOST
         return value
 
     def write_back(self, written: Any) -> None:
         """The data is shared, but a kernel may also have resized what it wrote to."""
-        if isinstance(written, _SEQUENCES):
+        if id(written) in self._originals:
+            tensor, alias = self._originals[id(written)]
+            storage = self._storage_over(alias, tensor.get_device())
+            if (
+                storage is not tensor.untyped_storage()
+                or tensor.shape != alias.shape
+                or tensor.stride() != alias.stride()
+                or tensor.storage_offset() != alias.storage_offset()
+            ):
+                tensors.lay_out(tensor, storage, alias)
+        elif isinstance(written, _SEQUENCES):
             for item in written:
                 self.write_back(item)
-        elif id(written) in self._originals:
-            tensor, alias = self._originals[id(written)]
-            storage = self._storage_over(alias, tensor.device.index)
-            if storage is not tensor.untyped_storage() or _geometry(tensor) != _geometry(alias):
-                tensors.lay_out(tensor, storage, alias)
 
     def to_device(self, value: Any, index: int) -> Any:
-        if isinstance(value, _SEQUENCES):
-            return [self.to_device(item, index) for item in value]
-        if not isinstance(value, Tensor):
-            return value
         if id(value) in self._originals:
             return self._originals[id(value)][0]
-        if value.layout is not torch.strided or value.is_quantized or value.is_nested:
-            raise context.Unsupported("sparse, quantized or nested tensors")
-        return tensors.on_device(value, self._storage_over(value, index), index)
+        if isinstance(value, Tensor):
+            if value.layout is not torch.strided or value.is_quantized or value.is_nested:
+                raise context.Unsupported("sparse, quantized or nested tensors")
+            return tensors.on_device(value, self._storage_over(value, index), index)
+        if isinstance(value, _SEQUENCES):
+            return [self.to_device(item, index) for item in value]
+        return value
 
     def _storage_over(self, alias: Tensor, index: int) -> memory.Storage:
         host = alias.untyped_storage()
@@ -65,7 +80,3 @@ class Crossing:
         storage = memory.adopt(host, index) if known is None else memory.follow(known)
         self._storages[host] = storage
         return storage
-
-
-def _geometry(tensor: Tensor) -> object:
-    return tensor.shape, tensor.stride(), tensor.storage_offset()

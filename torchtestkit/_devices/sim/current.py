@@ -6,8 +6,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import torch
-
 from . import context, dispatcher
 from .dispatcher import AUTOGRAD_KEY, KEY, operator, untraced
 
@@ -33,11 +31,5 @@ def exchange(index: int) -> int:
 @untraced
 def _convert(name: str, /, *args: Any, **kwargs: Any) -> Any:
     with dispatcher.without_function_modes():
-        options = {key: _with_index(value) for key, value in kwargs.items()}
-        return dispatcher.decompose(operator(name), *map(_with_index, args), **options)
-
-
-def _with_index(value: object) -> object:
-    if isinstance(value, torch.device) and value.type == context.TYPE:
-        return torch.device(context.TYPE, context.index_of(value))
-    return value
+        options = {key: context.with_index(value) for key, value in kwargs.items()}
+        return dispatcher.decompose(operator(name), *map(context.with_index, args), **options)

@@ -35,7 +35,6 @@ def without(name: str) -> Callable[[], Any]:
     return functools.partial(_C._ExcludeDispatchKeyGuard, keys(name))
 
 
-CPU_KEYS = keys("CPU")
 without_autocast = without("AutocastCPU")
 without_function_modes = _C.DisableTorchFunction
 
@@ -50,6 +49,21 @@ def operator(name: str) -> Operator:
     namespace, _, rest = name.partition("::")
     packet, _, overload = rest.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+def cpu_kernel(name: str) -> Kernel:
+    """Takes tensors of any device, and no mode sees the call."""
+    return functools.partial(operator(name)._handle.redispatch_boxed, keys("CPU"))
+
+
+def places_that_refuse_numbers(operator: Operator) -> list[int]:
+    """Of the positional arguments. Arithmetic, such as `mul`, takes a number for any tensor."""
+    if operator.namespace == "aten" and _C._should_allow_numbers_as_tensors(
+        operator.overloadpacket.__name__
+    ):
+        return []
+    arguments = enumerate(operator._schema.arguments)
+    return [place for place, a in arguments if str(a.type) == "Tensor" and not a.kwarg_only]
 
 
 def untraced(function: F) -> F:

@@ -1,7 +1,7 @@
 """torch's device guard. C++ asks it for its type in places where an exception aborts the process.
 
 Two kinds can turn up there: a hook's, on its way out of a backward pass, and a signal handler's,
-such as a timeout or a Ctrl-C. Both are caught as the method is looked up, and raised later.
+such as a timeout or a Ctrl-C. Both are caught, here and in `signals`, and raised later.
 """
 
 from __future__ import annotations
@@ -19,18 +19,19 @@ import torch
 from .dispatcher import untraced
 
 _C: Any = torch._C
-# No Python function, because a signal handler could run at its start.
-_answer = itertools.repeat(_C._autograd.DeviceType.PrivateUse1).__next__
+_TYPE = _C._autograd.DeviceType.PrivateUse1
 _raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises what it finds after any call.
 
 
 @untraced
-def _lookups(caught: list[BaseException]) -> Iterator[object]:
+def _lookups(caught: list[BaseException], asked: dict[None, object]) -> Iterator[object]:
     """Unlike a function, a generator resumes inside its `try`."""
+    answer = partial(asked.pop, None, _TYPE)  # A handler could run at a Python function's start.
     while True:
         try:
             # Not `while True`, whose jump Python 3.11 counts as outside the `try`.
-            for method in itertools.repeat(_answer):
+            for method in itertools.repeat(answer):
+                asked[None] = _TYPE
                 yield method
                 _raise_pending()
         except GeneratorExit:
@@ -46,8 +47,10 @@ class _PerThread(threading.local):
     @untraced
     def __init__(self) -> None:
         self.caught: list[BaseException] = []
-        self.look_up = _lookups(self.caught).__next__
-        self.look_up()
+        self.asked: dict[None, object] = {}
+        """Holds the answer from the method's lookup until its call."""
+        self.look_up = _lookups(self.caught, self.asked).__next__
+        self.look_up()()
 
 
 _thread = _PerThread()
@@ -58,6 +61,13 @@ class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
     type_ = property(methodcaller("look_up"))
 
 
+def catch_if_asked(error: BaseException) -> bool:
+    """Keeps `error` for later, if C++ is waiting for its answer."""
+    if is_asked := bool(_thread.asked):
+        _thread.caught.append(error)
+    return is_asked
+
+
 @untraced
 def raise_caught() -> None:
     if _thread.caught:
@@ -65,4 +75,6 @@ def raise_caught() -> None:
 
 
 def forget_caught() -> None:
-    _thread.caught.clear()
+    """But for a Ctrl-C, which is meant for the whole run."""
+    _thread.caught[:] = [e for e in _thread.caught if isinstance(e, KeyboardInterrupt)][:1]
+    raise_caught()

@@ -14,13 +14,15 @@ from . import (
     generators,
     module,
     operators,
+    signals,
     storages,
 )
 from .guard import Guard
 
 
 def install() -> None:
-    backward.install()  # First: the autograd engine must not see the device when it starts.
+    signals.install()
+    backward.install()  # Early: the autograd engine must not see the device when it starts.
     _setup_privateuseone_for_python_backend(context.TYPE, module, device_guard=Guard())
     for part in (context, operators, autocast, storages, generators, accelerator, compiler):
         part.install()

@@ -12,17 +12,23 @@ from .crossing import Crossing
 from .dispatcher import Operator, untraced
 
 _READ_BY_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_NUMBERS = (int, float, complex)
 
 
 @untraced
-def run_on_host(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+def run_on_host(operator: Operator | str, /, *args: Any, **kwargs: Any) -> Any:
+    """Given a name, it looks the operator up on first use: there are over a thousand."""
     # The test's modes have seen this call already, and are not meant for what is done inside it.
-    with dispatcher.without_function_modes(), dispatcher.without_autocast():
-        return _kernel_of(operator)(args, kwargs)
+    with dispatcher.without_function_modes():
+        if not torch.is_autocast_enabled("cpu"):
+            return _kernel_of(operator).run(args, kwargs)
+        with dispatcher.without_autocast():
+            return _kernel_of(operator).run(args, kwargs)
 
 
 class _Kernel:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, given: Operator | str) -> None:
+        operator = dispatcher.operator(given) if isinstance(given, str) else given
         schema = operator._schema
         if not dispatcher.can_run(operator.name(), "CPU"):
             raise context.Unsupported(f"{operator}, which has no CPU kernel")
@@ -30,8 +36,12 @@ class _Kernel:
         self.name = schema.name.partition("::")[2]
         self.is_custom = operator.namespace != "aten"
         self.names = [argument.name for argument in schema.arguments]
-        self.written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-        self.required_tensors = [a.name for a in schema.arguments if str(a.type) == "Tensor"]
+        self.written = {
+            a.name: place
+            for place, a in enumerate(schema.arguments)
+            if a.alias_info and a.alias_info.is_write
+        }
+        self.refuse_numbers = dispatcher.places_that_refuse_numbers(operator)
         self.returns_several = len(schema.returns) > 1
         self.is_random = (
             "generator" in self.names or torch.Tag.nondeterministic_seeded in operator.tags
@@ -39,38 +49,48 @@ class _Kernel:
         # Indexing has that tag for the sake of masks alone.
         self.waits = bool(_READ_BY_HOST.intersection(operator.tags)) and self.name != "index"
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         context.launch()
         if self.waits:
             context.wait()
         crossing = Crossing()
-        given = dict(zip(self.names, args, strict=False), **kwargs)
-        arguments = {name: crossing.to_host(name, value) for name, value in given.items()}
-        if self.is_custom:
-            index = placement.first_device(crossing.seen)
-        else:
-            index = placement.common_device(self.name, crossing.seen, self.written)
+        values, options = crossing.to_host(args), kwargs
+        if kwargs:
+            options = dict(zip(kwargs, crossing.to_host(kwargs.values()), strict=True))
+        index = context.INDICES.get(crossing.devices.pop()) if len(crossing.devices) == 1 else None
+        if index is None:
+            index = self._index_for_a_mix(self._by_name(args, kwargs))
         try:
-            result = self._compute(arguments, index)
+            result = self._compute(values, options, index)
         finally:
-            for name in self.written:
-                crossing.write_back(arguments.get(name))
+            for name, place in self.written.items():
+                crossing.write_back(values[place] if place < len(values) else options.get(name))
         result = crossing.to_device(result, index)
         return tuple(result) if self.returns_several else result
 
-    def _compute(self, arguments: dict[str, Any], index: int) -> Any:
+    def _by_name(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.names, args, strict=False), **kwargs)
+
+    def _index_for_a_mix(self, arguments: dict[str, Any]) -> int:
+        if self.is_custom:
+            return placement.first_device(arguments)
+        return placement.common_device(self.name, arguments, self.written)
+
+    def _compute(self, values: list[Any], options: dict[str, Any], index: int) -> Any:
         call = self.operator
-        # A number that torch had wrapped as a tensor arrives bare, and fits another overload.
-        if any(isinstance(arguments.get(n), int | float | complex) for n in self.required_tensors):
-            call = call.overloadpacket
+        for place in self.refuse_numbers:
+            # A number that torch had wrapped as a tensor arrives bare, and fits another overload.
+            if isinstance(values[place], _NUMBERS):
+                call = self.operator.overloadpacket
         try:
             if not self.is_random:
-                return call(**arguments)
+                return call(*values, **options)
+            arguments = self._by_name(values, options)
             with generators.drawing(arguments, index, takes_one="generator" in self.names):
                 return call(**arguments)
         except (IndexError, RuntimeError) as error:
             if not self.is_custom and asserts.is_device_side(self.name, error):
-                return asserts.trip(self.operator, error, arguments)
+                return asserts.trip(self.operator, error, self._by_name(values, options))
             context.wait()  # After an assert, this error may come from meaningless values.
             raise
 

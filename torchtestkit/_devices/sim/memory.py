@@ -32,8 +32,9 @@ class Ledger:
 
     def enter(self, block: Block) -> None:
         """Counts a new block, or the new size of a known one."""
-        reference = weakref.ref(block, self._freed.append)
-        self._used += block.nbytes - self._sizes.get(reference, 0)
+        # In one step, so that an interruption cannot leave a callback with no entry.
+        known = self._sizes.setdefault(reference := weakref.ref(block, self._freed.append), 0)
+        self._used += block.nbytes - known
         self._sizes[reference] = block.nbytes
         self.peak = max(self.peak, self.used())
 
@@ -56,7 +57,7 @@ class Block:
         """A sim storage over the memory as it is now."""
         address, self.nbytes = _extent(self.host)
         ledgers[self.index].enter(self)
-        storage = _pointing_at(address, torch.device(context.TYPE, self.index), self.nbytes)
+        storage = _pointing_at(address, context.DEVICES[self.index], self.nbytes)
         storage._block = self
         return storage
 

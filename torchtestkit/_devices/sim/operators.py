@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from . import context, dispatcher, recurrent, tensors
+from . import context, dispatcher, foreach, recurrent, tensors
 from .attention import attention
-from .dispatcher import AUTOGRAD_KEY, CPU_KEYS, KEY, Kernel, operator, untraced
+from .dispatcher import AUTOGRAD_KEY, KEY, Kernel, cpu_kernel, untraced
 from .kernel import run_on_host
 
 # These touch no data, so their CPU kernels work on sim tensors as they are.
@@ -22,17 +22,21 @@ _METADATA_ONLY = """
 # Written once for all devices, but in terms of a kernel that each device must bring.
 _CHOOSE_BY_DEVICE = "convolution _convolution convolution_backward"
 
+# Written once for all devices too, as an allocation and a copy: two trips to the host.
+_ONE_TRIP = "clone"
+
 _OTHER_LAYOUTS = ("Sparse", "SparseCsr", "Quantized", "NestedTensor")
 
 
 def install() -> None:
     kernels: dict[str, Kernel] = {
-        name: partial(_by_name, name)
+        name: partial(run_on_host, name)
         for name in dispatcher.operator_names("aten")
         if dispatcher.has_kernel(name, "CPU")
     }
-    kernels |= {f"aten::{n}": partial(_by_name, f"aten::{n}") for n in _CHOOSE_BY_DEVICE.split()}
-    kernels |= {f"aten::{n}": partial(_as_it_is, f"aten::{n}") for n in _METADATA_ONLY.split()}
+    kernels |= {name: partial(run_on_host, name) for name in _names(_CHOOSE_BY_DEVICE, _ONE_TRIP)}
+    kernels |= {name: cpu_kernel(name) for name in _names(_METADATA_ONLY)}
+    kernels |= foreach.kernels()
     kernels |= {
         "aten::copy_": _copy,
         "aten::_to_copy": _to_copy,
@@ -51,6 +55,10 @@ def install() -> None:
         dispatcher.implement("aten::scaled_dot_product_attention", attention, key)
 
 
+def _names(*lists: str) -> list[str]:
+    return [f"aten::{name}" for names in lists for name in names.split()]
+
+
 def _refuse_other_layouts() -> None:
     for layout in _OTHER_LAYOUTS:
         dispatcher.implement_the_rest(_refuse, layout + KEY)
@@ -58,18 +66,6 @@ def _refuse_other_layouts() -> None:
     for name in dispatcher.operator_names("aten"):
         if name == "aten::_to_copy" or dispatcher.has_kernel(name, "SparseCsrCPU"):
             dispatcher.implement(name, _refuse, f"SparseCsr{KEY}")
-
-
-@untraced
-def _by_name(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Looks the operator up on first use: there are over a thousand."""
-    return run_on_host(operator(name), *args, **kwargs)
-
-
-@untraced
-def _as_it_is(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    with dispatcher.without_function_modes():
-        return operator(name).redispatch(CPU_KEYS, *args, **kwargs)
 
 
 @untraced
@@ -87,7 +83,8 @@ def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
 def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> Any:
     # A non-blocking copy to the host would ask for pinned memory, which sim cannot allocate.
     non_blocking &= options.get("device") != tensors.HOST
-    return _as_it_is("aten::_to_copy", tensor, non_blocking=non_blocking, **options)
+    with dispatcher.without_function_modes():
+        return cpu_kernel("aten::_to_copy")(tensor, non_blocking=non_blocking, **options)
 
 
 @untraced

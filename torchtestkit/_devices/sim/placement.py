@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 import torch
 
 from . import context
-
-Seen = Sequence[tuple[str, torch.Tensor | torch.device]]
 
 _INDEXING = ("index", "index_put_", "_index_put_impl_")
 
@@ -20,10 +19,10 @@ _MAY_BE_ON_HOST = {
 }
 
 
-def common_device(operator: str, seen: Seen, written: Collection[str]) -> int:
+def common_device(operator: str, arguments: Mapping[str, Any], written: Collection[str]) -> int:
     """Returns its index, or raises as CUDA does."""
     devices: dict[torch.device, str] = {}
-    for name, value in seen:
+    for name, value in _placed(arguments.items()):
         if isinstance(value, torch.device):
             devices.setdefault(value, name)
         elif not (value.is_cpu and _may_be_on_host(operator, name, value, written)):
@@ -42,10 +41,23 @@ def common_device(operator: str, seen: Seen, written: Collection[str]) -> int:
     return context.index_of(next(iter(devices), None))
 
 
-def first_device(seen: Seen) -> int:
+def first_device(arguments: Mapping[str, Any]) -> int:
     """For a custom operator, whose CUDA kernel may take any mix."""
-    devices = (value if isinstance(value, torch.device) else value.device for _, value in seen)
+    devices = (getattr(value, "device", value) for _, value in _placed(arguments.items()))
     return context.index_of(next((d for d in devices if d.type == context.TYPE), None))
+
+
+def _placed(
+    arguments: Iterable[tuple[str, Any]],
+) -> Iterator[tuple[str, Any]]:
+    """Each tensor and each sim device, with its argument's name."""
+    for name, value in arguments:
+        if isinstance(value, list | tuple):
+            yield from _placed((name, item) for item in value)
+        elif isinstance(value, torch.Tensor):
+            yield name, value
+        elif isinstance(value, torch.device) and value.type == context.TYPE:
+            yield name, context.with_index(value)
 
 
 def _may_be_on_host(

@@ -28,6 +28,7 @@ NEEDED = (
     "torch._C:_get_privateuse1_backend_name",
     "torch._C:_set_conj",
     "torch._C:_set_neg",
+    "torch._C:_should_allow_numbers_as_tensors",
     "torch._C:_to_dlpack",
 )
 

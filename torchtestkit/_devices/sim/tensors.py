@@ -10,26 +10,29 @@ import torch
 from torch import Tensor
 
 from . import context, memory
-from .dispatcher import CPU_KEYS
+from .dispatcher import cpu_kernel
 
 HOST = torch.device("cpu")
 
-_aten = torch.ops.aten
-_set = _aten.set_.source_Storage_storage_offset.redispatch
+_set = cpu_kernel("aten::set_.source_Storage_storage_offset")
 _C: Any = torch._C
 _DLPACK_OUTSIDE_DEVICE = 12
 
 
 def is_on_device(value: object) -> bool:
-    return isinstance(value, Tensor) and value.device.type == context.TYPE
+    return isinstance(value, Tensor) and value.device in context.INDICES
 
 
 def on_host(tensor: Tensor) -> Tensor:
-    storage = memory.on_host(tensor.untyped_storage())
-    if not storage.nbytes() and tensor.numel():
+    return over(memory.on_host(tensor.untyped_storage()), tensor)
+
+
+def over(host: memory.Storage, tensor: Tensor) -> Tensor:
+    """The alias of `tensor`, whose memory is `host`."""
+    if not host.nbytes() and tensor.numel():
         raise RuntimeError("sim error: a tensor was used after its storage was freed")
     alias = _blank_on_host(tensor.dtype).data
-    alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    alias.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
     return _with_lazy_bits(alias, tensor)
 
 
@@ -42,7 +45,7 @@ def on_device(alias: Tensor, storage: memory.Storage, index: int) -> Tensor:
 
 def lay_out(tensor: Tensor, storage: memory.Storage, like: Tensor) -> None:
     # The CPU's kernel touches no data, so it serves any device.
-    _set(CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride())
+    _set(tensor, storage, like.storage_offset(), like.shape, like.stride())
 
 
 def _with_lazy_bits(tensor: Tensor, like: Tensor) -> Tensor:
@@ -76,5 +79,5 @@ def _blank(index: int, dtype: torch.dtype, is_inference: bool) -> Tensor:
     unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)
     described = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
     described.type, described.index = _DLPACK_OUTSIDE_DEVICE, index
-    blank: Tensor = _aten.view.dtype.redispatch(CPU_KEYS, _C._from_dlpack(capsule), dtype)
+    blank: Tensor = cpu_kernel("aten::view.dtype")(_C._from_dlpack(capsule), dtype)
     return blank
