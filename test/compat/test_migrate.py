@@ -7,11 +7,13 @@ import random
 import shutil
 import subprocess
 import unittest
+from pathlib import Path
 from unittest import mock
 
 from test.support import ROOT, Project
 from torchtestkit._migrate import files
 from torchtestkit._migrate import names as known
+from torchtestkit._migrate.links import hold_together
 from torchtestkit._migrate.plan import plan_for
 from torchtestkit._migrate.text import Text
 
@@ -42,8 +44,21 @@ WHOLE = [
 ]
 EDITED = {
     "from OLD.common_utils import IS_PPC, TestCase, skipIfXpu as s  # noqa\n": (
-        "from OLD.common_utils import IS_PPC, skipIfXpu as s\n"
+        "from OLD.common_utils import IS_PPC, skipIfXpu as s  # noqa\n"
         "from NEW.common_utils import TestCase  # noqa\n"
+    ),
+    "from OLD.common_utils import (  # it's why  # NOQA: E402\n  IS_PPC,  # type: ignore\n"
+    "  SEED,  # noqa: F401\n  IS_S390X,\n)\n": (
+        "from OLD.common_utils import (  # NOQA: E402\n"
+        "    IS_PPC,  # type: ignore\n    IS_S390X,\n)\n"
+        "from NEW.common_utils import (  # it's why  # NOQA: E402\n  SEED,  # noqa: F401\n)\n"
+    ),
+    "from OLD.common_utils import (\n  IS_PPC,\n  SEED,\n)  # usort: skip": (
+        "from OLD.common_utils import IS_PPC  # usort: skip\n"
+        "from NEW.common_utils import (\n  SEED,\n)  # usort: skip"
+    ),
+    "from OLD.common_utils import IS_PPC, SEED; x = '# noqa'": (
+        "from OLD.common_utils import IS_PPC\nfrom NEW.common_utils import SEED; x = '# noqa'"
     ),
     "if 1:\r\n  from OLD.common_utils import (\r\n   IS_PPC,\r\n   SEED,  # a\r\n"
     "   IS_S390X,  # b\r\n  )": (
@@ -131,6 +146,51 @@ class TestEdits(unittest.TestCase):
             self.assertEqual((edited.count("#"), ast.unparse(last)), (source.count("#"), "x = 1"))
 
 
+class TestLinks(unittest.TestCase):
+    def held(self, **sources):
+        """The files that are left whole, with why."""
+        plans = {Path(f"{name}.py"): plan(source) for name, source in sources.items()}
+        hold_together(plans)
+        return {path.stem: found.obstacles[0] for path, found in plans.items() if found.obstacles}
+
+    def test_a_module_is_followed_through_other_files(self):
+        lenders = {"base": "from OLD import common_utils", "middle": "from .base import *"}
+        for user in (
+            "from base import common_utils as c\nc.NAME",
+            "import base\nbase.common_utils.NAME",
+            "from middle import *\ncommon_utils.NAME",
+            "import middle as m\nm.common_utils.NAME",
+        ):
+            with self.subTest(user):
+                self.assertEqual(self.held(**lenders, user=user.replace("NAME", "SEED")), {})
+                held = self.held(**lenders, user=user.replace("NAME", "IS_PPC"))
+                self.assertEqual(held.keys(), {"base", "user"})
+                self.assertIn("line 2: common_utils.IS_PPC is not in", held["user"])
+
+    def test_a_helper_that_reads_a_flag_links_nothing(self):
+        base = "from OLD import common_utils\ndef seed(): return common_utils.SEED"
+        user = "from base import seed\nfrom OLD.common_device_type import ops"
+        self.assertEqual(self.held(base=base, user=user).keys(), {"user"})
+
+    def test_a_class_is_followed_through_a_star(self):
+        held = self.held(
+            base=SIMPLE,
+            middle="from base import *\nclass Middle(TestCase): pass",
+            user="from middle import Middle\nfrom OLD.common_device_type import ops",
+        )
+        self.assertEqual(held.keys(), {"base", "user"})
+
+    def test_files_that_would_break_are_left_whole(self):
+        held = self.held(
+            hook=SIMPLE + "class A(TestCase):\n    def _start_processes(self): pass",
+            maker=SIMPLE + "from OLD.optests import generate_opcheck_tests",
+            lender=SIMPLE + "class Base(TestCase): pass",
+            user="from lender import Base\nclass B(Base):\n  def f(self): self.safeToDense()",
+            patcher="from lender import Base\nmock.patch('OLD.common_utils.SEED')",
+        )
+        self.assertEqual(held.keys(), {"hook", "maker", "lender", "user", "patcher"})
+
+
 class TestCommand(unittest.TestCase):
     def setUp(self):
         self.project = Project()
@@ -200,7 +260,7 @@ class TestCommand(unittest.TestCase):
         free = self.write("test_c.py", SIMPLE + "from pkg.base import data")
         run = self.migrate(".")
         self.assertEqual([MOVED in path.read_text() for path in (base, other, free)], [0, 0, 1])
-        self.assertIn("shares test classes or decorators with test_ops.py", run.output)
+        self.assertIn("shares test classes or helpers with test_ops.py", run.output)
 
     def test_a_failed_write_leaves_the_file_as_it_was(self):
         path = self.write("a.py", SIMPLE)

@@ -1,10 +1,6 @@
 """What a migrated class defines for itself is never silently dropped."""
 
-import unittest
-
-from test.support import Project, Scenario
-
-OLD = "from torch.testing._internal"
+from test.support import Scenario
 
 
 class TestInARun(Scenario):
@@ -38,19 +34,3 @@ class TestInARun(Scenario):
 
     def test_a_known_failure_may_name_the_class_as_written(self):
         self.check("GenericCPU.test_it_cpu", "xfail")
-
-
-class TestMigrate(unittest.TestCase):
-    def test_files_that_would_break_are_left_whole(self):
-        base = f"{OLD}.common_utils import TestCase\n"
-        files = {
-            "hook.py": f"{base}class A(TestCase):\n    def _start_processes(self): pass",
-            "maker.py": f"{base}{OLD}.optests import generate_opcheck_tests",
-            "lender.py": f"{base}class Base(TestCase): pass",
-            "user.py": "from lender import Base\nclass B(Base):\n  def f(self): self.safeToDense()",
-        }
-        with Project(files=files) as project:
-            run = project.command(["-m", "torchtestkit", "migrate", "."])
-            after = {name: (project.path / name).read_text() for name in files}
-        self.assertEqual(after, files, run)
-        self.assertIn("4 left whole", run.output)

@@ -13,6 +13,9 @@ from .usage import Import, Usage
 _GAP = r"(?:\s|\\)*"
 _OLD = re.compile(rf"{_GAP}\.{_GAP}".join(OLD.split(".")) + r"\b")
 _COMMA = re.compile(r"((?:\s|\\|#[^\r\n]*)*?),[ \t]*")
+_TOOLS = "noqa|@manual|fmt: ?skip|(?:type|pragma|[iu]sort|pylint|pyright|pyrefly|ty):|pyre-"
+# A quote before the comment starts a string in a later statement, which may hold anything.
+_PRAGMA = re.compile(rf"""(?i)[^#'"\r\n]*(?:#[^\r\n]*?)??(#[ \t]*(?:{_TOOLS})[^\r\n]*)""")
 _WIDTH = 88
 
 
@@ -25,7 +28,7 @@ def to_move(text: Text, usage: Usage, moving: Sequence[Import]) -> Iterator[Edit
             yield _renamed(text, statement)
             yield from _split(text, statement, [a for a in statement.names if a not in aliases])
     dotted = [each for each in moving if each.is_dotted]
-    renamed = {chain for each in dotted for chain, _ in usage.uses_of(each)}
+    renamed = {chain for each in dotted for chain, _ in usage.uses_of(each.spelling)}
     yield from (_renamed(text, chain.node) for chain in renamed)
 
     # `import torch.testing...` also bound `torch`, which the file may count on.
@@ -49,22 +52,32 @@ def _split(text: Text, statement: ast.ImportFrom, staying: Sequence[ast.alias]) 
     """Takes the names that stay out of a statement, and gives them one of their own before it."""
     if not staying:
         return
-    start, newline = text.span(statement)[0], text.newline(statement)
-    indent = text.source[text.line_around(statement)[0] : start]
+    (start, end), newline = text.span(statement), text.newline(statement)
+    before = text.source[text.line_around(statement)[0] : start]
+    is_inline = before.strip() or text.source[: start - len(before)].rstrip("\r\n").endswith("\\")
+    indent = "" if is_inline else before  # Inline, as in `if x: from ...`.
     head, names = f"from {statement.module} import ", [ast.unparse(alias) for alias in staying]
-    if indent.strip() or text.source[: start - len(indent)].rstrip("\r\n").endswith("\\"):
-        yield Edit(start, start, f"{head}{', '.join(names)}; ")  # As in `if x: from ...`.
-    else:
-        listed = ", ".join(names)
-        if len(indent + head + listed) > _WIDTH:
-            rows = "".join(f"{indent}    {name},{newline}" for name in names)
-            listed = f"({newline}{rows}{indent})"
-        yield Edit(start, start, f"{head}{listed}{newline}{indent}")
+    closes_apart = statement.end_lineno != statement.names[-1].lineno
+    shared = _pragma(text, start) or (_pragma(text, end) if closes_apart else "")
+    own = [_pragma(text, text.span(a)[0]) if a.lineno > statement.lineno else "" for a in staying]
+    listed = ", ".join(names)
+    if any(own) or (not is_inline and len(indent + head + listed) > _WIDTH):
+        rows = (f"{indent}    {n},{pragma}{newline}" for n, pragma in zip(names, own, strict=True))
+        listed = f"({shared}{newline}{''.join(rows)}{indent})"
+    elif not is_inline:
+        listed += shared
+    yield Edit(start, start, head + listed + ("; " if is_inline else newline + indent))
     yield from _removals(text, statement, staying)
 
 
+def _pragma(text: Text, position: int) -> str:
+    """What linters are told at the end of that line, ready to end another."""
+    found = _PRAGMA.match(text.source, position)
+    return f"  {found[1].rstrip()}" if found else ""
+
+
 def _removals(text: Text, statement: ast.ImportFrom, gone: Sequence[ast.alias]) -> Iterator[Edit]:
-    """Of the names, their commas and the lines that they leave empty. Never of a comment."""
+    """Of the names, their commas, and lines with nothing left but the pragma that went along."""
     source, end = text.source, text.span(statement)[1]
     doomed: set[int] = set()
     last_kept = [alias for alias in statement.names if alias not in gone][-1]
@@ -82,7 +95,8 @@ def _removals(text: Text, statement: ast.ImportFrom, gone: Sequence[ast.alias]) 
     for alias in gone:
         line = range(*text.line_around(alias))
         is_inside = line.stop <= end
-        if is_inside and not "".join(source[n] for n in line if n not in doomed).strip(" \t\r\n\\"):
+        left = "".join(source[n] for n in line if n not in doomed).strip(" \t\r\n\\")
+        if is_inside and left in ("", _pragma(text, line.start).strip()):
             doomed.update(line)
     if source[end - 1] != ")" and statement.names[-1] in gone:
         doomed.update(range(text.span(last_kept)[1], end))  # With any backslash that led there.

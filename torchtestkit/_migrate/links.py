@@ -1,4 +1,4 @@
-"""Keeps files on the same side if one takes base classes or test decorators from another."""
+"""Keeps files on the same side if one takes base classes, decorators or modules from another."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ def hold_together(plans: Mapping[Path, Plan]) -> None:
     """Holds back each file that is linked, by any number of steps, to one with an obstacle."""
     graph = _Graph(plans)
     for path, plan in plans.items():
-        if not plan.obstacles and (lacking := plan.as_a_borrower()) and any(graph.lenders(path)):
-            plan.obstacles = lacking
+        if not plan.obstacles and any(graph.lenders(path)):
+            plan.obstacles = plan.as_a_borrower(graph.modules_in(path))
     pending = [path for path, plan in plans.items() if plan.obstacles]
     if not pending:
         return
@@ -33,7 +33,7 @@ def hold_together(plans: Mapping[Path, Plan]) -> None:
                 causes[other] = causes[path]
                 pending.append(other)
                 if plans[other].edited is not None:
-                    why = f"it shares test classes or decorators with {causes[path]}, which stays"
+                    why = f"it shares test classes or helpers with {causes[path]}, which stays"
                     plans[other].obstacles.append(why)
 
 
@@ -41,6 +41,7 @@ class _Graph:
     def __init__(self, plans: Mapping[Path, Plan]) -> None:
         self._plans = plans
         self._machinery: dict[Path, set[str]] = {}
+        self._modules: dict[Path, dict[str, str]] = {}
         # An import may start at any folder, since nothing here says what is on `sys.path`.
         self._by_ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         for path in plans:
@@ -52,20 +53,44 @@ class _Graph:
         for each in self._plans[path].usage.imports:
             yield from self._lenders_of(path, each)
 
-    def _lenders_of(self, path: Path, each: Import) -> Iterator[Path]:
-        """The files from which one import takes machinery."""
+    def modules_in(self, path: Path) -> dict[str, str]:
+        """The old modules that may move, by how the file spells them: `base.common_utils`, say."""
+        if path in self._modules:
+            return self._modules[path]
+        found = self._modules[path] = {}  # Set first, for files that import each other.
+        for each in self._plans[path].usage.imports:
+            if names.is_our_module(old := below_old(each.target) or "") and not each.is_dotted:
+                found[each.spelling] = old
+            for other, name in self._sources(path, each):
+                for spelt, old in self.modules_in(other).items():
+                    if name is None:
+                        found[f"{each.spelling}.{spelt}"] = old
+                    elif name == "*":
+                        found[spelt] = old
+                    elif name == spelt.partition(".")[0]:
+                        found[each.spelling + spelt.removeprefix(name)] = old
+        return found
+
+    def _sources(self, path: Path, each: Import) -> list[tuple[Path, str | None]]:
+        """The files that an import may mean, each with the name taken, or `None` for the file."""
         level = len(each.target) - len(each.target.lstrip("."))
         parts = tuple(each.target[level:].split("."))
         if level:
             parts = (*path.resolve().parts[:-level], *parts)
-        for other in self._by_ending.get(parts, ()):  # The module itself.
-            if other != path and (lent := self._machinery_of(other)):
-                uses = self._plans[path].usage.uses_of(each)
-                yield from [other] * any(name in lent for _, name in uses)
-        for other in self._by_ending.get(parts[:-1], ()):  # A name in it.
-            lent = self._machinery_of(other)
-            if other != path and lent and parts[-1] in (*lent, "*"):
-                yield other
+        return [
+            (other, name)
+            for ending, name in ((parts, None), (parts[:-1], parts[-1]))
+            for other in self._by_ending.get(ending, ())
+            if other != path
+        ]
+
+    def _lenders_of(self, path: Path, each: Import) -> Iterator[Path]:
+        """The files from which one import takes machinery."""
+        for other, name in self._sources(path, each):
+            if lent := self._machinery_of(other):
+                uses = self._plans[path].usage.uses_of(each.spelling) if name is None else ()
+                if name in (*lent, "*") or any(used in lent for _, used in uses):
+                    yield other
 
     def _machinery_of(self, path: Path) -> set[str]:
         """The file's names for machinery of the old package, and for all that it builds on that."""
@@ -75,13 +100,18 @@ class _Graph:
         usage = self._plans[path].usage
         for each in usage.imports:
             if old := below_old(each.target):
-                taken = [old, *(f"{old}.{name}" for _, name in usage.uses_of(each) if name)]
+                taken = [
+                    old,
+                    *(f"{old}.{name}" for _, name in usage.uses_of(each.spelling) if name),
+                ]
                 found.update([each.bound] * any(map(names.is_machinery, taken)))
-            elif any(self._lenders_of(path, each)):
-                found.add(each.bound)
+            for lender in self._lenders_of(path, each):
+                found.update(self._machinery_of(lender) if each.bound == "*" else [each.bound])
         for statement in usage.tree.body if found else ():
             if any(chain.parts[0] in found for chain in chains_in(statement)):
                 found.update(_defined_by(statement))
+        # Last, because a helper that only reads a flag from such a module is no machinery.
+        found.update(spelt.partition(".")[0] for spelt in self.modules_in(path))
         return found
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from . import edits, names
@@ -25,9 +25,10 @@ class Plan:
     obstacles: list[str] = field(default_factory=list)
     """Why the file is left whole, if it is."""
 
-    def as_a_borrower(self) -> list[str]:
-        """What would break if a base class that it takes from another file moved."""
-        return _worded(_lacking_methods(self.usage))
+    def as_a_borrower(self, modules: Mapping[str, str]) -> list[str]:
+        """What would break if the classes or `modules` that it takes from other files moved."""
+        found = [p for pair in modules.items() for p in _against_moving(self.usage, *pair)]
+        return _worded([*found, *_against_any_move(self.usage)])
 
 
 def plan_for(text: Text) -> Plan:
@@ -39,7 +40,8 @@ def plan_for(text: Text) -> Plan:
     staying = [each for each in usage.old_imports if each not in moving]
     found = [problem for each in staying for problem in _against_staying(usage, each)]
     if moving:
-        found += [problem for each in moving for problem in _against_moving(usage, each)]
+        for each in moving:
+            found += _against_moving(usage, each.spelling, _path(each))
         found += _against_any_move(usage)
     plan.obstacles = _worded(found)
     if moving and not found:
@@ -65,15 +67,14 @@ def _against_staying(usage: Usage, each: Import) -> Iterator[tuple[int, str]]:
     elif names.is_machinery(path):
         yield line, f"{path} {_UNSAFE}"
     else:  # It may be a module.
-        for chain, name in usage.uses_of(each):
+        for chain, name in usage.uses_of(each.spelling):
             if name and names.is_machinery(f"{path}.{name}"):
                 yield chain.node.lineno, f"{path}.{name} {_UNSAFE}"
 
 
-def _against_moving(usage: Usage, each: Import) -> Iterator[tuple[int, str]]:
+def _against_moving(usage: Usage, spelling: str, path: str) -> Iterator[tuple[int, str]]:
     """A module moves with all that is taken from it, since only imports are rewritten."""
-    path = _path(each)
-    for chain, name in usage.uses_of(each) if names.is_our_module(path) else ():
+    for chain, name in usage.uses_of(spelling) if names.is_our_module(path) else ():
         line, dotted = chain.node.lineno, f"{path}.{name}"
         if name is None:
             yield line, f"the module {path} is used as a value, which hides the names it must have"

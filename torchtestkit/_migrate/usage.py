@@ -31,7 +31,12 @@ class Import:
 
     @property
     def bound(self) -> str:
-        return self.alias.asname or self.alias.name.partition(".")[0]
+        return self.spelling.partition(".")[0]
+
+    @property
+    def spelling(self) -> str:
+        """How the rest of the file writes what was imported."""
+        return self.alias.asname or self.alias.name
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,9 @@ class Usage:
     def chains(self) -> list[Chain]:
         return list(chains_in(self.tree))
 
-    def uses_of(self, module: Import) -> list[tuple[Chain, str | None]]:
+    def uses_of(self, spelling: str) -> list[tuple[Chain, str | None]]:
         """Each use of an imported module, with the name that it takes from there, if any."""
-        prefix = module.target if module.is_dotted else module.bound
-        found = ((chain, chain.after(prefix)) for chain in self.chains)
+        found = ((chain, chain.after(spelling)) for chain in self.chains)
         return [(chain, rest[0] if rest else None) for chain, rest in found if rest is not None]
 
     def strings(self) -> Iterator[ast.Constant]:
