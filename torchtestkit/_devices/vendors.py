@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
 
 import torch
 
 from .._errors import UsageError
 from .._variants.rules import Rule
+from .._variants.wrapping import Decorator
 from . import registry
 from . import vendor_arguments as checked
 from .accelerators import Gpu
-
-Decorator = Callable[[Any], Any]
 
 
 def register_device(

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from .._errors import UsageError
+from .wrapping import preceded
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 _MARKS = "_ttk_marks"
+_GUARDS = "_ttk_guards"
 
 
 class Mark:
@@ -32,7 +34,10 @@ class Mark:
 
     def guard(self, test: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps `test`, so that a call which expansion did not see cannot ignore this mark."""
-        return _tripwire(self, test)
+        name = getattr(test, "__qualname__", repr(test))
+        guarded = preceded(test, functools.partial(require_seen, self, name))
+        setattr(guarded, _GUARDS, test)
+        return guarded
 
 
 @dataclass
@@ -74,8 +79,9 @@ def names_of_tests(cls: type) -> list[str]:
 
 def is_decorated_by_others(function: Callable[..., Any]) -> bool:
     """Whether something besides marks wraps the test, and so may supply arguments."""
-    while getattr(function, "__code__", None) in _TRIPWIRE_CODE:
-        function = function.__wrapped__  # type: ignore[attr-defined]
+    # `functools.wraps` copies the attribute to a wrapper above, but that wraps something else.
+    while getattr(function, _GUARDS, False) is getattr(function, "__wrapped__", None):
+        function = getattr(function, _GUARDS)
     return not inspect.isfunction(function) or bool(
         {"__wrapped__", "hypothesis"} & vars(function).keys()
     )
@@ -111,25 +117,8 @@ def _attach_to_class(mark: Mark, cls: type) -> type:
     return cls
 
 
-def _tripwire(mark: Mark, test: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps `test` to refuse a call that expansion did not see `mark` for."""
-    name = getattr(test, "__qualname__", repr(test))
-
-    def marked(*args: Any, **kwargs: Any) -> Any:
-        require_seen(mark, name)
-        return test(*args, **kwargs)
-
-    async def marked_async(*args: Any, **kwargs: Any) -> Any:
-        require_seen(mark, name)
-        return await test(*args, **kwargs)
-
-    return functools.wraps(test)(marked_async if inspect.iscoroutinefunction(test) else marked)
-
-
-_TRIPWIRE_CODE = [code for code in _tripwire.__code__.co_consts if inspect.iscode(code)]
-
-
-def require_seen(mark: Mark, name: str) -> None:
+def require_seen(mark: Mark, name: str, *call: object) -> None:
+    """The step before a marked test: it refuses a call that expansion did not see `mark` for."""
     if running.cls is None:
         raise UsageError(_outside_the_kit(mark, name))
     if mark in running.marks:

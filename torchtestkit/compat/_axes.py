@@ -12,8 +12,8 @@ from .._errors import UsageError
 from .._variants import arguments
 from .._variants.attach import Mark, Target, marks_on
 from .._variants.axes import Axis, Choice, Dtypes, Parametrize, axis_over
+from .._variants.wrapping import Decorator, Test, preceded
 from ._device_types import device_types, is_among
-from ._wrapping import Decorator, Test, preceded
 
 
 class subtest:

@@ -11,12 +11,10 @@ import torch
 from .. import _devices
 from .._errors import UsageError
 from .._variants import arguments
+from .._variants.wrapping import Decorator, Test, preceded
 from . import _rules
-from ._device_types import device_types, is_among
+from ._device_types import Types, device_types, is_among
 from ._translation import TakesAllDevices
-from ._wrapping import Decorator, Test, preceded
-
-Types = str | Iterable[str] | None
 
 
 def skip_on(

@@ -10,11 +10,13 @@ import torch
 from .. import _devices
 from .._errors import UsageError, suggest
 
+Types = str | Iterable[str] | None
+
 # Tests name these, though the kit runs on none without a plugin.
 _FOREIGN = ("hpu", "lazy", "meta", "mtia", "npu", "privateuse1", "xla")
 
 
-def device_types(given: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
+def device_types(given: Types, what: str) -> tuple[str, ...]:
     """Reads one name, several in one string, or a collection. `what` begins the error."""
     names = re.findall(r"[^,\s]+", given) if isinstance(given, str) else list(given or ())
     known = {*_devices.names(), *_FOREIGN, torch._C._get_privateuse1_backend_name()}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ._wrapping import Test
+from .._variants.wrapping import Test
 
 
 class TestSkip(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import random
 import socket
@@ -75,17 +74,6 @@ def DeterministicGuard(
     finally:
         torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
         flags.fill_uninitialized_memory = filled
-
-
-@contextmanager
-def disable_gc() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager

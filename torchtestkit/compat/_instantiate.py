@@ -14,14 +14,13 @@ from .._errors import UsageError
 from .._variants.attach import marks_on, names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import Scope, expand
+from .._variants.wrapping import Test, preceded
 from . import _lazy
 from ._case import TestCase
-from ._device_types import device_types, is_among
+from ._device_types import Types, device_types, is_among
 from ._translation import is_parametrized, translate
-from ._wrapping import Test, preceded
 
 Class = TypeVar("Class", bound=type)
-Types = str | Iterable[str] | None
 
 
 def instantiate_parametrized_tests(generic_cls: Class) -> Class:

@@ -19,8 +19,8 @@ from .._errors import UsageError
 from .._variants.attach import Mark
 from .._variants.rules import Skip, Slow, Where, Xfail
 from .._variants.variant import Variant
+from .._variants.wrapping import Test, preceded
 from ._device_types import is_among
-from ._wrapping import Test, preceded
 
 
 def variant_of(args: tuple[Any, ...]) -> Variant:

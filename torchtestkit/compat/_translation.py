@@ -12,8 +12,8 @@ from .._errors import UsageError
 from .._variants.attach import Mark, marks_on
 from .._variants.axes import Dtypes
 from .._variants.case import Case, Obstacle
+from .._variants.wrapping import Decorator, preceded
 from ._axes import decorateIf, dtype_suffix, parametrize
-from ._wrapping import Decorator, preceded
 
 _OF_A_DEVICE = {"device", "devices", "dtype", "dtypes"}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._variants.wrapping import Decorator
 from ._axes import dtypes as dtypes
 from ._builds import HAS_CUDA, IS_ROCM, cudnn_version, is_amd, release
 from ._by_device import deviceCountAtLeast as deviceCountAtLeast
@@ -24,7 +25,6 @@ from ._by_device import tol as tol
 from ._by_device import toleranceOverride as toleranceOverride
 from ._instantiate import instantiate_device_type_tests as instantiate_device_type_tests
 from ._missing import explain_missing
-from ._wrapping import Decorator
 
 dtypesIfCPU = partial(dtypes, device_type="cpu")
 dtypesIfCUDA = partial(dtypes, device_type="cuda")

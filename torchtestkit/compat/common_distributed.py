@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 import torch.distributed as dist
 
 from .._report.tracebacks import add_note
+from .._variants.wrapping import Decorator
 from ._device_types import gpus
 from ._exit_codes import TEST_SKIPS as TEST_SKIPS
 from ._exit_codes import TestSkip as TestSkip
 from ._missing import explain_missing
 from ._spawning import Spawning
-from ._wrapping import Decorator
 
 DEFAULT_WORLD_SIZE = 4
 

@@ -14,7 +14,9 @@ import torch
 from torch.testing import make_tensor as make_tensor
 
 from .. import _devices, _settings
+from .._collector import collector_paused
 from .._errors import UsageError
+from .._variants.wrapping import Decorator
 from . import _builds, _helpers, _rules
 from ._axes import decorateIf as decorateIf
 from ._axes import parametrize as parametrize
@@ -22,7 +24,6 @@ from ._axes import subtest as subtest
 from ._case import TestCase as TestCase
 from ._helpers import DeterministicGuard as DeterministicGuard
 from ._helpers import TemporaryFileName as TemporaryFileName
-from ._helpers import disable_gc as disable_gc
 from ._helpers import find_free_port as find_free_port
 from ._helpers import freeze_rng_state as freeze_rng_state
 from ._helpers import gradcheck as gradcheck
@@ -32,7 +33,6 @@ from ._helpers import set_rng_seed as set_rng_seed
 from ._helpers import suppress_warnings as suppress_warnings
 from ._instantiate import instantiate_parametrized_tests as instantiate_parametrized_tests
 from ._missing import explain_missing
-from ._wrapping import Decorator
 
 
 def _is_on(variable: str) -> bool:
@@ -72,6 +72,7 @@ TEST_WITH_TORCHDYNAMO = _settings.current().compile == "only"
 numpy_to_torch_dtype_dict: dict[Any, torch.dtype]
 torch_to_numpy_dtype_dict: dict[torch.dtype, Any]
 
+disable_gc = collector_paused
 slowTest = _rules.SLOW
 xfailIfTorchDynamo = _rules.XFAIL_COMPILED
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ..._variants.wrapping import Test
 from .._missing import explain_missing
-from .._wrapping import Test
 
 _calls = itertools.count()
 

@@ -12,9 +12,9 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .... import _devices
+from ...._variants.wrapping import Test
 from ..._device_types import gpus
 from ..._missing import explain_missing
-from ..._wrapping import Test
 from ...common_distributed import MultiProcessTestCase
 from ...common_distributed import run_subtests as run_subtests
 from ...common_distributed import skip_if_lt_x_gpu as skip_if_lt_x_gpu
