@@ -1,8 +1,10 @@
 """Migrated files that run in one process, under the real runners."""
 
+import re
 import unittest
 
-from test.support import Project, Scenario
+from test.devices.support import needs_sim
+from test.support import SLOW, Project, Scenario
 
 IMPORTS = """
     import os, unittest
@@ -245,6 +247,7 @@ class TestVerdicts(Scenario):
             self.assertEqual(list(found.values()), ["pass"] * 6, run)
 
 
+@needs_sim
 class TestSwitches(Scenario):
     runners = ["pytest"]
     env = {
@@ -290,6 +293,24 @@ class TestSwitches(Scenario):
 
 
 class TestScript(unittest.TestCase):
+    def test_an_id_with_a_dot_can_be_rerun(self):
+        source = """
+    class T(TestCase):
+        @parametrize("n", [[0.5], 0.5, 10.5], name_fn=str)
+        def test_it(self, n):
+            log(n)
+            self.assertIsInstance(n, float)
+
+    if __name__ == "__main__":
+        run_tests()
+        """
+        with Project(files={"test_x.py": IMPORTS + source}) as project:
+            for command in ["python -m unittest"] + ["python test_x.py"] * SLOW:
+                again = project.command(
+                    re.search("Rerun: (.*)", project.command(command).output)[1]
+                )
+                self.assertEqual((again.status, again.log), (1, ["[0.5]"]), again)
+
     def test_run_tests_beside_a_name_that_stayed_behind_with_a_report(self):
         source = """
     from torch.testing._internal.common_utils import skipIfNoLapack

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shlex
 import site
@@ -24,12 +25,12 @@ def command(*arguments: str, whole_run: bool = False, **variables: str) -> str:
 
 
 def unittest_command(test: unittest.TestCase) -> str:
-    cls = type(test)
-    name = f"{name_in_module(cls) or cls.__qualname__}.{getattr(test, '_testMethodName', '')}"
+    cls, method = type(test), getattr(test, "_testMethodName", "")
+    name, *narrowed = _selection(name_in_module(cls) or cls.__qualname__, method)
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     if file is not None and cls.__module__ == "__main__":
-        return command(short_path(file), name)
-    arguments = ("-m", "unittest", f"{cls.__module__}.{name}")
+        return command(short_path(file), name, *narrowed)
+    arguments = ("-m", "unittest", f"{cls.__module__}.{name}", *narrowed)
     if file is None:
         return command(*arguments)
     # `discover -s tests` puts a folder on the path that a run by name would lack.
@@ -39,6 +40,11 @@ def unittest_command(test: unittest.TestCase) -> str:
     if any(root == Path(known).absolute() for known in (".", *given, *site.getsitepackages())):
         return command(*arguments)
     return command(*arguments, PYTHONPATH=os.pathsep.join([short_path(root), *given]))
+
+
+def _selection(cls: str, method: str) -> tuple[str, ...]:
+    """`unittest` splits a name at every dot, and a migrated test's id may hold some."""
+    return (cls, "-k", f"*.{glob.escape(method)}") if "." in method else (f"{cls}.{method}",)
 
 
 def command_after(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
