@@ -21,12 +21,7 @@ format: $(READY)
 	"$(BIN)/ruff" format .
 
 bench: $(READY)
-	"$(BIN)/python" benchmarks/overhead.py
-	"$(BIN)/python" benchmarks/ranks.py
-	"$(BIN)/python" benchmarks/compiling.py
-	"$(BIN)/python" benchmarks/sim.py
-	"$(BIN)/python" benchmarks/reports.py
-	"$(BIN)/python" benchmarks/soak.py
+	"$(BIN)/python" benchmarks/everything.py --chart docs/benchmarks.svg
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv "$(VENV)"

@@ -3,11 +3,38 @@
 from __future__ import annotations
 
 import importlib.metadata
+import json
 import os
 import platform
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+CLAIMS_FILE = "BENCHMARK_CLAIMS"
+"""The variable through which `everything.py` hears of each claim."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A measured figure that has a target."""
+
+    label: str
+    value: float
+    at_least: float = float("-inf")
+    at_most: float = float("inf")
+    unit: str = "x"
+    charted: bool = False
+    """Whether it says how many times faster the kit is than `torch.testing._internal`."""
+
+    @property
+    def holds(self) -> bool:
+        return self.at_least <= self.value <= self.at_most
+
+    def record(self) -> None:
+        if path := os.environ.get(CLAIMS_FILE):
+            with open(path, "a") as file:
+                print(json.dumps(asdict(self)), file=file)
 
 
 def machine() -> str:

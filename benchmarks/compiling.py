@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from common import machine, readable, with_bytecode
+from common import Claim, machine, readable, with_bytecode
 
 import torchtestkit
 from torchtestkit import _settings
@@ -93,6 +93,7 @@ def overhead(rounds: int) -> None:
             ][1:]
         bare, kit = map(statistics.median, zip(*timings, strict=True))
         print(f"| {label} | {readable(bare)} | {readable(kit)} | {kit / bare:.2f}x |", flush=True)
+        Claim(f"a compiled variant over a bare compile: {label}", kit / bare, at_most=1.1).record()
 
 
 def cache(selections: list[str]) -> None:
@@ -113,6 +114,7 @@ def cache(selections: list[str]) -> None:
                 empty = environ | {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache", "TMPDIR": folder}
                 cold, warm = run(empty, *arguments), run(empty, *arguments)
             print(f"| {name} | {readable(cold)} | {readable(warm)} | {cold / warm:.1f}x |")
+            Claim(f"a cold run of the examples over a warm one: {name}", cold / warm, 3).record()
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from common import machine
+from common import Claim, machine
 
 VERDICTS = ("pass", "skip", "xfail", "fail")
 """A test that is reported several times, as with subtests, gets the last of these that it has."""
@@ -133,6 +133,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     print(machine())
     kept = total = troubles = 0
+    seconds_before = seconds_after = 0.0
     with tempfile.TemporaryDirectory() as scratch:
         old, new = Path(scratch, "before"), Path(scratch, "after")
         for copy in (old, new):
@@ -148,8 +149,13 @@ def main() -> int:
             if (old / file).read_bytes() == (new / file).read_bytes():
                 print("  migrate did not change this file")
             total += len(before.verdicts)
+            seconds_before += before.seconds
+            seconds_after += after.seconds
             troubles += bool(before.trouble or after.trouble)
     print(f"{kept} of {total} tests kept id and verdict.")
+    if total and not troubles:
+        label = "a migrated distributed file, start-up included"
+        Claim(label, seconds_before / seconds_after, at_least=3).record()
     return 0 if total and kept == total and not troubles else 1
 
 

@@ -19,7 +19,7 @@ import unittest
 from collections.abc import Callable
 from typing import Any
 
-from common import machine, readable, with_bytecode
+from common import Claim, machine, readable, with_bytecode
 
 SIDES = ("_internal", "torchtestkit")
 BASE_CLASSES = {
@@ -32,6 +32,7 @@ BASE_CLASSES = {
         ("torchtestkit", name) for name in ("TestCase", "DeviceTestCase", "MultiProcessTestCase")
     ],
 }
+TARGETS = {"an empty test": 3, "assertEqual": 4, "importing": 10, "expanding": 1}
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -120,11 +121,13 @@ def compare(rounds: int) -> None:
     for row in results[SIDES[0]][0]:
         theirs, ours = (statistics.median(r[row] for r in results[side][1:]) for side in SIDES)
         print(f"| {row} | {readable(theirs)} | {readable(ours)} | {theirs / ours:.1f}x |")
+        target = next(ratio for start, ratio in TARGETS.items() if row.startswith(start))
+        Claim(row, theirs / ours, at_least=target, charted=True).record()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--side", choices=SIDES, help="measure one side, and print JSON")
     arguments = parser.parse_args()
     if arguments.side:

@@ -13,10 +13,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import machine, readable, with_bytecode
+from common import Claim, machine, readable, with_bytecode
 
 PEER, OURS = "MultiProcessTestCase", "torchtestkit"
 HARNESSES = (PEER, "MultiProcContinuousTest", "a bare fork", OURS)
+TARGETS = {"all-reduce": 80, "DDP + Adam": 50}
+"""On up to 4 ranks."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def main() -> None:
         environ |= {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME", "lo")}
         for harness in (PEER, OURS):  # Writes the bytecode.
             measure(harness, "DDP + Adam", 1, 2, environ)
-        for workload, ranks in itertools.product(("all-reduce", "DDP + Adam"), arguments.ranks):
+        for workload, ranks in itertools.product(TARGETS, arguments.ranks):
             timings = {
                 name: measure(
                     name, workload, ranks, arguments.peer_tests if name == PEER else 100, environ
@@ -66,6 +68,10 @@ def main() -> None:
                 cells += [f"{timings[PEER].median / timing.median:.0f}x", readable(timing.first)]
                 cells += [total if timing.tests == 100 else f"{total} (extrapolated)"]
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
+            if ranks <= 4:
+                ratio = timings[PEER].median / timings[OURS].median
+                label = f"{workload} on {ranks} fresh ranks"
+                Claim(label, ratio, at_least=TARGETS[workload], charted=True).record()
 
 
 if __name__ == "__main__":

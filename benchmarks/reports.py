@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import machine, readable
+from common import Claim, machine, readable
 
 from torchtestkit._journal import reader
 
@@ -54,6 +54,7 @@ def journal_cost(folder: Path, rounds: int) -> None:
         f"An empty test: {readable(without)}, and {readable(with_it)} with the journal "
         f"(+{readable(with_it - without)}, {with_it / without:.2f}x).\n"
     )
+    Claim("the journal, per test", (with_it - without) * 1e6, at_most=100, unit=" us").record()
     (folder / "test_empty.py").unlink()
 
 
@@ -91,6 +92,9 @@ def scaling(folder: Path, sizes: list[int]) -> None:
         seconds, megabytes = measured("-m", "torchtestkit", "report", str(target))
         cells = [f"{tests:,}", readable(floor), readable(seconds), f"{seconds / floor:.1f}x"]
         print("|", " | ".join([*cells, f"{megabytes} MB"]), "|", flush=True)
+        share, label = tests / 100_000, f"`report` on {tests:,} tests"
+        Claim(label, seconds, at_most=10 * share, unit=" s").record()
+        Claim(label, megabytes, at_most=500 * share, unit=" MB").record()
 
 
 def balance(folder: Path, count: int = 4) -> None:
@@ -102,12 +106,15 @@ def balance(folder: Path, count: int = 4) -> None:
         runs = reader.read([str(folder / name)])
         loads = [sum(result.seconds for result in run.results.values()) for run in runs]
         seconds = ", ".join(f"{load:.2f}" for load in loads)
-        print(f"| By {name} | {seconds} | {max(loads) / statistics.mean(loads):.2f}x |")
+        skew = max(loads) / statistics.mean(loads)
+        print(f"| By {name} | {seconds} | {skew:.2f}x |")
+        if timings:
+            Claim("the slowest timed shard over the mean", skew, at_most=1.1).record()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
     arguments = parser.parse_args()
     print(f"{machine()}\n")

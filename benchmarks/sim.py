@@ -18,7 +18,7 @@ import time
 import warnings
 from pathlib import Path
 
-from common import machine, readable
+from common import Claim, machine, readable
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PASSES = ("forward", "backward")
@@ -48,9 +48,11 @@ def operators(options):
     for which in PASSES:
         found = [outcome for (_, w), (outcome, _) in results.items() if w == which and outcome]
         counts = " | ".join(str(found.count(outcome)) for outcome in OUTCOMES)
-        print(
-            f"| {which} | {len(found)} | {counts} | {found.count('same') / (len(found) or 1):.1%} |"
-        )
+        share = 100 * found.count("same") / (len(found) or 1)
+        print(f"| {which} | {len(found)} | {counts} | {share:.1f}% |")
+        Claim(f"operators that agree on sim, {which}", share, at_least=99, unit="%").record()
+        bad = found.count("wrong") + found.count("crash")
+        Claim(f"operators that are wrong or crash on sim, {which}", bad, 0, 0, unit="").record()
     print()
     for (name, which), (outcome, detail) in results.items():
         if outcome not in (None, "same"):
@@ -194,6 +196,7 @@ def step(options):
         cpu, sim = map(statistics.median, zip(*rounds, strict=True))
         times = f"{readable(cpu)} | {readable(sim)} | {sim / cpu:.2f}x"
         print(f"| width {width}, {tokens} tokens | {times} |")
+        Claim(f"a step on sim over one on cpu, width {width}", sim / cpu, at_most=3).record()
 
 
 # Imported by each example in the runner and in every rank, to time all of the guard's runs.
@@ -235,9 +238,9 @@ def health(options):
         whole = time.perf_counter() - started
         times = list(map(float, (folder / "times").read_text().split()))
     print("\n| The examples on sim | Runs of the guard | Their sum | Share |\n|---|---|---|---|")
-    print(
-        f"| {readable(whole)} | {len(times)} | {readable(sum(times))} | {sum(times) / whole:.3%} |"
-    )
+    share = 100 * sum(times) / whole
+    print(f"| {readable(whole)} | {len(times)} | {readable(sum(times))} | {share:.3f}% |")
+    Claim("the health guard's share of the examples", share, at_most=2, unit="%").record()
 
 
 def main():

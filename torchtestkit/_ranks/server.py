@@ -19,10 +19,12 @@ import socket
 import subprocess
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from .._collector import collector_paused
 from . import fork_safety, processes
 from .channel import Channel, Message
 from .job import Job, rank_file
@@ -139,9 +141,10 @@ def _prepare_to_fork(job: Job, preload: list[str]) -> Message | None:
     job.enter()
     # No thread pools, and a check for CUDA that leaves it usable. Ranks get the job's own values.
     os.environ.update(OPENBLAS_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
-    import torch
+    with _for_good():
+        import torch
 
-    importlib.import_module(f"{__package__}.worker")
+        importlib.import_module(f"{__package__}.worker")
     torch.set_num_threads(1)
     before, modules = fork_safety.Footprint.take(), set(sys.modules)
     try:
@@ -151,12 +154,21 @@ def _prepare_to_fork(job: Job, preload: list[str]) -> Message | None:
     if sys.modules.keys() != modules and (hazard := fork_safety.hazard(before)):
         return {"refused": f"importing {job.file} {hazard}"}
     if missing := [name for name in preload if name not in sys.modules]:
-        for name in missing:
-            with contextlib.suppress(Exception):  # The rank that needs it will try again.
-                importlib.import_module(name)
+        with _for_good():
+            for name in missing:
+                with contextlib.suppress(Exception):  # The rank that needs it will try again.
+                    importlib.import_module(name)
         if fork_safety.hazard(before):
             return {"refused": "preload"}
     sys.stdout.flush()
     sys.stderr.flush()
     gc.freeze()  # A collection in a rank would copy every page that holds an object.
     return None
+
+
+@contextlib.contextmanager
+def _for_good() -> Iterator[None]:
+    """What libraries make at import is never garbage, and looking takes a fifth of the time."""
+    with collector_paused():
+        yield
+        gc.freeze()
