@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Tests also wait for timeouts, so this is one more than two cores can keep busy.
+JOBS ?= 3
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.ready
 
@@ -9,7 +11,7 @@ demo: $(READY)
 	cd examples && "$(BIN)/python" -m unittest -v
 
 test: $(READY)
-	"$(BIN)/python" -m unittest
+	"$(BIN)/python" -m pytest --numprocesses=$(JOBS) --dist=loadscope
 
 lint: $(READY)
 	"$(BIN)/ruff" check .

@@ -18,7 +18,8 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).parent.parent
 ABSENT = {name for name in ("numpy", "pytest", "xdist") if not importlib.util.find_spec(name)}
 """The kit needs none of these. What does is skipped, and a scenario drops an absent runner."""
-RUNNERS = tuple(runner for runner in ("unittest", "pytest") if runner not in ABSENT)
+SLOW = os.environ.get("PYTORCH_TEST_WITH_SLOW", "").lower() in ("1", "true", "yes", "on")
+BOTH_RUNNERS = ("unittest", "pytest")
 DEADLINE = 600
 
 PRELUDE = """\
@@ -34,10 +35,7 @@ def log(*words):
 
 """
 
-slow_tier = unittest.skipUnless(
-    os.environ.get("PYTORCH_TEST_WITH_SLOW", "").lower() in ("1", "true", "yes", "on"),
-    "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it",
-)
+slow_tier = unittest.skipUnless(SLOW, "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it")
 
 _SWITCHES = ("TORCHTESTKIT_", "PYTORCH_TEST_", "RUN_SLOW", "PYTEST_", "EXPECTTEST_")
 _WORDS = {
@@ -49,6 +47,15 @@ _WORDS = {
     "ERROR": "error",
 }
 _NAME = r"(?P<test>\w+) \([\w.<>]*?\.([A-Z_]\w*)(?:\.(?P=test))?\)"
+
+
+def by_tier(*runners):
+    """For what should not depend on the runner: the first alone, and all in the slow tier."""
+    present = [runner for runner in runners if runner not in ABSENT] or runners
+    return tuple(present if SLOW else present[:1])
+
+
+RUNNERS = by_tier(*BOTH_RUNNERS)
 
 
 def needs(module):
@@ -81,7 +88,7 @@ class Project:
         files = {name: textwrap.dedent(text) for name, text in (files or {}).items()}
         if source is not None:
             files["test_sample.py"] = PRELUDE + textwrap.dedent(source)
-        _skip_without(re.findall(r"(?m)^(?:import|from) (\w+)", "\n".join(files.values())))
+        _skip_without(re.findall(r"(?m)^ *(?:import|from) (\w+)", "\n".join(files.values())))
         self._folder = tempfile.TemporaryDirectory()
         self.path = Path(self._folder.name).resolve()
         for name, text in files.items():
@@ -96,6 +103,8 @@ class Project:
         self._folder.cleanup()
 
     def start(self, command, env=None):
+        line = command if isinstance(command, str) else " ".join(map(str, command))
+        _skip_without(re.findall(r"-m (pytest)", line))
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_SWITCHES)}
         ours = {
             "SAMPLE_LOG": str(self.log),
@@ -151,6 +160,8 @@ class Project:
 
 def read_unittest(run):
     progress, *blocks = run.output.split("=" * 70 + "\n")
+    # Python 3.10 does not end the line of a test whose subtest failed.
+    progress = re.sub(r"(?<= \.\.\. )(?=\w+ \()", "\n", progress)
     noise = r"(?:.*\n(?!\w+ \())*?"  # What native code prints gets past `-b`.
     line = rf"^{_NAME} \.\.\. {noise}({'|'.join(_WORDS)})\b(.*)"
     for test, cls, word, rest in re.findall(line, progress, re.MULTILINE):
@@ -221,6 +232,12 @@ class Scenario(unittest.TestCase):
         cls.runs = run_all(
             cls.source, runners=cls.runners, env=cls.env, files=cls.files, arguments=cls.arguments
         )
+
+    def under(self, runner):
+        for run in self.runs:
+            if run.runner == runner:
+                return run
+        return self.skipTest(f"needs {runner}, which is absent or in the slow tier")
 
     def check(self, name, verdict, *texts, absent=()):
         for run in self.runs:

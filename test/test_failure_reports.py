@@ -3,10 +3,11 @@
 import re
 import unittest
 
-from test.support import PRELUDE, Project, Scenario
+from test.support import BOTH_RUNNERS, PRELUDE, Project, Scenario
 
 
 class TestTracebacks(Scenario):
+    runners = BOTH_RUNNERS
     source = """
         def wrap(test):
             @functools.wraps(test)

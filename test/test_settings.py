@@ -1,7 +1,7 @@
 import codecs
 import unittest
 
-from test.support import RUNNERS, Project, Scenario, run_all
+from test.support import Project, Scenario, run_all
 from torchtestkit import UsageError
 from torchtestkit._settings import SWITCHES, Settings
 from torchtestkit._settings.sources import load
@@ -133,7 +133,7 @@ class TestBadSwitchesEndTheRun(unittest.TestCase):
             ("TORCHTESTKIT_DEVICES", "cdua", 'Did you mean "cuda"?'),
             ("TORCHTESTKIT_DEVICES", "cpu,xpu", "finds no such device"),
         ]:
-            for run in run_all(SPEEDS, runners=RUNNERS, env={variable: text}):
+            for run in run_all(SPEEDS, env={variable: text}):
                 self.assertNotEqual(run.status, 0, run)
                 self.assertIn(hint, run.output)
                 self.assertNotIn("pass", run.verdicts.values())

@@ -3,7 +3,7 @@
 import unittest
 
 import torchtestkit as kit
-from test.support import Project, Scenario
+from test.support import BOTH_RUNNERS, Project, Scenario
 
 SOURCE = """
     class Dev(DeviceTestCase):
@@ -61,6 +61,7 @@ class TestByName(Scenario):
 
 
 class TestByPattern(Scenario):
+    runners = BOTH_RUNNERS
     source = SOURCE
     arguments = {
         "unittest": ("-k", "int16", "test_sample.Dev"),
@@ -74,6 +75,7 @@ class TestByPattern(Scenario):
 class TestAcrossModules(Scenario):
     """A base that was imported, and so expanded, before its subclass was written."""
 
+    runners = BOTH_RUNNERS
     files = {
         "base.py": """
             import os, torch

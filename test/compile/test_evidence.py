@@ -1,7 +1,7 @@
 """What a run says about its compiled variants: evidence, triage and the summary."""
 
 from test.compile.test_variants import BOTH
-from test.support import Scenario, slow_tier
+from test.support import Scenario, by_tier, slow_tier
 
 ONLY = BOTH | {"TORCHTESTKIT_COMPILE": "only"}
 
@@ -52,6 +52,7 @@ STAGES = """
 
 
 class TestTriage(Scenario):
+    runners = by_tier("pytest", "unittest")
     source = STAGES
     env = ONLY
 
@@ -71,7 +72,7 @@ class TestTriage(Scenario):
     def test_a_pass_runs_once_and_a_rerun_is_silent(self):
         self.check_log("passed", [""])
         self.check_log("ran", ["", ""])
-        self.assertEqual(self.runs[1].output.count("\nchatter\n"), 1)
+        self.assertEqual(self.under("pytest").output.count("\nchatter\n"), 1)
 
     def test_a_failure_carries_its_evidence(self):
         self.check("Stages.test_dynamo_compiled", "failure", "Compiled: 1 graph, 1 operator, 0 g")
@@ -119,7 +120,7 @@ class TestInductor(Scenario):
 
 
 class TestSummary(Scenario):
-    runners = ("unittest", "xdist")
+    runners = by_tier("unittest", "xdist")
     env = ONLY | {"TORCHTESTKIT_COMPILE_BACKEND": "picky", "TORCHTESTKIT_COMPILE_TRIAGE": "0"}
     source = """
         from torch._dynamo import register_backend
@@ -197,5 +198,5 @@ class TestSummary(Scenario):
             self.assertRegex(
                 run.output,
                 r"Commonest graph breaks:\n  3 variants: .*(?i:data-dependent).*"
-                r"\(test_sample.py:\d+\)\n  1 variant: .*\n(?!  )",
+                r"\(test_sample.py:\d+\)\n  1 variant: .*\(test_sample.py:30\)\n",
             )

@@ -1,10 +1,9 @@
 """A planted miscompile is caught however the test is written, and nothing else is compiled."""
 
 from test.compile.test_variants import BOTH
-from test.support import Scenario
+from test.support import Scenario, by_tier
 
 WAYS = """
-    import pytest
     from hypothesis import given, settings, strategies as st
     from torch import nn
     from torch.compiler import is_compiling
@@ -189,16 +188,17 @@ class TestPlanted(Scenario):
         self.check("Ways.test_loop_compiled", "failure", "actual 2.0", absent=["Triage"])
 
     def test_a_traceback_has_the_test_once(self):
-        text = self.runs[0].texts["Ways.test_inline_in_a_loop_compiled"]
+        text = self.under("unittest").texts["Ways.test_inline_in_a_loop_compiled"]
         self.assertEqual(text.count('  File "'), 1, text)
         self.assertIn("assert y == 0", text)
 
     def test_pytest_still_explains_a_bare_assert(self):
-        text = self.runs[1].texts["Ways.test_inline_in_a_loop_compiled"]
+        text = self.under("pytest").texts["Ways.test_inline_in_a_loop_compiled"]
         self.assertIn("assert tensor(1.) == 0", text)
 
 
 class TestNotPlanted(Scenario):
+    runners = by_tier("pytest", "unittest")
     source = WAYS
     env = BOTH | {"PLANT": "0"}
 

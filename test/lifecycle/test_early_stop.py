@@ -2,7 +2,7 @@ import re
 import unittest
 
 from test.fake_cuda import FAKE_CUDA
-from test.support import Project, Scenario
+from test.support import BOTH_RUNNERS, Project, Scenario
 
 
 class TestHealthyDevice(Scenario):
@@ -30,6 +30,7 @@ class TestHealthyDevice(Scenario):
 
 
 class Stops:
+    runners = BOTH_RUNNERS
     base = "TestCase"
     culprit = "A.test_2"
     mark = ""
@@ -38,7 +39,7 @@ class Stops:
     @classmethod
     def setUpClass(cls):
         cls.source = f"""{FAKE_CUDA}
-    import pytest
+    {"import pytest" * ("pytest" in cls.mark)}
 
     class A({cls.base}):
         @classmethod

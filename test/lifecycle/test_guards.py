@@ -5,7 +5,7 @@ import unittest
 import torch
 
 import torchtestkit as kit
-from test.support import Project, Scenario
+from test.support import BOTH_RUNNERS, Project, Scenario
 
 # A leak, and an expression that would show it.
 LEAKS = [
@@ -132,6 +132,7 @@ class TestSeed(Scenario):
 
 
 class TestTimeout(Scenario):
+    runners = BOTH_RUNNERS
     env = {"TORCHTESTKIT_TIMEOUT": "0.5"}
     source = """
         import threading
@@ -179,6 +180,7 @@ class TestTimeout(Scenario):
 
 
 class TestHardTimeout(Scenario):
+    runners = BOTH_RUNNERS
     source = """
         import ctypes
 
@@ -198,6 +200,7 @@ class TestHardTimeout(Scenario):
 
 
 class TestLettingGo(Scenario):
+    runners = BOTH_RUNNERS
     source = """
         import gc, weakref
         gc.disable()

@@ -1,12 +1,13 @@
 """Leaked device memory and global state, and an expected device-side assert, on `sim`."""
 
-from test.support import Scenario
+from test.devices.support import WITH_SIM, needs_sim
+from test.support import Scenario, by_tier
 
-SIM = {"TORCHTESTKIT_DEVICES": "cpu,sim"}
 
-
+@needs_sim
 class TestLeakCheck(Scenario):
-    env = SIM | {"TORCHTESTKIT_LEAK_CHECK": "1"}
+    runners = by_tier("pytest", "unittest")
+    env = WITH_SIM | {"TORCHTESTKIT_LEAK_CHECK": "1"}
     source = """
         import gc
 
@@ -65,11 +66,12 @@ class TestLeakCheck(Scenario):
         self.check("RanksSIM.test_clean_sim", "pass")
 
     def test_it_collects_only_on_suspicion(self):
-        log = self.runs[1].log  # pytest runs the classes in the order of the file.
+        log = self.under("pytest").log  # pytest runs the classes in the order of the file.
         self.assertEqual(log[0], "so far")
 
 
 class TestOnCpuAlone(Scenario):
+    runners = by_tier("pytest", "unittest")
     env = {"TORCHTESTKIT_LEAK_CHECK": "1", "TORCHTESTKIT_STRICT_STATE": "1"}
     source = """
         class T(TestCase):
@@ -90,7 +92,7 @@ class TestOnCpuAlone(Scenario):
     arguments = {"pytest": ["-s"]}
 
     def test_the_leak_check_says_once_that_it_cannot_count(self):
-        run = self.runs[1]
+        run = self.under("pytest")
         self.assertEqual(run.output.count("cpu has no allocator count"), 1, run)
 
     def test_strict_state_names_each_setting_and_both_values(self):
@@ -104,8 +106,9 @@ class TestOnCpuAlone(Scenario):
         self.check("T.test_3_isolated", "pass")
 
 
+@needs_sim
 class TestAssertions(Scenario):
-    env = SIM | {"CI": None}
+    env = WITH_SIM | {"CI": None}
     source = """
         from hypothesis import given, strategies as st
 

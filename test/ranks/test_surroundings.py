@@ -3,10 +3,11 @@
 import os
 import unittest
 
-from test.support import PRELUDE, Project, Scenario
+from test.support import PRELUDE, Project, Scenario, by_tier
 
 
 class TestInARank(Scenario):
+    runners = by_tier("pytest", "unittest")
     env = {"TORCHTESTKIT_MAX_WORLD_SIZE": "4"}
     source = """
         import warnings
@@ -154,12 +155,13 @@ class TestInARank(Scenario):
     def test_pytest_explains_a_bare_assert(self):
         self.check("AcrossCPU.test_bare_assert_cpu", "failure")
         self.assertIn(
-            "rank 2: assert [2] != [2]", self.runs[1].texts["AcrossCPU.test_bare_assert_cpu"]
+            "rank 2: assert [2] != [2]",
+            self.under("pytest").texts["AcrossCPU.test_bare_assert_cpu"],
         )
 
     def test_warnings_reach_the_runner(self):
-        summary = self.runs[1].output.partition("warnings summary")[2]
-        self.assertEqual(summary.count("UserWarning: seen by the runner"), 1, self.runs[1])
+        summary = self.under("pytest").output.partition("warnings summary")[2]
+        self.assertEqual(summary.count("UserWarning: seen by the runner"), 1, self.under("pytest"))
 
     def test_class_fixtures_run_in_every_rank_and_not_in_the_parent(self):
         self.check_log("class", [f"rank {r} {n} cpu" for n in (1, 2, 3) for r in range(n)])
@@ -178,7 +180,8 @@ class TestInARank(Scenario):
 
     def test_output_is_labelled_and_captured(self):
         self.check("UCPU.test_output_cpu", "failure")
-        for run, heading in zip(self.runs, ["Stderr:\n", "Captured stderr"], strict=True):
+        for run in self.runs:
+            heading = "Stderr:\n" if run.runner == "unittest" else "Captured stderr"
             self.assertIn("[rank 1] said é\n", run.output.partition(heading)[2])
 
     def test_the_environment_and_warning_filters_travel_with_each_test(self):
@@ -206,14 +209,15 @@ NOTICE = "starts ranks as fresh interpreters"
 
 
 class TestModuleThatStartsAThread(Scenario):
+    runners = by_tier("pytest", "unittest")
     source = "import threading\n"
     source += "threading.Thread(target=time.sleep, args=[1000], daemon=True).start()" + SMALL
     arguments = {"unittest": ("-k", "TCPU")}
 
     def test_it_falls_back(self):
         self.check_all("", VERDICTS)
-        self.assertEqual(self.runs[1].output.count(NOTICE), 1, self.runs[1])
-        self.assertIn("test_sample.py starts threads", self.runs[1].output)
+        self.assertEqual(self.under("pytest").output.count(NOTICE), 1, self.under("pytest"))
+        self.assertIn("test_sample.py starts threads", self.under("pytest").output)
 
 
 class TestStarting(unittest.TestCase):

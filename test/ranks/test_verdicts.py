@@ -1,10 +1,11 @@
 """Every rank's verdict counts, with the fork server and with fresh interpreters."""
 
-from test.support import Scenario, is_alive, slow_tier
+from test.support import Scenario, by_tier, is_alive, slow_tier
 
 FAULTS = """
     import ctypes, subprocess, threading, warnings
-    import pytest
+    try: import pytest
+    except ImportError: pytest = None
 
     class Unpicklable(Exception):
         def __init__(self, a, b):
@@ -39,7 +40,7 @@ FAULTS = """
             dist.barrier()
             if self.culprit: ctypes.string_at(0)
 
-        @pytest.mark.xfail
+        @(pytest.mark.xfail if pytest else lambda test: test)
         @xfail("no excuse")
         def test_killed(self):
             if self.culprit: os.kill(os.getpid(), signal.SIGKILL)
@@ -76,7 +77,7 @@ FAULTS = """
             time.sleep(0.3)
             self.fail("planted")
 
-        def test_skips(self): pytest.skip("why")
+        def test_skips(self): (pytest.skip if pytest else self.skipTest)("why")
 
         def test_skips_while_peer_waits(self):
             if self.culprit: self.skipTest("why")
@@ -151,7 +152,7 @@ FAULTS = """
 
 class TestForked(Scenario):
     source = FAULTS
-    runners = ("unittest", "pytest", "xdist")
+    runners = by_tier("unittest", "pytest", "xdist")
     env = {"TORCHTESTKIT_START_METHOD": "fork"}
 
     def rank_check(self, name, verdict, *texts, absent=("rank 0", "by peer")):

@@ -1,9 +1,10 @@
 """Which tests exist, and under what ids."""
 
-from test.support import Scenario
+from test.support import BOTH_RUNNERS, Scenario
 
 
 class TestIds(Scenario):
+    runners = BOTH_RUNNERS
     source = """
         import enum
 
@@ -104,6 +105,7 @@ class TestIds(Scenario):
 class TestNothingVanishes(Scenario):
     """Section A of the design's cases: tests that vanish, or pass without running."""
 
+    runners = BOTH_RUNNERS
     source = """
         import asyncio
         import pytest

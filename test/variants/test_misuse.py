@@ -4,7 +4,7 @@ import textwrap
 import unittest
 
 import torchtestkit
-from test.support import Scenario
+from test.support import BOTH_RUNNERS, Scenario
 
 # A test's decorators, its parameters after self, and what the error must say.
 MISUSES = [
@@ -56,6 +56,7 @@ MISUSES = [
 
 
 class TestMisusedMarks(Scenario):
+    runners = BOTH_RUNNERS
     source = "class T(DeviceTestCase):\n    def test_sound(self): pass\n" + "".join(
         textwrap.indent(f"{marks}\ndef test_{n}(self, {parameters}): pass\n", "    ")
         for n, (marks, parameters, _) in enumerate(MISUSES)

@@ -1,11 +1,12 @@
 import unittest
 from unittest import mock
 
-from test.support import Scenario
+from test.support import BOTH_RUNNERS, Scenario
 from torchtestkit._variants.rules import torch_matches
 
 
 class TestRules(Scenario):
+    runners = BOTH_RUNNERS
     files = {"broken.py": "import no_such_dependency"}
     source = """
         import pytest

@@ -32,6 +32,11 @@ _CHECKERS = {
     "expecttest": ("assert_expected_inline", "Expect.assert_expected"),
     "hypothesis": ("assume", "event", "note", "target"),
     "hypothesis.strategies": ("DataObject.draw",),
+    # What a rewritten `assert` calls to explain its failure.
+    "_pytest.assertion.rewrite": (
+        *("_call_reprcompare", "_saferepr", "_should_repr_global_name"),
+        *("_format_assertmsg", "_format_boolop", "_format_explanation"),
+    ),
     "torchtestkit._snapshot": ("snapshot",),
 }
 
