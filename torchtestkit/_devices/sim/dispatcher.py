@@ -35,6 +35,7 @@ def without(name: str) -> Callable[[], Any]:
     return functools.partial(_C._ExcludeDispatchKeyGuard, keys(name))
 
 
+is_any_autocast_on: Callable[[], bool] = _C._is_any_autocast_enabled
 without_autocast = without("AutocastCPU")
 without_function_modes = _C.DisableTorchFunction
 

@@ -20,7 +20,7 @@ def run_on_host(operator: Operator | str, /, *args: Any, **kwargs: Any) -> Any:
     """Given a name, it looks the operator up on first use: there are over a thousand."""
     # The test's modes have seen this call already, and are not meant for what is done inside it.
     with dispatcher.without_function_modes():
-        if not torch.is_autocast_enabled("cpu"):
+        if not dispatcher.is_any_autocast_on():
             return _kernel_of(operator).run(args, kwargs)
         with dispatcher.without_autocast():
             return _kernel_of(operator).run(args, kwargs)
@@ -81,7 +81,8 @@ class _Kernel:
         for place in self.refuse_numbers:
             # A number that torch had wrapped as a tensor arrives bare, and fits another overload.
             if isinstance(values[place], _NUMBERS):
-                call = self.operator.overloadpacket
+                call, values, options = call.overloadpacket, [], self._by_name(values, options)
+                break
         try:
             if not self.is_random:
                 return call(*values, **options)

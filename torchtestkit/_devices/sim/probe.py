@@ -26,6 +26,7 @@ NEEDED = (
     "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
     "torch._C:_from_dlpack",
     "torch._C:_get_privateuse1_backend_name",
+    "torch._C:_is_any_autocast_enabled",
     "torch._C:_set_conj",
     "torch._C:_set_neg",
     "torch._C:_should_allow_numbers_as_tensors",
