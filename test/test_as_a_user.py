@@ -6,7 +6,7 @@ import subprocess
 import sys
 import unittest
 
-from test.support import ROOT, Project, run_all, slow_tier
+from test.support import ROOT, Project, Run, needs, read_unittest, run_all, slow_tier
 
 
 class TestDocs(unittest.TestCase):
@@ -18,15 +18,27 @@ class TestDocs(unittest.TestCase):
                 re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8"))
             )
         }
+        read_unittest(shown := Run("the README", 0, (ROOT / "README.md").read_text("utf-8"), []))
+        self.assertEqual(len(shown.verdicts), 3)
         for run in run_all(None, files=files):
             self.assertEqual(run.status, 0, run)
-            self.assertEqual(run.verdicts["TestNormCPU.test_unit_rms_width_8_cpu_float32"], "pass")
-            self.assertEqual(run.verdicts["TestSumCPU.test_all_reduce_cpu_ws4"], "pass")
+            self.assertEqual(shown.verdicts, {name: run.verdicts[name] for name in shown.verdicts})
+
+    def test_every_link_leads_somewhere(self):
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+            for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+                with self.subTest(f"{page.name}: {path}#{anchor}"):
+                    target = page.parent / path if path else page
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+                        anchors = [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                        self.assertIn(anchor, anchors)
 
 
 @slow_tier
 class TestInstalled(unittest.TestCase):
-    def check(self, requirement):
+    def check(self, requirement, *examples):
         with Project() as project:
             shutil.copytree(ROOT / "examples", project.path, dirs_exist_ok=True)
             site = project.path / "site"
@@ -36,14 +48,19 @@ class TestInstalled(unittest.TestCase):
             env = {"PYTHONPATH": str(site), "PYTORCH_TEST_WITH_SLOW": "1"}
             where = project.command(["-c", "import torchtestkit as k; print(k.__file__)"], env)
             self.assertIn(str(site), where.output)
-            run = project.command(["-m", "unittest"], env)
-        self.assertRegex(run.output, r"Ran \d\d+ tests in .*\n\nOK( \(skipped=\d+\))?\n")
+            run = project.command(["-m", "unittest", *examples], env)
+        self.assertRegex(run.output, r"Ran [1-9]\d* tests in .*\n\nOK( \(skipped=\d+\))?\n")
 
+    @needs("twine")
     def test_from_a_wheel(self):
         with Project() as dist:
             build = [sys.executable, "-m", "build", "--outdir", dist.path, ROOT]
             subprocess.run(build, check=True, capture_output=True)
+            built = list(dist.path.glob("torchtestkit-*"))
+            self.assertCountEqual([path.suffix for path in built], [".gz", ".whl"])
+            check = dist.command(["-m", "twine", "check", "--strict", *built])
+            self.assertEqual(check.status, 0, check)
             self.check(str(next(dist.path.glob("*.whl"))))
 
     def test_from_a_git_url(self):
-        self.check(f"git+{ROOT.as_uri()}")
+        self.check(f"git+{ROOT.as_uri()}", "test_ddp")

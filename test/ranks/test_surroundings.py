@@ -95,6 +95,10 @@ class TestInARank(Scenario):
             def test_differs(self):
                 self.assertEqualAcrossRanks({"w": torch.zeros(1 + (self.rank == 2))})
 
+            @parametrize("part", ["eval", "parameters"])
+            def test_model(self, part):
+                self.assertEqualAcrossRanks(getattr(torch.nn.Linear(1, 1), part)())
+
             def test_bare_assert(self): assert [self.rank] != [2]
 
             def test_warns(self): warnings.warn("seen by the runner")
@@ -148,6 +152,8 @@ class TestInARank(Scenario):
         self.check("AcrossCPU.test_equal_cpu", "pass")
         texts = "ranks 0-2: rank 2 (actual) differs from rank 0", "in ['w']: shapes differ"
         self.check("AcrossCPU.test_differs_cpu", "failure", *texts)
+        for part in ("eval", "parameters"):
+            self.check(f"AcrossCPU.test_model_part_{part}_cpu", "error", "Pass model.state_dict()")
 
     def test_the_limit_on_ranks_is_a_visible_skip(self):
         self.check("AcrossCPU.test_too_many_cpu_ws5", "skip", "TORCHTESTKIT_MAX_WORLD_SIZE is 4")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,10 +11,16 @@ import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
 from .._compare.tensors import whole
+from .._errors import UsageError
 
 
 def from_every_rank(value: object, group: dist.ProcessGroup | None, device: str) -> dict[int, Any]:
     """By global rank, with every tensor whole and on the CPU."""
+    if isinstance(value, torch.nn.Module | Iterator):
+        raise UsageError(
+            f"assertEqualAcrossRanks cannot compare a {type(value).__name__}. "
+            "Pass model.state_dict(), or list(model.parameters())."
+        )
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
     saved = io.BytesIO()
     torch.save(tree_map_only(torch.Tensor, whole, value), saved)
