@@ -190,7 +190,10 @@ for name, function in public(common_dtype).items():
         takes += ["cuda"] * name.startswith(("highest", "get_all_math"))
         found = function(*takes)
         groups[name] = str(sorted(map(str, found)) if "mps" in name else found)
-for flag in "half bfloat16 bool complex complex32 qint".split():
+pairs = getattr(common_dtype, "float_to_corresponding_complex_type_map", None)
+groups |= {real: str(twin) for real, twin in (pairs or {}).items()}
+newer = ["bcomplex32"] * hasattr(torch, "bcomplex32")
+for flag in "half bfloat16 bool complex complex32 qint".split() + newer:
     for value in (False, True):
         groups[flag, value] = str(common_dtype.get_all_dtypes(**{f"include_{flag}": value}))
 

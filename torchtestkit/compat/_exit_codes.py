@@ -31,7 +31,8 @@ TEST_SKIPS = {
     "importerror": TestSkip(88, "needs a module that is missing"),
     "no_accelerator": TestSkip(89, "needs an accelerator"),
 } | {
-    f"multi-gpu-{count}": TestSkip(code, f"needs {count} or more GPUs")
+    f"multi-{word}-{count}": TestSkip(code, f"needs {count} or more GPUs")
+    for word in ("gpu", "device")  # torch has renamed these keys.
     for count, code in enumerate((75, 77, *range(80, 86)), start=1)
 }
 

@@ -50,9 +50,12 @@ def onlyNativeDeviceTypesAnd(devices: str | Iterable[str] | None = None) -> Deco
     return onlyOn([*_NATIVE, *([devices] if isinstance(devices, str) else devices or ())])
 
 
+def _only_if(condition: bool, decorator: Decorator) -> Decorator:
+    return decorator if condition else lambda test: test
+
+
 def _on_macos_before(major: int, decorator: Decorator) -> Decorator:
-    is_older = () < release(platform.mac_ver()[0]) < (major,)
-    return decorator if is_older else lambda test: test
+    return _only_if(() < release(platform.mac_ver()[0]) < (major,), decorator)
 
 
 expectedFailureCPU = expectedFailure("cpu")
@@ -63,6 +66,8 @@ expectedFailureMPS = expectedFailure("mps")
 expectedFailureMPSComplex = expectedFailure("mps", torch.complex64)
 expectedFailureMPSPre14 = _on_macos_before(14, expectedFailureMPS)
 expectedFailureMPSPre15 = _on_macos_before(15, expectedFailureMPS)
+expectedFailureMPSPre27 = _on_macos_before(27, expectedFailureMPS)
+expectedFailureIfRocm = _only_if(IS_ROCM, expectedFailureCUDA)
 expectedFailureXLA = expectedFailure("xla")
 expectedFailureXPU = expectedFailure("xpu")
 
@@ -113,6 +118,11 @@ skipCUDAIfNotMiopenSuggestNHWC = skipCUDAIf(
 
 def skipCUDAIfRocm(func: Any = None, *, msg: str = "does not work on ROCm") -> Any:
     skip = skipCUDAIf(IS_ROCM, msg)
+    return skip if func is None else skip(func)
+
+
+def skipCUDAIfMIG(func: Any = None, *, msg: str = "does not work on a MIG slice") -> Any:
+    skip = skip_on("cuda", msg, lambda: "MIG" in torch.cuda.get_device_name().split())
     return skip if func is None else skip(func)
 
 

@@ -14,6 +14,7 @@ _Group = tuple[torch.dtype, ...]
 
 _FLOATING = (torch.float32, torch.float64)
 _COMPLEX = (torch.complex64, torch.complex128)
+_BCOMPLEX = (vars(torch)["bcomplex32"],) if hasattr(torch, "bcomplex32") else ()
 _INTEGRAL = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
 
@@ -40,11 +41,15 @@ all_types = all_types_and = _group(*_FLOATING, *_INTEGRAL)
 all_types_and_half = _group(*all_types(), torch.float16)
 all_types_and_complex = all_types_and_complex_and = _group(*all_types(), *_COMPLEX)
 all_types_complex_float8_and = _group(*all_types_and_complex(), *_FLOAT8)
+barebones_unsigned_types = _group(torch.uint16, torch.uint32, torch.uint64)
+all_passthru_types = all_passthru_types_and = _group(
+    *all_types_and_complex(torch.bool, torch.float16, torch.bfloat16), *barebones_unsigned_types()
+)
 all_mps_types = all_mps_types_and = _group(torch.float32, torch.float16, torch.bfloat16, *_INTEGRAL)
 
 float_to_corresponding_complex_type_map = {
     real: real.to_complex() for real in (torch.float16, *_FLOATING)
-}
+} | {dtype.to_real(): dtype for dtype in _BCOMPLEX}
 
 
 def get_all_int_dtypes() -> list[torch.dtype]:
@@ -57,8 +62,11 @@ def get_all_fp_dtypes(
     return [*_FLOATING, *_if(include_half, torch.float16), *_if(include_bfloat16, torch.bfloat16)]
 
 
-def get_all_complex_dtypes(include_complex32: bool = False) -> list[torch.dtype]:
-    return [*_if(include_complex32, torch.complex32), *_COMPLEX]
+def get_all_complex_dtypes(
+    include_complex32: bool = False, include_bcomplex32: bool = False
+) -> list[torch.dtype]:
+    halves = (*_if(include_complex32, torch.complex32), *_if(include_bcomplex32, *_BCOMPLEX))
+    return [*halves, *_COMPLEX]
 
 
 def get_all_qint_dtypes() -> list[torch.dtype]:
@@ -72,12 +80,13 @@ def get_all_dtypes(
     include_complex: bool = True,
     include_complex32: bool = False,
     include_qint: bool = False,
+    include_bcomplex32: bool = False,
 ) -> list[torch.dtype]:
     return [
         *_INTEGRAL,
         *get_all_fp_dtypes(include_half, include_bfloat16),
         *_if(include_bool, torch.bool),
-        *_if(include_complex, *get_all_complex_dtypes(include_complex32)),
+        *_if(include_complex, *get_all_complex_dtypes(include_complex32, include_bcomplex32)),
         *_if(include_qint, *get_all_qint_dtypes()),
     ]
 
@@ -86,11 +95,12 @@ def get_all_math_dtypes(device: str) -> list[torch.dtype]:
     return [*_INTEGRAL, *_FLOATING, *_if(device.startswith("cuda"), torch.float16), *_COMPLEX]
 
 
-def highest_precision_float(device: str | torch.device) -> torch.dtype:
-    return torch.float32 if torch.device(device).type == "mps" else torch.float64
+def highest_precision_float(device: str | torch.device | None = None) -> torch.dtype:
+    is_mps = torch.device(device or torch.get_default_device()).type == "mps"
+    return torch.float32 if is_mps else torch.float64
 
 
-def highest_precision_complex(device: str | torch.device) -> torch.dtype:
+def highest_precision_complex(device: str | torch.device | None = None) -> torch.dtype:
     return highest_precision_float(device).to_complex()
 
 
