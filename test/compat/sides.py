@@ -2,15 +2,18 @@
 
 import json
 import textwrap
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from test.support import Project
+from test.support import ABSENT, Project
 
 OLD, NEW = "torch.testing._internal", "torchtestkit.compat"
 
 
 def on_both_sides(script):
     """`script` imports from `PACKAGE` and leaves JSON data in `answer`. Gives old, then new."""
+    if "numpy" in ABSENT:
+        raise unittest.SkipTest("torch's helpers need numpy")
 
     def run(package):
         source = textwrap.dedent(script).replace("PACKAGE", package)

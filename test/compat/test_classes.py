@@ -4,10 +4,10 @@ import re
 import unittest
 
 from test.devices.support import needs_sim
-from test.support import SLOW, Project, Scenario
+from test.support import SLOW, Project, Scenario, by_tier, needs
 
 IMPORTS = """
-    import os, unittest
+    import importlib, os, sys, unittest
     import torch
     from torchtestkit.compat.common_device_type import *
     from torchtestkit.compat.common_utils import *
@@ -136,7 +136,7 @@ class TestVerdicts(Scenario):
             self.assertFalse(os.path.exists(name))
 
         def test_assertions_can_fail(self):
-            import numpy, warnings
+            import warnings
 
             def warn(): warnings.warn("careful")
             def once(regex):
@@ -150,7 +150,6 @@ class TestVerdicts(Scenario):
                 (self.assertNotWarn, [suppress_warnings(warn)], [warn]),
                 (self.assertExpectedInline, ([1], "[1]\\n # a", 0, True), ([1], "[1]\\n # a")),
                 (once, ["care"], ["ful"]),
-                (self.compare_with_numpy, (torch.exp, numpy.exp, x), (torch.exp, numpy.sin, x)),
                 (self.assertEqual, (x.storage(), (x*1).storage()), (x.storage(), (-x).storage())),
             ]:
                 check(*good)
@@ -187,8 +186,13 @@ class TestVerdicts(Scenario):
                 from torchtestkit.compat.common_nn import NNTestCase
             self.assertFalse(hasattr(common_utils, "parameterize"))
 
-        def test_every_name_that_migrate_moves_exists(self):
-            import importlib, sys
+    class WithNumpy(TestCase):
+        def test_compare(self):
+            numpy, x = importlib.import_module("numpy"), torch.ones(2)
+            self.compare_with_numpy(torch.exp, numpy.exp, x)
+            self.assertRaises(AssertionError, self.compare_with_numpy, torch.exp, numpy.sin, x)
+
+        def test_every_name_exists(self):
             from torchtestkit._migrate.names import offered
 
             for module, names in offered().items():
@@ -244,12 +248,16 @@ class TestVerdicts(Scenario):
     def test_the_tools(self):
         for run in self.runs:
             found = {k: v for k, v in run.verdicts.items() if k.startswith("Tools.")}
-            self.assertEqual(list(found.values()), ["pass"] * 6, run)
+            self.assertEqual(list(found.values()), ["pass"] * 5, run)
+
+    @needs("numpy")
+    def test_what_needs_numpy(self):
+        self.check_all("WithNumpy.test_", ["compare", "every_name_exists"])
 
 
 @needs_sim
 class TestSwitches(Scenario):
-    runners = ["pytest"]
+    runners = by_tier("pytest", "unittest")
     env = {
         "TORCHTESTKIT_DEVICES": "cpu,sim",
         "TORCHTESTKIT_COMPILE": "both",
@@ -311,6 +319,7 @@ class TestScript(unittest.TestCase):
                 )
                 self.assertEqual((again.status, again.log), (1, ["[0.5]"]), again)
 
+    @needs("numpy")
     def test_run_tests_beside_a_name_that_stayed_behind_with_a_report(self):
         source = """
     from torch.testing._internal.common_utils import skipIfNoLapack

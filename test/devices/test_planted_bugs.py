@@ -1,6 +1,7 @@
 """Bugs that only a GPU would show. Each passes on cpu, and fails on sim for its own reason."""
 
 from test.devices.support import SimScenario
+from test.support import ABSENT
 
 MIXED = "Expected all tensors to be on the same device"
 ASSERT = "device-side assert triggered"
@@ -38,6 +39,7 @@ REASONS = {
     "unknown_token_caught": ASSERT,
     "bad_label_expected_to_raise": ASSERT,
 }
+SKIPPED = ["numpy_without_cpu"] if "numpy" in ABSENT else []
 
 
 class TestPlantedBugs(SimScenario):
@@ -110,6 +112,7 @@ class TestPlantedBugs(SimScenario):
             def test_third_device(self):
                 self.x.to(f"{self.device_type}:2")
 
+            @requires(module="numpy")
             def test_numpy_without_cpu(self):
                 self.x.numpy()
 
@@ -178,10 +181,13 @@ class TestPlantedBugs(SimScenario):
     """
 
     def test_each_passes_on_cpu(self):
-        self.check_all("TCPU.test_", [f"{bug}_cpu" for bug in REASONS])
+        verdicts = {f"{bug}_cpu": "skip" if bug in SKIPPED else "pass" for bug in REASONS}
+        self.check_all("TCPU.test_", verdicts)
 
     def test_each_fails_on_sim(self):
         for bug, reason in REASONS.items():
             with self.subTest(bug):
                 verdict = "failure" if reason == "AssertionError" else "error"
+                if bug in SKIPPED:
+                    self.skipTest("needs numpy")
                 self.check(f"TSIM.test_{bug}_sim", verdict, reason)

@@ -4,7 +4,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from test.devices.support import WITH_SIM, SimScenario, needs_sim
-from test.support import ROOT, Project, run_all, slow_tier
+from test.support import ROOT, Project, by_tier, run_all, slow_tier
 
 ALL_REDUCE = """
         class Ranks(MultiProcessTestCase):
@@ -17,7 +17,7 @@ ALL_REDUCE = """
 
 
 class TestRanks(SimScenario):
-    runners = ("pytest",)
+    runners = by_tier("pytest", "unittest")
     env = WITH_SIM | {"TORCHTESTKIT_START_METHOD": "fork"}
     source = f"""{ALL_REDUCE}
             def test_other_collectives(self, device):
