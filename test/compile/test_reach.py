@@ -269,6 +269,13 @@ class TestLeftEager(Scenario):
                     by_step[step] = y.item()
                 self.assertEqual(results, [3] * 150)
 
+            def test_warnings_as_errors(self):
+                with warnings.catch_warnings():
+                    warnings.simplefilter("error")
+                    y = torch.ones(2, requires_grad=True) * 2
+                    self.assertEqual(y.shape, (2,))
+                    self.assertEqual(y + 1, [3, 3])
+
             def test_nested_fullgraph(self):
                 inner = torch.compile(compiling, backend="eager")
                 block = torch.compile(torch.nn.ReLU(), backend="eager")
@@ -292,7 +299,7 @@ class TestLeftEager(Scenario):
         self.check_all("T.test_", [f"{name}_compiled" for name in names])
 
     def test_right_tests_stay_green(self):
-        names = ["two_backward_passes", "long_loops", "nested_fullgraph"]
+        names = ["two_backward_passes", "long_loops", "warnings_as_errors", "nested_fullgraph"]
         self.check_all("Right.test_", [f"{name}_compiled" for name in names])
 
     def test_assertions_are_no_evidence(self):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import CodeType
@@ -147,7 +148,8 @@ def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterato
     original: Any = CatchErrorsWrapper.__call__
 
     def __call__(converter: object, frame: Any, *rest: object) -> Any:
-        result = wrap(frame.f_code, lambda: original(converter, frame, *rest))
+        with _probing_excused():
+            result = wrap(frame.f_code, lambda: original(converter, frame, *rest))
         if result is None:
             return ConvertFrameReturn()
         if result.guarded_code is None and torch._C._len_torch_dispatch_stack():
@@ -156,6 +158,16 @@ def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterato
         return result
 
     with mock.patch.object(CatchErrorsWrapper, "__call__", __call__):
+        yield
+
+
+@contextmanager
+def _probing_excused() -> Iterator[None]:
+    """Dynamo asks each input for its `.grad`. It hides that warning, but not from "error"."""
+    with ExitStack() as stack:
+        if any(action == "error" for action, *_ in warnings.filters):
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "The .grad attribute of a Tensor that is not a leaf")
         yield
 
 
