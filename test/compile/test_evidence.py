@@ -80,7 +80,7 @@ class TestTriage(Scenario):
 
 @slow_tier
 class TestInductor(Scenario):
-    env = {"TORCHTESTKIT_COMPILE": "both"}
+    env = {"TORCHTESTKIT_COMPILE": "both", "PYTHONWARNINGS": "error::DeprecationWarning"}
     source = """
         import numpy as np
         import random

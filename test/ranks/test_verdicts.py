@@ -1,5 +1,7 @@
 """Every rank's verdict counts, with the fork server and with fresh interpreters."""
 
+import sys
+
 from test.support import Scenario, by_tier, is_alive, slow_tier
 
 FAULTS = """
@@ -206,7 +208,10 @@ class TestForked(Scenario):
     def test_subtests(self):
         self.rank_check("subtests", "failure", "number 1", "number 2")
         self.rank_check("mocks_getpid", "failure", "True is not false")
-        self.rank_check("mocks_the_report_away", "error", "did not arrive")
+        if sys.version_info >= (3, 11):
+            self.rank_check("mocks_the_report_away", "error", "did not arrive")
+        else:  # A subtest is reported after the cleanups, and so after the mock has ended.
+            self.rank_check("mocks_the_report_away", "failure")
 
     def test_expected_failures(self):
         self.rank_check("expected", "xfail")

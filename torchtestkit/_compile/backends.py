@@ -46,6 +46,7 @@ def backend_for(device: str | None) -> str:
 
 
 def compiler(backend: str, *, fullgraph: bool = False) -> Callable[[Any], Any]:
+    dynamo.load(backend)
     dynamic = _DYNAMIC[_settings.current().compile_dynamic]
 
     def compile(function: Any) -> Any:

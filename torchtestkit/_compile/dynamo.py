@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import traceback
 import warnings
@@ -13,11 +14,31 @@ from unittest import mock
 
 import torch
 
+from .._collector import collector_paused
+
 OURS = "torchtestkit is never traced"
 """In the message of every graph break that the kit itself causes."""
 
 # A test's loop over dtypes or sizes would soon reach torch's limit of 8.
 RECOMPILE_LIMIT = 128
+
+
+def load(backend: str) -> None:
+    """Ahead of torch, whose compiler warns of its own deprecated calls as it is imported."""
+    module = "torch._inductor.compile_fx" if backend == "inductor" else "torch._dynamo"
+    if module not in sys.modules:
+        with collector_paused(), _warnings_as_errors_ignored(""):
+            importlib.import_module(module)
+
+
+@contextmanager
+def _warnings_as_errors_ignored(start: str) -> Iterator[None]:
+    """Leaving the block also drops any filter that was added in it, so it is entered at need."""
+    with ExitStack() as stack:
+        if any(action == "error" for action, *_ in warnings.filters):
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", start)
+        yield
 
 
 def is_loaded() -> bool:
@@ -148,7 +169,8 @@ def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterato
     original: Any = CatchErrorsWrapper.__call__
 
     def __call__(converter: object, frame: Any, *rest: object) -> Any:
-        with _probing_excused():
+        # Dynamo asks each input for its `.grad`. It hides that warning, but only from view.
+        with _warnings_as_errors_ignored("The .grad attribute of a Tensor that is not a leaf"):
             result = wrap(frame.f_code, lambda: original(converter, frame, *rest))
         if result is None:
             return ConvertFrameReturn()
@@ -158,16 +180,6 @@ def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterato
         return result
 
     with mock.patch.object(CatchErrorsWrapper, "__call__", __call__):
-        yield
-
-
-@contextmanager
-def _probing_excused() -> Iterator[None]:
-    """Dynamo asks each input for its `.grad`. It hides that warning, but not from "error"."""
-    with ExitStack() as stack:
-        if any(action == "error" for action, *_ in warnings.filters):
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", "The .grad attribute of a Tensor that is not a leaf")
         yield
 
 
