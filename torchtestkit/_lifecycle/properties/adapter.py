@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.control import current_build_context
 from hypothesis.strategies import DataObject
 from hypothesis.vendor.pretty import RepresentationPrinter
+
+from ... import _settings
 
 _SETTINGS = "_hypothesis_internal_use_settings"
 _SEED = "_hypothesis_internal_use_seed"
@@ -36,30 +39,32 @@ def settings_of(method: Any, *, explain: bool) -> settings:
 
 @contextmanager
 def configured(
-    method: Any, chosen: settings, inner_test: Callable[..., Any], *, key: str, seed: int
+    method: Any, chosen: settings, inner_test: Callable[..., Any], *, key: str
 ) -> Iterator[None]:
-    """`key` is the variant's part of the database key. A seed of the user's beats `seed`."""
-    # A decorator above a mark has written to the mark's wrapper, which hypothesis never reads.
-    values = {name: getattr(method, name) for name in (_SEED, *_OTHERS) if hasattr(method, name)}
-    is_forced = chosen.derandomize or hypothesis.core.global_force_seed is not None
-    if values.get(_SEED) is None and not is_forced:
-        values[_SEED] = seed
+    """`key` is the variant's part of the database key."""
     vars(inner_test)["_hypothesis_internal_add_digest"] = key.encode()
-    with (
-        mock.patch.dict(vars(_innermost(method)), values | {_SETTINGS: chosen}),
-        mock.patch.object(method.hypothesis, "inner_test", inner_test),
-    ):
+    with _seeded(method, chosen), mock.patch.object(method.hypothesis, "inner_test", inner_test):
         yield
 
 
 @contextmanager
 def called_by_a_test(methods: Iterable[Any]) -> Iterator[None]:
-    """Helpers and overridden tests get the settings alone."""
+    """Helpers and overridden tests get the settings and the seed alone."""
     with ExitStack() as stack:
         for method in methods:
-            chosen = {_SETTINGS: settings_of(method, explain=True)}
-            stack.enter_context(mock.patch.dict(vars(_innermost(method)), chosen))
+            stack.enter_context(_seeded(method, settings_of(method, explain=True)))
         yield
+
+
+def _seeded(method: Any, chosen: settings) -> Any:
+    """A seed of the user's beats the run's."""
+    # A decorator above a mark has written to the mark's wrapper, which hypothesis never reads.
+    values = {name: getattr(method, name) for name in (_SEED, *_OTHERS) if hasattr(method, name)}
+    is_forced = chosen.derandomize or hypothesis.core.global_force_seed is not None
+    if values.get(_SEED) is None and not is_forced:
+        name = method.hypothesis.inner_test.__qualname__
+        values[_SEED] = zlib.crc32(f"{_settings.current().seed} {name}".encode())
+    return mock.patch.dict(vars(_innermost(method)), values | {_SETTINGS: chosen})
 
 
 def _innermost(method: Any) -> Any:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 import torch
 from hypothesis import assume, settings
@@ -20,6 +20,7 @@ from ..recorder import kind_of
 from . import adapter
 from .lockstep import Abandoned, ExampleFailed, Lockstep, SharedDatabase
 from .peers import Peers
+from .subtests import Subtests
 
 
 def explore(
@@ -38,15 +39,14 @@ def explore(
         chosen = settings(chosen, database=database, report_multiple_bugs=False, deadline=None)
     written = method.hypothesis.inner_test
     body = written if run is None else functools.partial(run, written)
-    seed = _settings.current().seed
-
-    has_failed = False
+    seed, subtests, has_failed = _settings.current().seed, Subtests(test), False
 
     @functools.wraps(written)
     def example(*args: Any, **kwargs: Any) -> Any:
         nonlocal has_failed
         drawn = {name: value for name, value in kwargs.items() if name not in keywords}
         with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(test, "subTest", subtests.subTest))
             may_abandon = peers or _devices.present_accelerators()
             lines = stack.enter_context(adapter.transcribed(drawn)) if may_abandon else []
             call = functools.partial(_seeded_and_checked, seed, has_failed, body, args, kwargs)
@@ -62,9 +62,8 @@ def explore(
                 raise
 
     torch.manual_seed(seed)
-    of_test = zlib.crc32(f"{seed} {written.__qualname__}".encode())
     try:
-        with adapter.configured(method, chosen, example, key=test.id(), seed=of_test):
+        with adapter.configured(method, chosen, example, key=test.id()):
             return method(**keywords)
     except Abandoned as stop:
         own = stop.error
@@ -74,6 +73,7 @@ def explore(
             for note in getattr(shrunk, "__notes__", ()):
                 add_note(own, note)
     finally:
+        subtests.report_a_skip()
         if peers is not None:
             peers.leave()
     if own is not None:
