@@ -16,7 +16,7 @@ import pytest
 from .._lifecycle import watchdog
 from .._report import rerun, tracebacks
 from .._report.events import DeadDevice, Event, Kind
-from .._report.evidence import Evidence, Summary
+from .._report.evidence import Evidence, Summary, counted
 from .._report.runner import RUNNER_ATTRIBUTE, Runner
 
 
@@ -44,24 +44,25 @@ class PytestRunner(Runner):
         shows_subtests = hasattr(self.result, "addSubTest")
         subtests = [event for event in problems if event.subtest is not None and shows_subtests]
         own = [event for event in problems if event.subtest is None or not shows_subtests]
+        for event in problems:
+            if event.subtest is not None and event.error is not None:  # JUnit XML would not say.
+                tracebacks.add_note(event.error, f"In {event.subtest}.")
         if not own:
-            text = f"{len(subtests)} subtest{'s' * (len(subtests) != 1)} failed."
-            own = [Event(Kind.FAILURE, AssertionError(text))]
+            own = [
+                Event(Kind.FAILURE, AssertionError(f"{counted(len(subtests), 'subtest')} failed."))
+            ]
         super().report(test, [*subtests, self._fold(test, own)])
 
     def _fold(self, test: unittest.TestCase, problems: list[Event]) -> Event:
         first = problems[0]
         assert first.error is not None
-        if first.subtest is not None:
-            tracebacks.add_note(first.error, f"In {first.subtest}.")
         for later in problems[1:]:
             assert later.error is not None
             tracebacks.trim(later.error)
             if isinstance(later.error, DeadDevice):
                 self.stop(test, later.error)
             text = "".join(traceback.format_exception(later.error)).rstrip()
-            place = "" if later.subtest is None else f", in {later.subtest}"
-            tracebacks.add_note(first.error, f"\nAnd then{place}:\n{text}")
+            tracebacks.add_note(first.error, f"\nAnd then:\n{text}")
         return dataclasses.replace(first, subtest=None)
 
     def add_expected_failure(self, test: unittest.TestCase, info: object, reason: str) -> None:
