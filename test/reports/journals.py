@@ -53,11 +53,13 @@ class WithJournals(unittest.TestCase):
         plan=(),
         end=True,
         arguments=(),
+        due=None,
     ):
         at = next(_clock)
         header = {"format": "torchtestkit-journal", "version": 1, "name": str(at), "at": at}
         records = [header | {"runner": "unittest", "shard": shard, "arguments": arguments}]
         records += [{"split": split}] if split else []
+        records += [{"due": due}] if due else []
         if torch is not None:
             records += [{"environment": {"torch": torch}, "switches": {}}]
             records += [{"plan": [*results, *plan]}]

@@ -83,6 +83,20 @@ class TestMerging(WithJournals):
         self.write("2", {"t.b": passed()}, shard=[2, 2], split="x")
         self.check(["report", self.root], 0)
 
+    def test_missing_shards_are_given_as_ranges(self):
+        for n in (1, 6, 8):
+            self.write("a", {f"t.{n}": passed()}, shard=[n, 100], split="x")
+        self.check(["report", self.root], 1, "shards 2-5, 7, 9-100 of 100 are missing.")
+
+    def test_a_known_failure_is_unmatched_only_if_its_test_would_have_been_seen(self):
+        due = {"T.used": "", "T.gone": "", "m.T.gone": "m", "unentered.T.a": "unentered"}
+        self.write("a", {"m.T.a": passed()}, due=due, shard=[1, 2], split="x")
+        self.check(["report", self.root], 1, absent=["match no test"])
+        self.write("a", {"m.T.used": skipped() | {"known": ["T.used"]}}, shard=[2, 2], split="x")
+        self.check(["report", self.root], 0, "match no test (2)\n  T.gone\n  m.T.gone\n")
+        self.write("b", {"optional": skipped() | {"scope": "optional"}})
+        self.check(["report", self.root], 0, "match no test (1)\n  m.T.gone\n")
+
     def test_skips_and_tests_that_never_ran(self):
         self.write("a", {"t.a": skipped("no GPU"), "t.b": skipped("no GPU"), "t.c": passed(9)})
         self.write("b", {"t.a": passed(), "t.b": skipped("slow")}, torch="2.9.0")

@@ -5,11 +5,12 @@ import json
 import random
 import re
 import signal
+import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from test.reports.journals import command
-from test.support import Project, Scenario, wait_until
+from test.support import Project, Scenario, slow_tier, wait_until
 from torchtestkit import UsageError
 from torchtestkit._journal import environment, reader, shards
 from torchtestkit._lifecycle import known
@@ -155,6 +156,47 @@ class TestKilled(unittest.TestCase):
                 project.run(runner, env=REPORT | {"HOW": "abort"})
                 output = command("report", project.path / "out")[1]
                 self.assertIn("FAILED: 4 tests (3 passed, 1 in error)", output)
+
+
+class TestFailingAndThenCrashing(unittest.TestCase):
+    source = """
+        class Kit(TestCase):
+            def test_subtest(self):
+                with self.subTest(n=1): self.fail("first")
+                os._exit(1)
+
+            def test_body(self):
+                self.addCleanup(os._exit, 1)
+                raise ValueError("second")
+
+            def test_lives(self):
+                with self.subTest(n=1): self.fail("once")
+
+        class Plain(unittest.TestCase):
+            def test_subtest(self):
+                with self.subTest(n=1): self.fail("third")
+                os._exit(1)
+    """
+
+    @unittest.skipIf(sys.version_info < (3, 11), "unittest tells of subtests only at the end")
+    def test_run_reports_both(self):
+        with Project(self.source) as project:
+            run = project.run("run", env=REPORT)
+            (journal,) = reader.read([project.path / "out"])
+        self.assertIn("FAILED (failures=3, errors=4)", run.output)
+        self.assertRegex(run.texts["Kit.test_subtest"], r"(?s)\(n=1\).*first.*without a verdict")
+        self.assertNotIn("unittest/case.py", run.texts["Kit.test_subtest"])
+        for test, verdict, kind, message in [
+            ("Kit.test_subtest", "failure", "AssertionError", "first"),
+            ("Kit.test_body", "error", "ValueError", "second"),
+            ("Plain.test_subtest", "failure", "AssertionError", "third"),
+        ]:
+            result = journal.results[f"test_sample.{test}"]
+            first, crash = result.failures
+            self.assertEqual(
+                [result.verdict.value, first["type"], first["message"], crash["type"]],
+                [verdict, kind, message, "torchtestkit.Crash"],
+            )
 
 
 class TestFourCauses(unittest.TestCase):
@@ -319,6 +361,55 @@ class TestKnownFailures(Scenario):
         ]:
             with self.subTest(text), self.assertRaisesRegex(UsageError, f"k.toml.*{hint}"):
                 self.load(text.encode())
+
+
+class TestKnownFailuresThatMatchNothing(unittest.TestCase):
+    module = """
+        from torchtestkit import DeviceTestCase
+
+        class T(DeviceTestCase):
+            def test_a(self): pass
+            def test_b(self): self.fail()
+
+        class Broken(DeviceTestCase):
+            @classmethod
+            def setUpClass(cls): raise OSError
+            def test_it(self): pass
+    """
+    stale = ["T.test_gone", "suite.test_x.T.test_gone", "suite.test_deleted.*"]
+    others = ["T.test_b", "Broken.test_it", "TCUDA.test_a_cuda", "*.test_a_cpu_compiled"]
+    others += ["elsewhere.test_y.T.test_a"]
+
+    def check(self, *cases):
+        entries = (f'[[known]]\ntest = "{p}"\nreason = "r"\n' for p in self.stale + self.others)
+        files = {"known.toml": "".join(entries), "pyproject.toml": "", "elsewhere/test_y.py": ""}
+        files |= {"suite/__init__.py": "", "suite/test_x.py": self.module}
+        with Project(files=files) as project:
+            for n, (runner, arguments, expected) in enumerate(cases):
+                env = {"TORCHTESTKIT_KNOWN_FAILURES": "known.toml", "TORCHTESTKIT_REPORT": f"r{n}"}
+                project.run(runner, *arguments, env=env)
+                output = command("report", project.path / f"r{n}")[1]
+                self.assertRegex(output, "^(OK|FAILED): ")
+                section = output.partition("match no test")[2].partition("\n\n")[0]
+                self.assertEqual(section.split()[1:], expected, (runner, arguments))
+
+    def test_whole_and_partial_runs(self):
+        self.check(("unittest", [], self.stale), ("unittest", ["-k", "test_a"], []))
+
+    @slow_tier
+    def test_other_ways_to_select(self):
+        self.check(
+            ("run", [], self.stale),
+            ("run", ["--after", "suite.test_x.TCPU.test_a_cpu"], []),
+            ("unittest", ["suite.test_x"], self.stale[1:2]),
+            ("unittest", ["suite.test_x.T.test_a"], []),
+            ("pytest", ["suite/test_x.py::T::test_a"], []),
+            ("pytest", ["--ttk-after=suite/test_x.py::TCPU::test_a_cpu"], []),
+            ("pytest", ["suite"], self.stale[1:]),
+            ("pytest", ["-k", "test_a"], []),
+            ("xdist", [], self.stale),
+            ("xdist", ["-k", "test_a"], []),
+        )
 
 
 class TestEnv(unittest.TestCase):

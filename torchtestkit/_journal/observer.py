@@ -33,10 +33,12 @@ class Observer:
         """What the running test has said of itself, if it is the kit's."""
         self._members: dict[str, list[str]] = {}
         """The ids of the tests of each class and module, by `unittest`'s name for it."""
+        self._waiting: dict[str, unittest.TestCase] = {}
         plan = []
         for test in tests:
             if not stands_for_a_module(test):
                 plan.append(id_of(test))
+                self._waiting[plan[-1]] = test
                 module = type(test).__module__
                 for owner in (module, f"{module}.{type(test).__qualname__}"):
                     self._members.setdefault(owner, []).append(plan[-1])
@@ -63,6 +65,7 @@ class Observer:
     def _start(self, test: unittest.TestCase) -> None:
         self._test, self._events, self._told = test, [], None
         self._id = id_of_module(test._testMethodName) if stands_for_a_module(test) else id_of(test)
+        self._waiting.pop(self._id, None)  # Or what it puts on `self` would be kept.
         self._journal.start(self._id)
         self._began = perf_counter()
 
@@ -92,7 +95,7 @@ class Observer:
             fields["rerun"] = rerun.command("-m", "unittest", owner)
         if fixture["phase"] == "setUp":
             for member in members:
-                self._journal.finish(member, fields)
+                self._journal.finish(member, fields | outcomes.about(self._waiting.get(member)))
         else:
             scope = members[0].rsplit(".", 1 if fixture["name"].endswith("Class") else 2)[0]
             self._journal.finish(f"{scope}.{fixture['name']}", fields | {"scope": scope})

@@ -36,9 +36,10 @@ def of_kit_test(test: Any, verdict: Sequence[Event], evidence: Evidence) -> dict
 
 
 def about(test: Any) -> dict[str, Any]:
-    stable_text = _stable_text()
-    case = test._ttk_case
-    variant = case.variant
+    """Nothing, unless it is the kit's."""
+    if (case := getattr(test, "_ttk_case", None)) is None:
+        return {}
+    stable_text, variant = _stable_text(), case.variant
     axes = {
         "device": variant.device,
         "dtype": variant.dtype and stable_text(variant.dtype),
@@ -46,7 +47,8 @@ def about(test: Any) -> dict[str, Any]:
         "compiled": variant.compiled,
         "params": {k: text for k, v in variant.params.items() if (text := stable_text(v))},
     }
-    return {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
+    fields = {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
+    return fields | {"known": test._ttk_known} if "_ttk_known" in vars(test) else fields
 
 
 @functools.cache

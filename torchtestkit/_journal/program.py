@@ -11,7 +11,7 @@ from .. import _settings
 from .._errors import UsageError
 from .._report import runner
 from .._report.ids import id_of
-from . import shards
+from . import known, shards
 from .observer import Observer, stands_for_a_module
 from .writer import Journal
 
@@ -43,7 +43,7 @@ def is_needed() -> bool:
     return settings.report is not None or settings.shard is not None
 
 
-def adopt(program: Any, journal: Journal | None = None) -> None:
+def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = False) -> None:
     """`journal` is one that another process has begun, and will end."""
     global _is_adopted
     _is_adopted, run_tests = True, program.runTests
@@ -52,7 +52,9 @@ def adopt(program: Any, journal: Journal | None = None) -> None:
         if not is_needed():
             return run_tests()  # type: ignore[no-any-return]
         try:
-            program.test = suite = WholeRun(program.test, journal)
+            program.test = suite = WholeRun(
+                program.test, journal, [] if is_partial else _whole_places(program)
+            )
         except UsageError as error:
             print(f"torchtestkit: {error}", file=sys.stderr)
             sys.exit(2)
@@ -65,8 +67,18 @@ def adopt(program: Any, journal: Journal | None = None) -> None:
     program.runTests = runTests
 
 
+def _whole_places(program: Any) -> list[str]:
+    """The folders and files of which it has loaded every test."""
+    if program.testNamePatterns:
+        return []
+    if hasattr(program, "start"):  # It has discovered them.
+        return [program.start] if program.pattern == "test*.py" else []
+    modules = [sys.modules.get(name) for name in program.testNames or ()]
+    return [module.__file__ for module in modules if module and module.__file__]
+
+
 class WholeRun(unittest.TestSuite):
-    def __init__(self, suite: unittest.TestSuite, begun: Journal | None) -> None:
+    def __init__(self, suite: unittest.TestSuite, begun: Journal | None, places: list[str]) -> None:
         super().__init__([suite])
         ids = [id_of(test) for test in runner.tests_in(self) if not stands_for_a_module(test)]
         own, split = shards.select(ids)
@@ -74,8 +86,8 @@ class WholeRun(unittest.TestSuite):
         runner.prune(self, lambda test: stands_for_a_module(test) or id_of(test) in own)
         self.is_an_empty_shard = bool(ids) and not own
         self.journal, self._is_ours = begun or Journal.if_wanted("unittest"), begun is None
-        if self.journal is not None and split is not None:
-            self.journal.add(split=split)
+        if self.journal is not None:
+            self.journal.selection(split, known.due(places))
 
     def run(self, result: Any, debug: bool = False) -> Any:
         if self.journal is None:

@@ -55,6 +55,9 @@ class Run:
     pending: dict[str, bool] = field(default_factory=dict)
     """The tests that were planned and have not finished, and whether each has started."""
     results: dict[str, Result] = field(default_factory=dict)
+    due: dict[str, str] = field(default_factory=dict)
+    """The known failures that must match a test, and what the id of that test would begin with."""
+    matched: set[str] = field(default_factory=set)
     has_ended: bool = False
 
 
@@ -123,6 +126,7 @@ def _take(run: Run, record: dict[str, Any], variants: dict[str, dict[str, Any]])
     elif "finish" in record:
         result = _result(record, variants)
         run.pending.pop(result.test, None)
+        run.matched.update(record.get("known", ()))
         earlier = run.results.get(result.test)
         if earlier is None or not earlier.is_problem:  # Two tests may share an id.
             run.results[result.test] = result
@@ -132,6 +136,8 @@ def _take(run: Run, record: dict[str, Any], variants: dict[str, dict[str, Any]])
         run.environment, run.switches = dict(record["environment"]), dict(record["switches"])
     elif "split" in record:
         run.split = record["split"]
+    elif "due" in record:
+        run.due = dict(record["due"])
     elif "end" in record:
         run.has_ended = True
 

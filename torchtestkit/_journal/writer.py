@@ -64,6 +64,12 @@ class Journal:
             while data:
                 data = data[write(self._descriptor, data) :]
 
+    def selection(self, split: str | None, due: dict[str, str]) -> None:
+        if split is not None:
+            self.add(split=split)
+        if due:
+            self.add(due=due)
+
     def plan(self, ids: Sequence[str]) -> None:
         self.add(
             environment=environment.describe(with_devices=True), switches=environment.switches()

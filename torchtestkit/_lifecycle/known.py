@@ -61,9 +61,11 @@ def with_known_failures(test: unittest.TestCase, case: Case) -> Case:
     if template := getattr(test, "_ttk_template", None):  # Of a migrated device class.
         names.add(f"{template.__qualname__}.{case.source.name}")
     ids = [test.id(), *names, *(f"{module}.{name}" for name in names)]
-    rules = [entry.rule for entry in known if any(_matches(each, entry.pattern) for each in ids)]
-    if not rules:
+    matched = [entry for entry in known if any(_matches(each, entry.pattern) for each in ids)]
+    if not matched:
         return case
+    vars(test)["_ttk_known"] = [entry.pattern for entry in matched]  # For the journal.
+    rules = [entry.rule for entry in matched]
     source = dataclasses.replace(case.source, levels=[*case.source.levels, rules])
     return dataclasses.replace(case, source=source)
 

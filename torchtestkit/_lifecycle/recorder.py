@@ -17,6 +17,9 @@ from .._variants.rules import Xfail
 from .guards.timeout import Timeout, has_expired
 from .properties import Peers
 
+WITNESS_ATTRIBUTE = "_ttk_witness"
+"""Where a result keeps a function that wants each event at once, if its process may be lost."""
+
 _NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
 _SUBTEST: Any = unittest.case._SubTest  # type: ignore[attr-defined]
 
@@ -31,7 +34,7 @@ class Recorder(unittest.TestResult):
         self.peers: Peers | None = None
         """In a rank, the way to the others."""
         self._real = real
-        self._on_event = on_event
+        self._on_event = on_event or getattr(real, WITNESS_ATTRIBUTE, None)
 
     def __getattr__(self, name: str) -> Any:
         # Some base classes reach through `self._outcome.result` for their own runner's extras.

@@ -58,7 +58,9 @@ class _Program(unittest.TestProgram):
 
     def __init__(self, orders: dict[str, Any], record: Callable[..., None]) -> None:
         self._orders, self._record = orders, record
-        program.adopt(self, orders["journal"] and Journal(Path(orders["journal"])))
+        journal = orders["journal"] and Journal(Path(orders["journal"]))
+        is_partial = orders["after"] is not None or orders["remaining"] is not None
+        program.adopt(self, journal, is_partial=is_partial)
         super().__init__(module=None, exit=False)
 
     def runTests(self) -> None:
@@ -68,11 +70,12 @@ class _Program(unittest.TestProgram):
         wanted = Counter(self._wanted(ids))
         prune(self.test, partial(_take, wanted))
         plan = [test.id() for test in tests_in(self.test)]
-        self._record(plan=plan, failfast=bool(self.failfast))
-        if self._orders["journal"]:
-            self._record(ids={test.id(): id_of(test) for test in tests_in(self.test)})
-        if getattr(self.test, "is_an_empty_shard", False):
-            self._record(empty_shard=True)
+        self._record(
+            plan=plan,
+            journal_ids={t.id(): id_of(t) for t in tests_in(self.test) if self._orders["journal"]},
+            failfast=bool(self.failfast),
+            empty_shard=getattr(self.test, "is_an_empty_shard", False),
+        )
         for lost in wanted.elements():
             text = "This test did not exist when the tests were loaded again.\n"
             self._record(outcome=["ERROR", lost, text])

@@ -38,6 +38,10 @@ class Attempt:
     latest: dict[str, Any] | None = None
     """The test that it started last: its `id`, `title`, and `fields` for the journal."""
     in_test: bool = False
+    reported: list[Outcome] = field(default_factory=list)
+    """That test's problems."""
+    unreported: list[Outcome] = field(default_factory=list)
+    """And those that it has had while its verdict is still to come."""
     ending: str | None = None
     """`finished`, `interrupted`, `misused` or `dead device`."""
 
@@ -56,21 +60,23 @@ class Ledger:
 
     def note(self, record: dict[str, Any]) -> None:
         match record:
-            case {"plan": ids, "failfast": failfast}:
-                self.remaining, self.stops_at_a_failure = ids, failfast
+            case {"plan": ids, "journal_ids": names, "failfast": failfast, "empty_shard": is_empty}:
+                self.remaining, self.journal_ids = ids, names
+                self.stops_at_a_failure, self.is_an_empty_shard = failfast, is_empty
                 self.attempt.is_loaded = True
-            case {"ids": ids}:
-                self.journal_ids = ids
-            case {"empty_shard": _}:
-                self.is_an_empty_shard = True
             case {"start": test}:
                 self.attempt.latest, self.attempt.in_test = test, True
+                self.attempt.reported, self.attempt.unreported = [], []
                 self.attempt.started[test["id"]] += 1
                 self.ran += 1
             case {"stop": _}:
                 self.attempt.in_test = False
             case {"outcome": fields}:
-                self.add(Outcome(*fields))
+                self.add(outcome := Outcome(*fields))
+                self.attempt.reported += [outcome] * (outcome.kind in _PROBLEMS)
+                self.attempt.unreported = []
+            case {"unreported": fields}:
+                self.attempt.unreported.append(Outcome(*fields))
             case {"compiled": standing, "evidence": evidence}:
                 self.compiled.add(standing, Evidence(**evidence))
             case {"ending": ending} if not (ending == "misused" and self.attempt.is_loaded):

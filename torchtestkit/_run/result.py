@@ -7,6 +7,7 @@ import dataclasses
 import io
 import shutil
 import sys
+import traceback
 import unittest
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -14,8 +15,9 @@ from typing import Any, ClassVar
 from .. import _settings
 from .._journal import outcomes
 from .._lifecycle.guards import health, timeout
-from .._report import rerun
-from .._report.events import DeadDevice
+from .._lifecycle.recorder import WITNESS_ATTRIBUTE
+from .._report import rerun, tracebacks
+from .._report.events import DeadDevice, Event, Kind
 from .._report.evidence import Evidence
 from .._report.runner import RUNNER_ATTRIBUTE, Runner
 
@@ -48,8 +50,9 @@ class Result(unittest.TextTestResult):
         self._has_status_line = self.dots and sys.stderr.isatty()
         self.dots = self.dots and not self._has_status_line
         self._deadline = contextlib.ExitStack()
-        self._in_test = False
+        self._test: unittest.TestCase | None = None
         setattr(self, RUNNER_ATTRIBUTE, _Runner(self))
+        setattr(self, WITNESS_ATTRIBUTE, self._witness)
         settings = _settings.current()
         self._seconds = settings.timeout or timeout.IN_A_CHILD
         _settings.adopt(dataclasses.replace(settings, timeout=self._seconds))
@@ -58,9 +61,8 @@ class Result(unittest.TextTestResult):
         self._limit("A class or module fixture")
 
     def startTest(self, test: unittest.TestCase) -> None:
-        self._in_test = True
-        command = rerun.unittest_command(test)
-        fields = {"rerun": command} | (outcomes.about(test) if _is_the_kits(test) else {})
+        self._test = test
+        fields = {"rerun": rerun.unittest_command(test), **outcomes.about(test)}
         self.record(start={"id": test.id(), "title": self.getDescription(test), "fields": fields})
         super().startTest(test)
         self._status(
@@ -73,7 +75,7 @@ class Result(unittest.TextTestResult):
         self._limit("A class or module fixture")
         super().stopTest(test)
         self._status("")
-        self._in_test = False
+        self._test = None
         self.record(stop=True)
 
     def stopTestRun(self) -> None:
@@ -93,10 +95,10 @@ class Result(unittest.TextTestResult):
             super().addSuccess(test)
 
     def addError(self, test: Any, err: Any) -> None:
-        if self._in_test or self.ending != "dead device":  # Or it is only the device again.
+        if self._test is not None or self.ending != "dead device":  # Or it is the device again.
             super().addError(test, err)
             self._add("ERROR", *self.errors[-1])
-        if not self._in_test and not health.is_usable():
+        if self._test is None and not health.is_usable():
             self.lose_device()
 
     def addFailure(self, test: Any, err: Any) -> None:
@@ -126,6 +128,13 @@ class Result(unittest.TextTestResult):
             super().addExpectedFailure(test, err)
             self.record(outcome=["expected failure", self.getDescription(test)])
 
+    def _witness(self, event: Event) -> None:
+        """A kit test reports nothing before it ends, which it may not live to do."""
+        if event.is_problem and not event.foreseen and event.error and self._test is not None:
+            kind = "FAIL" if event.kind is Kind.FAILURE else "ERROR"
+            title = self.getDescription(event.subtest or self._test)
+            self.record(unreported=[kind, title, _as_text(event.error)])
+
     def _blame_dead_device(self, test: unittest.TestCase) -> bool:
         """The health guard, for a test that has none."""
         if not _is_the_kits(test) and self.ending != "dead device":
@@ -153,6 +162,14 @@ class Result(unittest.TextTestResult):
             self._deadline.close()
         if what is not None:
             self._deadline.enter_context(timeout.limited(what, self._seconds))
+
+
+def _as_text(error: BaseException) -> str:
+    """With the user's frames alone. The error may be on its way out, so it is left as it is."""
+    entries = tracebacks.users_entries(error.__traceback__)
+    stack = traceback.StackSummary.extract((entry.tb_frame, entry.tb_lineno) for entry in entries)
+    heading = "Traceback (most recent call last):\n"
+    return "".join([heading, *stack.format(), *traceback.format_exception_only(error)])
 
 
 def _is_the_kits(test: unittest.TestCase) -> bool:

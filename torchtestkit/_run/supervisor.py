@@ -103,21 +103,34 @@ class _Run:
             self._blame(Outcome(kind, f"{name} ({owner})", text), members, {})
         elif attempt.in_test:
             text += f"Rerun: {latest['fields']['rerun']}\n"
-            self._blame(Outcome(kind, latest["title"], text), [latest["id"]], latest["fields"])
+            ledger.outcomes += attempt.unreported
+            crash, earlier = (
+                Outcome(kind, latest["title"], text),
+                attempt.reported + attempt.unreported,
+            )
+            self._blame(crash, [latest["id"]], latest["fields"], earlier)
             print(kind, file=sys.stderr)  # Ends the line of progress that the child began.
         else:
             owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
             outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
             self._doubtful = outcome, [f"{owner}.tearDownClass"], {"scope": owner}
 
-    def _blame(self, outcome: Outcome, tests: list[str], fields: dict[str, Any]) -> None:
-        """Says what the child could not."""
+    def _blame(
+        self,
+        outcome: Outcome,
+        tests: list[str],
+        fields: dict[str, Any],
+        earlier: Sequence[Outcome] = (),
+    ) -> None:
+        """Says what the child could not. `earlier` are the test's problems before `outcome`."""
         self._ledger.add(outcome)
         if self._journal is not None:
-            verdict, name = ("failure", "Timeout") if outcome.kind == "FAIL" else ("error", "Crash")
-            failure = outcomes.crash(f"torchtestkit.{name}", outcome.text, outcome.text)
+            name = "Timeout" if outcome.kind == "FAIL" else "Crash"
+            failures = list(filter(None, (outcomes.from_traceback(each.text) for each in earlier)))
+            failures.append(outcomes.crash(f"torchtestkit.{name}", outcome.text, outcome.text))
+            verdict = "failure" if (*earlier, outcome)[0].kind == "FAIL" else "error"
             for test in tests:
-                told = fields | {"verdict": verdict, "failures": [failure]}
+                told = fields | {"verdict": verdict, "failures": failures}
                 self._journal.finish(self._ledger.journal_ids.get(test, test), told)
 
     def _run_child(self, after: str | None) -> tuple[int | None, str]:

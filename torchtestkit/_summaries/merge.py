@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -35,6 +37,8 @@ class Merged:
     """Why the results may not be all there is."""
     recovered: list[str] = field(default_factory=list)
     """The tests that failed, and did not when they were run again."""
+    unmatched: list[str] = field(default_factory=list)
+    """The patterns of known failures that are sure to be for no test."""
 
     @property
     def is_green(self) -> bool:
@@ -56,7 +60,23 @@ def merge(runs: Sequence[Run]) -> Merged:
         merged.gaps += (f"{label}: {gap}" for gap in _shard_gaps(own))
     if not merged.results and not merged.gaps:
         merged.gaps.append("No test ran.")
+    if not merged.gaps:
+        merged.unmatched = _unmatched(runs)
     return merged
+
+
+def _unmatched(runs: Sequence[Run]) -> list[str]:
+    matched = set().union(*(run.matched for run in runs))
+    due = {p: home for run in runs for p, home in run.due.items() if p not in matched}
+    results = [result for run in runs for result in run.results.values()] if due else []
+
+    @functools.cache
+    def was_loaded(home: str) -> bool:
+        """Discovery may not have entered it, and a module may have failed or skipped itself."""
+        own = [r for r in results if not home or f"{r.test}.".startswith(f"{home}.")]
+        return bool(own) and not any(result.scope in (result.test, "") for result in own)
+
+    return [pattern for pattern, home in due.items() if was_loaded(home)]
 
 
 def _label(facts: dict[str, str], everyones: list[dict[str, str]]) -> str:
@@ -147,10 +167,19 @@ def _shard_gaps(runs: list[Run]) -> Iterator[str]:
                 present.setdefault((key[0], run.folder), set()).update((run.shard or ())[:1])
     for (count, folder), numbers in sorted(present.items()):
         place = "" if folder in ("", ".") else f" in {folder}"
-        if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in numbers]:
-            yield f"shard {', '.join(missing)} is missing{place}."
+        missing = [n for n in range(1, count + 1) if n not in numbers]
+        if len(missing) == 1:
+            yield f"shard {missing[0]}/{count} is missing{place}."
+        elif missing:
+            yield f"shards {', '.join(_spans(missing))} of {count} are missing{place}."
         else:
             yield (
                 f"the {count} shards{place} split the tests differently, so some may have run in "
                 "none. Give them the same tests and the same TORCHTESTKIT_TIMINGS."
             )
+
+
+def _spans(numbers: list[int]) -> Iterator[str]:
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in pairs)
+        yield f"{first}-{rest[-1]}" if rest else str(first)

@@ -31,13 +31,14 @@ def sections(merged: Merged) -> Iterator[Section]:
         f"{verdicts[kind]:,} {word}" for kind, word in _WORDS.items() if verdicts[kind]
     )
     state = "INCOMPLETE" if merged.gaps else "OK" if merged.is_green else "FAILED"
-    jobs = "\n".join(f"{label}" for label in merged.jobs)
+    jobs = "\n".join(merged.jobs)
     yield Section(
         f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs]
     )
     yield from listed("Gaps", merged.gaps, _MOST_LINES)
     yield from failures_by_cause("Failures", results)
     yield from listed("Failed, but not when run again", merged.recovered, _MOST_LINES)
+    yield from listed("Known failures that match no test", merged.unmatched, _MOST_LINES)
     reasons = Counter(result.reason for result in results if result.verdict is Kind.SKIP)
     lines = (f"{count:>6,}  {reason}" for reason, count in reasons.most_common())
     yield from listed("Reasons for skips", lines, _MOST_LINES)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from .._journal import outcomes
+from .._journal import known, outcomes
 from .._journal.writer import Journal
 from .._report import rerun
 from .._report.runner import LISTENER_ATTRIBUTE
@@ -16,6 +17,7 @@ from ._options import as_usage_errors
 from ._shards import Shards, id_of_node
 
 _TOLD = pytest.StashKey[_phases.Fields]()
+_FILTERS = ("ignore", "ignore_glob", "lf", "pyargs")  # These leave tests out without deselecting.
 _BROKEN = (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
@@ -36,8 +38,8 @@ class Describing:
         report = (yield).get_result()
         told = item.stash.get(_TOLD, None) if call.when == "call" else None
         report.ttk_journal = _phases.describe(report, call.excinfo and call.excinfo.value, told)
-        if call.when == "setup" and getattr(getattr(item, "instance", None), "_ttk_case", None):
-            report.ttk_journal |= outcomes.about(item.instance)  # type: ignore[attr-defined]
+        if call.when == "setup":
+            report.ttk_journal |= outcomes.about(getattr(item, "instance", None))
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect":
@@ -93,6 +95,13 @@ class Writing:
         self._journal.finish(id_of_node(self._config, nodeid), fields)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._shards.split is not None:
-            self._journal.add(split=self._shards.split)
+        self._journal.selection(self._shards.split, known.due(self._whole_places()))
         self._journal.close(is_whole=self._is_planned and session.exitstatus not in _BROKEN)
+
+    def _whole_places(self) -> list[Path]:
+        """The folders and files of which no test was left out, but for other shards."""
+        config = self._config
+        if not self._shards.is_unfiltered or any(config.getoption(name, None) for name in _FILTERS):
+            return []
+        given = config.getoption("file_or_dir") or ["."]
+        return [config.invocation_params.dir / each for each in given if "::" not in each]
