@@ -7,6 +7,18 @@ from test.composition.table import ENV, ROWS_HERE, source_of, variants_of
 from test.reports.journals import command
 from test.support import Project, slow_tier
 
+MARKED = '''
+import pytest
+
+@isolated
+class Marked(TestCase):
+    @pytest.mark.xfail(reason="is known")
+    def test_wrong(self): self.assertExpectedInline("wrong", """kept""")
+
+    @pytest.mark.xfail(False, reason="is known elsewhere")
+    def test_right(self): self.assertExpectedInline("right", """old""")
+'''
+
 
 @slow_tier
 class TestUpkeep(unittest.TestCase):
@@ -14,12 +26,15 @@ class TestUpkeep(unittest.TestCase):
         """Rounds, ranks and examples agree in a passing body, and disagree in a failing one."""
         rows = [row for row in ROWS_HERE if "inline" in row]
         source = source_of(rows).replace('"""sound"""', '"""old"""')
-        with Project(source) as project:
+        with Project(source + MARKED) as project:
             run = project.run("xdist", env=ENV | {"EXPECTTEST_ACCEPT": "1"})
             text = (project.path / "test_sample.py").read_text()
         variants = variants_of(rows)
         expected = {name: "failure" if v.fails else "pass" for name, v in variants.items()}
+        expected |= {"Marked.test_wrong": "xfail", "Marked.test_right": "pass"}
         self.assertEqual(run.verdicts, expected, run)
+        self.assertIn('("wrong", """kept""")', text)
+        self.assertIn('("right", """right""")', text)
         for name in (name for name in variants if variants[name].fails):
             self.assertIn("disagree about the expectation", run.texts[name])
         literals = re.findall(r'assertExpectedInline\(word, """(\w+)', text)

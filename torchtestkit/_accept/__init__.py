@@ -13,7 +13,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -22,26 +22,27 @@ from typing import Any
 from .._report.tracebacks import callers
 
 _FOLDER = "_TTK_ACCEPTED"
+_MARKED = "_TTK_MARKED_TO_FAIL"
 
 _compares_only = False
 
 
-def begin() -> None:
-    """For the first process of a run, before it starts any other. In the rest it does nothing."""
+def begin() -> bool:
+    """Returns whether the run accepts. Its first process calls this before it starts any other."""
     if os.environ.get("EXPECTTEST_ACCEPT") and _FOLDER not in os.environ:
         folder = os.environ[_FOLDER] = tempfile.mkdtemp(prefix="torchtestkit-")
         atexit.register(_finish, Path(folder), os.getpid())
+    return _FOLDER in os.environ
 
 
 def take_over(module: ModuleType | None) -> None:
     """Of every inline expectation in this process, if the run accepts. `module` has tests."""
-    begin()
-    if folder := os.environ.get(_FOLDER):
+    if begin():
         import expecttest
 
         from . import claims
 
-        expecttest.assert_expected_inline = partial(_accept, Path(folder))
+        expecttest.assert_expected_inline = partial(_accept, Path(os.environ[_FOLDER]))
         with contextlib.suppress(OSError):
             claims.as_imported(Path(getattr(module, "__file__", None) or "").resolve())
 
@@ -50,6 +51,16 @@ def compare_only(is_wanted: bool) -> None:
     """For a variant that is expected to fail, whose output is known to be wrong."""
     global _compares_only
     _compares_only = is_wanted
+
+
+@contextlib.contextmanager
+def marked_to_fail() -> Iterator[None]:
+    """The same for a runner's own mark, of which ranks learn only through the environment."""
+    os.environ[_MARKED] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(_MARKED, None)
 
 
 def _accept(
@@ -69,7 +80,7 @@ def _accept(
 
     if expect_filters:
         actual = expecttest.replace_many(expect_filters, actual)
-    if _compares_only:
+    if _compares_only or _MARKED in os.environ:
         (assert_eq or expecttest.assert_eq)(
             expect, actual, msg="A known failure is never accepted."
         )

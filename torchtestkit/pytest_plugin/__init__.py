@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import pytest
 
-from .. import _accept, _settings
+from .. import _settings
 from .._errors import UsageError
+from .._journal import program
+from ._accepting import Accepting
 from ._collection import Collection
 from ._dead_device import DeadDevices
 from ._header import Header
@@ -19,11 +21,10 @@ __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftest
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    _accept.begin()
     # Of two hooks that ask to run last, the later runs later. So a shard is cut before
     # `--ttk-after` applies, and the journal sees a report once it is final.
     plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]
-    for plugin in (*plugins, DeadDevices(config), Turns(config)):
+    for plugin in (Accepting(), *plugins, DeadDevices(config), Turns(config)):
         config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")
 
 
@@ -37,7 +38,7 @@ def _of_a_whole_run(config: pytest.Config) -> Iterator[object]:
                 return
             raise pytest.UsageError(str(error)) from None
         yield Header()
-        if settings.shard is not None or settings.report is not None:
+        if program.is_needed():
             yield (shards := Shards(config))
         if settings.report is not None:
             yield Describing()

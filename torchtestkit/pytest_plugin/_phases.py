@@ -49,9 +49,7 @@ def joined(reports: Sequence[Any]) -> Fields | None:
     """One record for a test; or none, if it was interrupted before it had a verdict."""
     phases = [report for report in reports if not _is_of_a_subtest(report)]
     parts = [_fields(report) for report in phases if report.when == "call" or not report.passed]
-    if not any(
-        "source" in _fields(report) for report in phases
-    ):  # A kit test tells of its subtests itself.
+    if not any("source" in _fields(report) for report in phases):  # The kit's tell of their own.
         parts[:0] = [_fields(each) for each in reports if _is_of_a_subtest(each) and each.failed]
     if not parts:
         return None

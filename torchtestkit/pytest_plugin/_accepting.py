@@ -1,0 +1,27 @@
+"""Begins a run that may accept new output, and keeps that of an `xfail` test out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import nullcontext
+from typing import Any
+
+import pytest
+
+from .. import _accept
+
+
+class Accepting:
+    def __init__(self) -> None:
+        self._accepts = _accept.begin()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        is_marked = self._accepts and any(map(_may_apply, item.iter_markers("xfail")))
+        with _accept.marked_to_fail() if is_marked else nullcontext():
+            yield
+
+
+def _may_apply(mark: pytest.Mark) -> bool:
+    """A condition that is a string is taken to hold: only pytest can evaluate it."""
+    return any(mark.args or [mark.kwargs.get("condition", True)])
