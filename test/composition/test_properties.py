@@ -1,4 +1,4 @@
-"""Where `@given` meets subtests and ranks in ways that the table has no column for."""
+"""Where `@given` meets subtests, marks and ranks in ways that the table has no column for."""
 
 from test.support import Scenario
 
@@ -24,6 +24,16 @@ class TestGiven(Scenario):
             def test_assumes(self, n):
                 with self.subTest(): assume(n)
 
+            @parametrize("second", ["planted", "other", "misuse"])
+            @xfail("is known", match="planted", when=lambda v: v.params["second"] != "misuse")
+            @xfail("is anything", when=lambda v: v.params["second"] == "misuse")
+            @example(n=0)
+            @example(n=1)
+            @given(n=st.just(2))
+            def test_two_bugs(self, second, n):
+                assert n, "planted"
+                raise (UsageError if second == "misuse" else ValueError)(second)
+
         class Ranks(MultiProcessTestCase):
             @settings(max_examples=10)
             @given(st.integers())
@@ -38,6 +48,11 @@ class TestGiven(Scenario):
 
     def test_a_subtest_may_reject_an_example(self):
         self.check("T.test_assumes", "pass")
+
+    def test_a_mark_must_describe_every_bug_that_is_found(self):
+        self.check_all(
+            "T.test_two_bugs_second_", {"planted": "xfail", "other": "error", "misuse": "error"}
+        )
 
     def test_a_helper_draws_the_same_on_every_rank(self):
         self.check("RanksCPU.test_calls_a_helper_cpu", "pass")

@@ -69,9 +69,13 @@ class Recorder(unittest.TestResult):
         if kind in (Kind.SKIP, Kind.EXPECTED_FAILURE):
             self.add(Event(kind, error, str(error), subtest if kind is Kind.SKIP else None))
             return
-        in_body = in_body and not isinstance(error, _NEVER_FORESEEN)
+        errors = _bugs_in(error)
+        in_body = in_body and not any(isinstance(each, _NEVER_FORESEEN) for each in errors)
         candidates = self.expectations if in_body else ()
-        rule = next((rule for rule in candidates if rule.accepts(error)), None)
+        rule = next(
+            (rule for rule in candidates if rule.accepts(error) or all(map(rule.accepts, errors))),
+            None,
+        )
         if candidates and rule is None:
             add_note(error, f"This is not the expected failure ({candidates[0].reason}).")
         # A `tearDown` may look here to learn whether its test failed.
@@ -79,7 +83,7 @@ class Recorder(unittest.TestResult):
         if rule is not None:
             self.add(Event(kind, error, rule.reason, subtest, foreseen=True))
         else:
-            inexcusable = isinstance(error, (*_NEVER_FORESEEN, SystemExit))
+            inexcusable = any(isinstance(each, (*_NEVER_FORESEEN, SystemExit)) for each in errors)
             self.add(
                 Event(
                     kind,
@@ -115,6 +119,12 @@ class Recorder(unittest.TestResult):
 
     def stopTest(self, test: Any) -> None:
         pass
+
+
+def _bugs_in(error: BaseException) -> Sequence[BaseException]:
+    """Hypothesis raises a group if it finds several."""
+    is_group = type(error).__name__ in ("ExceptionGroup", "BaseExceptionGroup")
+    return getattr(error, "exceptions", [error]) if is_group else [error]
 
 
 def kind_of(error: BaseException, failure: type[BaseException] = AssertionError) -> Kind:
