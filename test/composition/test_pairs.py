@@ -53,6 +53,12 @@ class Table:
     def test_the_journals_agree(self):
         found = [(k, v.is_problem) for run in self.journals for k, v in run.results.items()]
         self.assertCountEqual(found, [(f"test_sample.{k}", v.fails) for k, v in VARIANTS.items()])
+        failures = [
+            v.failures[0] for run in self.journals for v in run.results.values() if v.failures
+        ]
+        self.assertEqual(
+            {each["origin"].partition(":")[0] for each in failures}, {"test_sample.py"}
+        )
         self.assertEqual(self.report[0], 1)
         self.assertRegex(self.report[1], f"^FAILED: {len(VARIANTS)} tests")
 

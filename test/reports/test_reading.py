@@ -110,6 +110,13 @@ class TestMerging(WithJournals):
             ["report", self.root], 1, "from 2 causes", "2 tests: ValueError: [#] at # is #\n"
         )
 
+    def test_the_digits_of_a_layer_or_a_dtype_do(self):
+        messages = [
+            f"{name} float16[{n}] in buf{n}" for name in ("Conv2d", "Conv3d") for n in (1, 2)
+        ]
+        self.write("a", {f"t.{n}": failed(message) for n, message in enumerate(messages)})
+        self.check(["report", self.root], 1, "2 tests: ValueError: Conv3d float16[#] in buf#\n")
+
 
 class TestFiles(WithJournals):
     def test_a_torn_last_line_is_tolerated_wherever_it_tears(self):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from .._collector import collector_paused
 from .._errors import UsageError
 from .._journal import reader
 from .._summaries import document, junit, known, overview, page
@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with a grid")
 
 
+@collector_paused()  # Results hold no cycles, and collecting a million of them is not linear.
 def main(arguments: argparse.Namespace) -> int:
-    gc.disable()  # Results hold no cycles, and collecting a million of them is not linear.
     merged = merge(reader.read(arguments.folders))
     if arguments.junit:
         _write(arguments.junit, junit.as_junit(merged))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from .._report.evidence import Evidence
 from .._report.ids import from_root
 
 _MESSAGE_LIMIT, _TEXT_LIMIT = 2_000, 20_000
+_EXPECTTEST = os.path.join(os.sep, "expecttest", "__init__.py")
 _ENDING = re.compile(
     r'(?s).*File "(?P<file>[^"<]+)", line (?P<line>\d+).*?\n(?P<type>\w[\w.]*):?(?P<message>.*)'
 )
@@ -68,7 +70,10 @@ def failure(error: BaseException, subtest: object = None, in_body: bool = False)
     origin = ""
     for entry in tracebacks.users_entries(error.__traceback__):
         code = entry.tb_frame.f_code
-        if not code.co_filename.startswith("<") and "__tracebackhide__" not in code.co_varnames:
+        is_hidden = "__tracebackhide__" in code.co_varnames or code.co_filename.endswith(
+            _EXPECTTEST
+        )
+        if not is_hidden and not code.co_filename.startswith("<"):
             origin = f"{from_root(code.co_filename)}:{entry.tb_lineno}"
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
     fields = crash(name, message, text) | {"origin": origin, "in_body": in_body}

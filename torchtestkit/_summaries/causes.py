@@ -11,7 +11,8 @@ from .._journal.reader import Result
 
 _WHO = re.compile(r"^(ranks? [\d, -]+|the isolated process|torchrun's worker \d+): ")
 _NUMBER = r"(?:0x[0-9a-f]+|[-+]?\d(?:[\d.]|,\d{3})*(?:e[-+]?\d+)?|[-+]?\b(?:nan|inf)\b)"
-_NUMBERS = re.compile(rf"{_NUMBER}(?:(?:, ?|x){_NUMBER})*(?:,(?=\)))?", re.IGNORECASE)
+_NAME = r"\b(?:[a-z_]+\dd(?![a-z\d])|(?:b?float|u?int|complex)\d\w*)"  # Conv2d, float16; not buf7.
+_NUMBERS = re.compile(rf"({_NAME})|{_NUMBER}(?:(?:, ?|x){_NUMBER})*(?:,(?=\)))?", re.IGNORECASE)
 _TEMPORARY = re.compile(r"\btmp\w{6,}")
 _MOST_VALUES = 3
 
@@ -47,7 +48,7 @@ def cause_of(result: Result) -> Cause:
     message = headline(failure)
     if result.source is not None:
         message = message.replace(result.test.rpartition(".")[2], result.source.rpartition(".")[2])
-    message = _NUMBERS.sub("#", _TEMPORARY.sub("tmp#", message))
+    message = _NUMBERS.sub(lambda found: found[1] or "#", _TEMPORARY.sub("tmp#", message))
     # A library's lines move between its releases, and a report may hold several.
     origin = re.sub(r"^(torch/.*):\d+$", r"\1", failure["origin"])
     return Cause(failure["type"], origin, message)
@@ -100,7 +101,7 @@ def _shared(
         if all(axis in axes for axes in each):
             values = {axes[axis] for axes in each}
             others = set().union(*(by_source[source].get(axis, ()) for source in sources))
-            if values in ({"compiled"},) or (len(values) == 1 and axis in ("device", "dtype")):
+            if values == {"compiled"} or (len(values) == 1 and axis in ("device", "dtype")):
                 others = run[axis]
             if values < others and len(values) <= _MOST_VALUES:
                 yield " or ".join(sorted(values))
