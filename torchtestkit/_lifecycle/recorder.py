@@ -17,6 +17,9 @@ from .._variants.rules import Xfail
 from .guards.timeout import Timeout, has_expired
 from .properties import Peers
 
+WITNESS_ATTRIBUTE = "_ttk_witness"
+"""Where a result keeps a function that wants each event at once, if its process may be lost."""
+
 _NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
 _SUBTEST: Any = unittest.case._SubTest  # type: ignore[attr-defined]
 
@@ -31,7 +34,7 @@ class Recorder(unittest.TestResult):
         self.peers: Peers | None = None
         """In a rank, the way to the others."""
         self._real = real
-        self._on_event = on_event
+        self._on_event = on_event or getattr(real, WITNESS_ATTRIBUTE, None)
 
     def __getattr__(self, name: str) -> Any:
         # Some base classes reach through `self._outcome.result` for their own runner's extras.
@@ -66,9 +69,13 @@ class Recorder(unittest.TestResult):
         if kind in (Kind.SKIP, Kind.EXPECTED_FAILURE):
             self.add(Event(kind, error, str(error), subtest if kind is Kind.SKIP else None))
             return
-        in_body = in_body and not isinstance(error, _NEVER_FORESEEN)
+        errors = _bugs_in(error)
+        in_body = in_body and not any(isinstance(each, _NEVER_FORESEEN) for each in errors)
         candidates = self.expectations if in_body else ()
-        rule = next((rule for rule in candidates if rule.accepts(error)), None)
+        rule = next(
+            (rule for rule in candidates if rule.accepts(error) or all(map(rule.accepts, errors))),
+            None,
+        )
         if candidates and rule is None:
             add_note(error, f"This is not the expected failure ({candidates[0].reason}).")
         # A `tearDown` may look here to learn whether its test failed.
@@ -76,7 +83,7 @@ class Recorder(unittest.TestResult):
         if rule is not None:
             self.add(Event(kind, error, rule.reason, subtest, foreseen=True))
         else:
-            inexcusable = isinstance(error, (*_NEVER_FORESEEN, SystemExit))
+            inexcusable = any(isinstance(each, (*_NEVER_FORESEEN, SystemExit)) for each in errors)
             self.add(
                 Event(
                     kind,
@@ -112,6 +119,12 @@ class Recorder(unittest.TestResult):
 
     def stopTest(self, test: Any) -> None:
         pass
+
+
+def _bugs_in(error: BaseException) -> Sequence[BaseException]:
+    """Hypothesis raises a group if it finds several."""
+    is_group = type(error).__name__ in ("ExceptionGroup", "BaseExceptionGroup")
+    return getattr(error, "exceptions", [error]) if is_group else [error]
 
 
 def kind_of(error: BaseException, failure: type[BaseException] = AssertionError) -> Kind:
