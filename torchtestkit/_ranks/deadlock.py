@@ -105,7 +105,9 @@ def _clashes(collective: Message, seen: Mapping[int, Message]) -> bool:
 
 def _has_not_issued(snapshot: Message, collective: Message) -> bool:
     last = snapshot["issued"].get(collective["group"])
-    return not snapshot["forgotten"] if last is None else bool(last < collective["number"])
+    if snapshot["forgotten"] and not last:
+        return False  # Other groups' collectives may have pushed this one's out of the record.
+    return last is None or bool(last < collective["number"])
 
 
 def _row(rank: int, seen: Mapping[int, Message], world_size: int) -> tuple[str, ...]:

@@ -36,7 +36,8 @@ def diagnose(
             found.append((log.exit_time, _fatal(Kind.ERROR, RankDied(_death(log, name)))))
     yield from (event for _, event in sorted(found, key=lambda pair: pair[0]))
 
-    match next((log.halt for log in logs if log.halt), None):
+    # Under torchrun each supervisor halts by itself, and one's excuse must not hide the others.
+    match next((log.halt for log in logs if log.halt and log.halt[0] != "excused"), None):
         case ("timeout", text):
             yield _fatal(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
         case ("deadlock", text):

@@ -1,0 +1,94 @@
+"""A dead device fails the test that killed it, whatever its marks, and stops the run."""
+
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import torchtestkit as kit
+from test.verdicts.support import Accelerator, Result, machine, run
+from torchtestkit._lifecycle.guards import health
+from torchtestkit._report.events import DeadDevice, Event, Kind
+from torchtestkit._report.runner import Runner, stop_notice
+
+
+class TestHealth(unittest.TestCase):
+    def test_a_device_is_waited_for_if_and_only_if_it_is_initialized(self):
+        idle, used = Accelerator(is_dead=True), Accelerator("xpu", is_used=True)
+        with machine(idle, used):
+            self.assertIs(health.is_usable(), True)
+            self.assertEqual((idle.waits, used.waits), (0, 1))
+            used.is_dead = True
+            self.assertIs(health.is_usable(), False)
+            self.assertRaisesRegex(DeadDevice, "xpu device .* assert triggered", health.check)
+
+    def test_a_death_that_the_test_expected(self):
+        with (
+            machine(Accelerator(is_used=True, is_dead=True)),
+            mock.patch.object(health, "_is_excused", health._is_excused),
+        ):
+            health.excuse()
+            self.assertTrue(health.is_usable())
+
+
+class TestStop(unittest.TestCase):
+    def run_with_a_killer(self, mark=lambda test: test, then=lambda test: None, alone=False):
+        gpu = Accelerator(is_used=True)
+        with machine(gpu):
+
+            class First(kit.TestCase):
+                def test_a(self):
+                    self.fail("An ordinary failure stops nothing.")
+
+                @mark
+                def test_b(self):
+                    gpu.is_dead = True
+                    then(self)
+
+                def test_c(self): ...
+
+            class Second(unittest.TestCase):
+                def test_d(self): ...
+
+            # In a thread, whose callers do not include the suite that runs this test.
+            with ThreadPoolExecutor(1) as pool:
+                job = (First("test_b").run, Result()) if alone else (run, First, Second)
+                return pool.submit(*job).result()
+
+    def test_the_run_stops_and_says_what_is_left(self):
+        result = self.run_with_a_killer()
+        self.assertEqual(result.told, {"a": ["failure"], "b": ["error"]})
+        self.assertRegex(
+            result.texts["b"],
+            r"Stopped early: \S+test_b left the device unusable. 2 tests did not run.\n"
+            r"Go on: .*--after \S+test_b",
+        )
+
+    def test_nothing_excuses_it(self):
+        for name, mark, then in [
+            ("xfail", kit.xfail("a bug"), lambda test: test.fail()),
+            ("its own type", kit.xfail("a bug", raises=DeadDevice), lambda test: None),
+            ("expectedFailure", unittest.expectedFailure, lambda test: test.fail()),
+            ("a skip", lambda test: test, lambda test: test.skipTest("too late")),
+        ]:
+            with self.subTest(name):
+                self.assertEqual(
+                    self.run_with_a_killer(mark, then).told, {"a": ["failure"], "b": ["error"]}
+                )
+
+    def test_the_tests_own_failure_is_told_too(self):
+        result = self.run_with_a_killer(then=lambda test: test.fail())
+        self.assertEqual(result.told, {"a": ["failure"], "b": ["failure", "error"]})
+
+    def test_outside_a_suite_the_rest_cannot_be_counted(self):
+        result = self.run_with_a_killer(alone=True)
+        self.assertTrue(result.shouldStop)
+        self.assertIn("The remaining tests did not run.", result.texts["b"])
+
+    def test_a_result_that_cannot_stop_is_still_told(self):
+        result = mock.Mock(spec=["addError"])
+        Runner(result).report(self, [Event(Kind.ERROR, DeadDevice())])
+        result.addError.assert_called_once()
+
+    def test_the_notice(self):
+        self.assertRegex(stop_notice("t", 1, "rest"), r"\. 1 test did not run.\nGo on: rest$")
+        self.assertRegex(stop_notice("t", 0, "rest"), r"\. 0 tests did not run.$")
