@@ -140,6 +140,13 @@ class TestAgainstAssertClose(unittest.TestCase):
             self.agree(*(torch.nested.nested_tensor_from_jagged(x, offsets) for x in pair), options)
         self.assert_seen(True, False)
 
+    def test_jagged_tensors_with_offsets_of_their_own(self):
+        def jagged(*sizes):
+            return torch.nested.nested_tensor([torch.ones(n) for n in sizes], layout=torch.jagged)
+
+        self.assertTrue(passes(check.assertEqual, jagged(1, 2), jagged(1, 2)))
+        self.assertFalse(passes(check.assertEqual, jagged(1, 2), jagged(2, 1)))
+
     def test_what_assert_close_takes_only_after_a_conversion(self):
         for _ in range(60):
             *pair, options = draw_pair(self.rng, torch.float32, (4, 4))

@@ -1,79 +1,20 @@
 import collections
 import dataclasses
-import re
-import unittest
-import warnings
+import decimal
+import sys
+from types import SimpleNamespace
 from unittest import mock
 
-import numpy as np
 import torch
 from torch import tensor
 
 import torchtestkit as kit
-from test.support import Scenario
+from test.compare.support import Comparing, check, inf, nan
+from test.support import ABSENT, needs
+from torchtestkit._compare import Options, holds_array, mismatches
 
-check = kit.TestCase()
-nan, inf = float("nan"), float("inf")
-
-
-class TestDesignCases(Scenario):
-    """Section B of the design's cases, under the real runners."""
-
-    source = """
-        import dataclasses
-        import numpy as np
-        from torch import tensor
-        nan, inf = float("nan"), float("inf")
-
-        @dataclasses.dataclass
-        class Box:
-            inside: object
-
-        class Sub(torch.Tensor): pass
-
-        class MustFail(TestCase):
-            def test_1(self): self.assertEqual(tensor([1, 2]), [1.9, 2.9])
-            def test_2(self): self.assertEqual(tensor([255], dtype=torch.uint8), [-1])
-            def test_3(self): self.assertEqual(tensor([inf]).half(), [1e6])
-            def test_4(self): self.assertEqual(True, 2)
-            def test_5(self): self.assertEqual(1e-8, -1e-8)
-            def test_6(self): self.assertEqual(tensor([nan]), tensor([nan]))
-            def test_7(self): self.assertEqual(tensor([[2]]), 2)
-            def test_8(self): self.assertEqual(torch.ones(1, device="meta"), torch.ones(1))
-            def test_9(self): self.assertEqual(tensor(2**24), tensor(2**24 + 1), atol=0.5, rtol=0)
-
-            @tolerance(atol=1, rtol=0)
-            def test_10(self): self.assertEqual(tensor(0.5), tensor(0.0), atol=0, rtol=0)
-
-            def test_11(self): self.assertNotEqual(tensor([0.1]), tensor([0.1]).half())
-
-        class MustWork(TestCase):
-            @parametrize("wrap", [
-                lambda x: Box({"a": {"b": x}}),
-                lambda x: x.to_sparse(),
-                lambda x: x * 1j,
-                lambda x: x.to(torch.float8_e4m3fn),
-                lambda x: x.as_subclass(Sub),
-                lambda x: x.numpy(),
-            ])
-            def test_kind(self, wrap):
-                one, same, two = (wrap(tensor([x])) for x in (1.0, 1.0, 2.0))
-                self.assertEqual(one, same)
-                self.assertNotEqual(one, two)
-                self.assertEqual(one, two, atol=1.5)
-                self.assertRaises(AssertionError, self.assertEqual, one, two)
-                self.assertRaises(AssertionError, self.assertNotEqual, one, same)
-
-            def test_empty(self):
-                self.assertEqual(torch.empty(0, 3), torch.empty(0, 3))
-                self.assertNotEqual(torch.empty(0, 3), torch.empty(0, 2))
-    """
-
-    def test_must_fail(self):
-        self.check_all("MustFail.test_", {str(n): "failure" for n in range(1, 12)})
-
-    def test_must_work(self):
-        self.check_all("MustWork.test_", ["empty", *(f"kind_wrap_{n}" for n in range(6))])
+if "numpy" not in ABSENT:
+    import numpy as np
 
 
 @dataclasses.dataclass
@@ -91,15 +32,7 @@ Point = collections.namedtuple("Point", "x y")
 Size = collections.namedtuple("Size", "w h")
 
 
-class TestVerdicts(unittest.TestCase):
-    def equal(self, actual, expected, **options):
-        check.assertEqual(actual, expected, **options)
-        check.assertEqual(expected, actual, **options)
-
-    def differ(self, actual, expected, **options):
-        self.assertRaises(AssertionError, check.assertEqual, actual, expected, **options)
-        self.assertRaises(AssertionError, check.assertEqual, expected, actual, **options)
-
+class TestVerdicts(Comparing):
     def test_plain_values_are_left_to_unittest(self):
         for pair in [([1], (1,)), (0.1 + 0.2, 0.3), ("a\nb", "a\nc"), ({1: 2}, {1: 3}), (nan, nan)]:
             with self.assertRaises(AssertionError) as ours:
@@ -107,7 +40,6 @@ class TestVerdicts(unittest.TestCase):
             with self.assertRaises(AssertionError) as theirs:
                 self.assertEqual(*pair, "note")
             self.assertEqual(str(ours.exception), str(theirs.exception))
-        self.differ(np.float32(1e-8), np.float32(-1e-8))
         check.assertNotEqual(1e-8, -1e-8)
 
     def test_plain_values_with_a_tolerance(self):
@@ -159,36 +91,6 @@ class TestVerdicts(unittest.TestCase):
         self.differ(torch.ones(2, device="meta"), torch.ones(3, device="meta"))
         self.equal(torch.nn.Parameter(torch.ones(99)), torch.ones(99) + 1e-6)
 
-    def test_sparse_tensors_are_compared_by_value(self):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            split = torch.sparse_coo_tensor([[1, 0, 1]], [1.0, 5.0, 1.0], (2,))
-        self.equal(split, tensor([5.0, 2.0]).to_sparse())
-        self.differ(tensor([0.0, 1.0]).to_sparse(), tensor([1.0, 0.0]).to_sparse())
-
-    def test_nested_tensors(self):
-        def jagged(*sizes):
-            return torch.nested.nested_tensor([torch.ones(n) for n in sizes], layout=torch.jagged)
-
-        self.equal(jagged(1, 2), jagged(1, 2))
-        self.differ(jagged(1, 2), jagged(2, 1))
-        self.differ(jagged(1, 2), jagged(1, 2) * 2)
-
-    def test_packed_dtypes_are_compared_by_their_bits(self):
-        for dtype in (torch.bits8, torch.uint4, torch.float4_e2m1fn_x2):
-            one, same, two = (tensor([x], dtype=torch.uint8).view(dtype) for x in (1, 1, 2))
-            self.equal(one, same)
-            self.differ(one, two)
-
-    def test_arrays(self):
-        self.equal(np.arange(4.0)[::-1], tensor([3.0, 2, 1, 0]).double())
-        self.equal(np.array([1, 2], dtype=">i8"), np.broadcast_to(np.array([1, 2]), (2,)))
-        self.equal(np.array(["a"]), np.array(["a"], dtype="U9"))
-        self.equal(np.array(2), np.int8(2))
-        self.differ(np.array(["a"]), np.array(["b"]))
-        self.differ(np.ones(1), torch.ones(1))
-        self.differ(np.ma.array([1], mask=[True]), np.array([1]))
-
     def test_structures(self):
         x = tensor(1.0)
         self.equal(Batch([x], "ignored"), Batch((x + 1e-7,)))
@@ -221,38 +123,159 @@ class TestVerdicts(unittest.TestCase):
         for bad in (-1, nan, "1"):
             self.assertRaises(kit.UsageError, check.assertEqual, tensor(1), tensor(1), atol=bad)
 
+    def test_containers_of_different_kinds(self):
+        x = tensor(1)
+        self.differ({0: x}, [x])
+        self.differ([0, x], {0: 0, 1: x})
+        self.differ([x, []], [x, {}])
+        self.differ([x, ["a"]], [x, "a"])
+        self.differ({1: x}.items(), {1: x})
+        self.differ(Other(x), collections.namedtuple("Other", "x")(x))
+        self.equal(Point(x, 1), collections.namedtuple("Place", "x y")(x, 1))
 
-class TestMessages(unittest.TestCase):
-    def message(self, *values, **options):
-        with self.assertRaises(AssertionError) as caught:
-            check.assertEqual(*values, **options)
-        return str(caught.exception)
+    def test_other_objects_are_equal_as_they_are_in_a_list(self):
+        x, unequal_to_itself = tensor(1), decimal.Decimal("nan")
+        self.equal([x, {1}, Other], [x, {1}, Other])
+        self.equal([x, unequal_to_itself], [x, unequal_to_itself])
+        self.differ([x, SimpleNamespace(_fields=(), n=1)], [x, SimpleNamespace(_fields=(), n=2)])
+        self.differ(x, torch.Tensor)
+        check.assertNotEqual(x, int)
 
-    def test_path_count_place_and_values(self):
-        expected = tensor([[1.0, 2.0], [3.0, 4.0]])
-        actual = expected + tensor([[0, 0.25], [0.5, 0]])
-        self.assertEqual(
-            self.message({"a": [Batch(actual)]}, {"a": [Batch(expected)]}, "step 3"),
-            "in ['a'][0].x: 2 of 4 elements differ, 50% (atol=1e-05, rtol=1.3e-06)\n"
-            "  first at [0, 1]: actual 2.25, expected 2.0\n"
-            "  worst at [1, 0]: actual 3.5, expected 3.0\n"
-            "  would pass with atol=0.51, rtol=1.3e-06 or with atol=1e-05, rtol=0.17 : step 3",
-        )
+    def test_a_difference_is_found_wherever_it_recurs(self):
+        one, two = [tensor(1)], [tensor(2)]
+        self.assertEqual(len(mismatches([one, one], [two, two], Options())), 2)
 
-    def test_the_suggested_tolerances_pass(self):
-        generator = torch.Generator().manual_seed(0)
-        for dtype in (*kit.FLOATING, *kit.COMPLEX, torch.int32) * 20:
-            expected = torch.rand(9, generator=generator) * 100 + 10
-            actual = expected + torch.randn(9, generator=generator) * 3
-            pair = actual.to(dtype), expected.to(dtype)
-            advice = re.findall(r"with atol=(\S+), rtol=(\S+)", self.message(*pair))
-            self.assertTrue(advice)
-            for atol, rtol in advice:
-                check.assertEqual(*pair, atol=float(atol), rtol=float(rtol))
+    def test_a_list_that_holds_nothing_but_itself(self):
+        loop = []
+        loop.append(loop)
+        self.assertFalse(holds_array(loop))
+        self.differ(tensor([[1]]), loop)
 
-    def test_nan(self):
-        self.assertIn("equal_nan=True", self.message(tensor([nan]), tensor([nan])))
-        self.assertIn("no tolerance would pass", self.message(tensor([nan]), tensor([1.0])))
+    def test_without_numpy(self):
+        with mock.patch.dict(sys.modules, numpy=None):
+            self.equal([tensor(1), 2], [1, 2])
 
-    def test_many_differences_are_counted(self):
-        self.assertIn("and 3 more", self.message([tensor(0)] * 8, [tensor(1)] * 8))
+
+class TestTolerances(Comparing):
+    def test_the_defaults_are_those_of_the_docs(self):
+        for dtypes, bounds in [
+            ((torch.float16, torch.complex32), (1e-5, 1e-3)),
+            ((torch.bfloat16,), (1e-5, 1.6e-2)),
+            ((torch.float32, torch.complex64), (1e-5, 1.3e-6)),
+            ((torch.float64, torch.complex128), (1e-7, 1e-7)),
+            ((*kit.INTEGRAL, torch.bool, *kit.FLOAT8), (0, 0)),
+        ]:
+            self.assertEqual({Options().bounds(dtype) for dtype in dtypes}, {bounds})
+        self.assertEqual(Options().bounds(torch.float64, torch.bfloat16), (1e-5, 1.6e-2))
+
+    def test_a_call_beats_a_mark_which_beats_the_default(self):
+        double, mark = torch.float64, {"override": (3, None)}
+        for options, dtypes, bounds in [
+            (mark, [double], (3, 1e-7)),
+            (mark, [torch.complex128], (3, 1e-7)),
+            (mark, [torch.int64], (0, 0)),
+            (mark, [double, torch.bool], (1e-7, 1e-7)),
+            (mark | {"atol": 0}, [double], (0, 1e-7)),
+            (mark | {"rtol": 2}, [double], (1e-7, 2)),
+            (mark | {"defaults": {double: (4, 5)}}, [double], (3, 5)),
+        ]:
+            self.assertEqual(Options(**options).bounds(*dtypes), bounds, (options, dtypes))
+
+    def test_options_are_strict_unless_they_say_otherwise(self):
+        for pair in [(tensor(nan), tensor(nan)), (tensor(1), tensor(1.0))]:
+            self.assertTrue(mismatches(*pair, Options()))
+
+    def test_one_formula_for_every_kind_of_number(self):
+        """`|actual - expected| <= atol + rtol * |expected|`, at its edge and just past it."""
+        for name, of_actual, of_expected in [
+            ("Python's", int, float),
+            ("integers", tensor, tensor),
+            ("floats", lambda n: tensor(float(n)), lambda n: tensor(float(n))),
+            ("float8", *[lambda n: tensor(float(n)).to(torch.float8_e4m3fn)] * 2),
+            ("a tensor and Python's", lambda n: tensor(float(n)), int),
+        ]:
+            for actual, expected, atol, rtol, close in [
+                (10, 8, 2, 0, True),
+                (11, 8, 2, 0, False),
+                (13, 8, 3, 0.25, True),
+                (14, 8, 3, 0.25, False),
+                (-3, -8, 3, 0.25, True),
+                (4, 8, 0, 0.5, True),
+                (8, 4, 0, 0.5, False),
+                (1, 0, 0, 2, False),
+            ]:
+                options = Options(atol, rtol)
+                found = mismatches(of_actual(actual), of_expected(expected), options)
+                self.assertEqual(not found, close, (name, actual, expected, atol, rtol))
+
+    def test_an_infinite_rtol_does_not_undo_atol_at_zero(self):
+        check.assertEqual(1, 0, atol=1, rtol=inf)
+        check.assertEqual(tensor(1), tensor(0), atol=1, rtol=inf)
+
+    def test_nan_and_infinity_for_every_kind_of_number(self):
+        for of_actual, of_expected in [(float, float), (tensor, tensor), (tensor, float)]:
+            for actual, expected, close, with_equal_nan in [
+                (inf, inf, True, True),
+                (inf, -inf, False, False),
+                (1.0, inf, False, False),
+                (nan, nan, False, True),
+                (nan, 1.0, False, False),
+                (1.0, 1.0, True, True),
+            ]:
+                pair = of_actual(actual), of_expected(expected)
+                (self.equal if close else self.differ)(*pair, rtol=0.5)
+                (self.equal if with_equal_nan else self.differ)(*pair, rtol=0.5, equal_nan=True)
+        self.equal(*[tensor(nan).to(torch.float8_e5m2)] * 2, equal_nan=True)
+
+    def test_complex_numbers(self):
+        self.equal(1 + 2j, 4 + 6j, atol=5, rtol=0)
+        self.differ(1 + 2j, 1 - 2j, atol=1)
+
+    def test_python_numbers_beside_a_tensor(self):
+        x = tensor(1)
+        self.equal([x, 1], [x, 1 + 1e-8])
+        self.differ([x, 1.0], [x, 1 + 1e-6])
+
+    def test_a_tensors_dtype_sets_the_tolerance_item_by_item_too(self):
+        self.equal(tensor(1000.5).half().unsqueeze(0), range(1000, 1001))
+        self.differ(tensor([10**9]), range(10**9 + 1, 10**9 + 2))
+
+    def test_the_gap_between_large_integers_is_exact(self):
+        for dtype, number in [
+            (torch.int64, 2**32 - 1),
+            (torch.int64, -(2**32) - 1),
+            (torch.int64, 2**62 + 511),  # The next double is 1,024 away.
+            (torch.uint64, 2**63 + 2**33 - 1),
+        ]:
+            pair = tensor(number, dtype=dtype), tensor(number + 2, dtype=dtype)
+            self.equal(*pair, atol=2)
+            self.differ(*pair, atol=1.5)
+        self.equal(tensor(2**62 + 2**10), 2.0**62 + 2**10)
+        self.equal(tensor(2**63 + 2**11, dtype=torch.uint64), 2.0**63 + 2**11)
+
+
+@needs("numpy")
+class TestNumpy(Comparing):
+    def test_arrays(self):
+        self.equal(np.arange(4.0)[::-1], tensor([3.0, 2, 1, 0]).double())
+        self.equal(np.array([1, 2], dtype=">i8"), np.broadcast_to(np.array([1, 2]), (2,)))
+        self.equal(np.array(["a"]), np.array(["a"], dtype="U9"))
+        self.equal(np.array(2), np.int8(2))
+        self.differ(np.array(["a"]), np.array(["b"]))
+        self.differ(np.ones(1), torch.ones(1))
+        self.differ(np.ma.array([1], mask=[True]), np.array([1]))
+        self.differ(np.float32(1e-8), np.float32(-1e-8))
+        self.equal(np.ones(1), np.full(1, 2.0), atol=1.5)
+        check.assertNotEqual(np.ones(1), np.zeros(1))
+        self.assertRaises(AssertionError, check.assertNotEqual, np.ones(1), np.ones(1))
+
+    def test_arrays_that_torch_has_no_dtype_for(self):
+        text = np.array(["a"])
+        self.equal(text, ["a"])
+        self.differ(text, ["b"])
+        self.differ(np.empty((0, 2), object), np.empty((0, 3), object))
+        self.differ(text, text.astype(object))
+        self.equal(text, text.astype(object), exact_dtype=False)
+        self.differ(np.empty(0, "U1"), np.empty(0, "S1"))
+        self.equal(np.ma.array([1.0]), tensor([1.0]).double())
+        self.differ(np.ma.array([1.0]), tensor([1.0]))

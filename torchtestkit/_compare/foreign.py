@@ -34,10 +34,11 @@ def from_array(array: Any) -> torch.Tensor | None:
 
 def from_python(data: Any) -> torch.Tensor | None:
     """`None` unless `data` is a number, or regular lists of numbers that one dtype holds."""
-    leaves = [data]
+    leaves, firsts = [data], set()
     while leaves and all(type(leaf) in (list, tuple) for leaf in leaves):
-        if len(set(map(len, leaves))) > 1:
+        if len(set(map(len, leaves))) > 1 or id(leaves[0]) in firsts:  # Or it holds itself.
             return None
+        firsts.add(id(leaves[0]))
         leaves = [item for leaf in leaves for item in leaf]
     kinds = set(map(type, leaves))
     if kinds <= {bool, int}:

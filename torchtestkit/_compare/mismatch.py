@@ -34,7 +34,7 @@ class Values:
     bounds: Bounds
     atol_needed: float
     rtol_needed: float
-    nan_pairs: int = 0
+    nan_pairs: int
 
     def lines(self) -> list[str]:
         atol, rtol = self.bounds

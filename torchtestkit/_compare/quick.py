@@ -48,7 +48,7 @@ def surely_close(actual: object, expected: object, bounds: Bounds | None = None)
     atol, rtol = bounds or DEFAULT_BOUNDS[dtype]
     narrow, slack, largest = _MARGINS[dtype]
     atol, rtol = atol * narrow - slack, rtol * narrow
-    if rtol >= 1 or atol >= largest:
+    if rtol >= 1:  # It could overflow the dtype.
         return False
     if a.numel() <= _FEW:
         if a.dim() != 1:
@@ -62,8 +62,6 @@ def surely_close(actual: object, expected: object, bounds: Bounds | None = None)
 
 
 def _many_close(actual: torch.Tensor, expected: torch.Tensor, atol: float, rtol: float) -> bool:
-    if actual.dtype is torch.float16 and rtol < 2**-14:
-        rtol = 0  # As a subnormal half, it could be rounded up by more than the margin.
     chunks = [(actual, expected)]
     if actual.is_cpu and actual.numel() > _CHUNK:
         parts = actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 
 from .elements import compare_dense
 from .mismatch import Mismatch, differ
-from .options import EXACT, Bounds, Options
+from .options import EXACT, Bounds, Options, is_inexact
 
 _INDICES = {
     torch.sparse_coo: ("indices",),
@@ -93,14 +92,17 @@ def _compare_sparse(
         return
     if actual.is_sparse:
         actual, expected = _coalesced(actual), _coalesced(expected)
+    if actual.dense_dim() != expected.dense_dim():
+        yield differ(path, "dense dimensions", actual.dense_dim(), expected.dense_dim())
+        return
     shapes = [list(tensor.values().shape) for tensor in (actual, expected)]
-    if shapes[0] != shapes[1] or actual.sparse_dim() != expected.sparse_dim():
+    if shapes[0] != shapes[1]:
         yield differ(path, "the shapes of the stored values", *shapes)
         return
     for part in _INDICES[actual.layout]:
         a, e = getattr(actual, part)(), getattr(expected, part)()
         if found := compare_dense(a, e, EXACT, equal_nan=False):
-            yield Mismatch(f"{path}.{part}()", replace(found, rtol_needed=1.0))
+            yield Mismatch(f"{path}.{part}()", f"first {found.first}")
             return
     yield from _compare_values(
         actual.values(), expected.values(), bounds, options, f"{path}.values()"
@@ -111,6 +113,8 @@ def _coalesced(tensor: torch.Tensor) -> torch.Tensor:
     try:
         return tensor.coalesce()
     except (NotImplementedError, RuntimeError):  # There is no kernel to add up this dtype.
+        if not is_inexact(tensor.dtype):  # Unsigned, which doubles would round.
+            return tensor.long().coalesce().to(tensor.dtype)
         wide = torch.complex128 if tensor.is_complex() else torch.float64
         return tensor.to(wide).coalesce()
 
