@@ -211,17 +211,16 @@ def mutants_of(target: Target) -> Iterator[Mutant]:
 class Importer(importlib.abc.MetaPathFinder, importlib.machinery.SourceFileLoader):
     """Gives the mutant in place of its module."""
 
-    def __init__(self, target: Target, mutant: Mutant | None) -> None:
+    def __init__(self, target: Target, mutant: Mutant) -> None:
         name = "torchtestkit." + target.file.removesuffix(".py").replace("/", ".")
         super().__init__(name, str(target.path))
         self.mutant = mutant
 
     def find_spec(self, name: str, *_: object, **__: object) -> Any:
-        is_ours = self.mutant is not None and name == self.name
-        return importlib.util.spec_from_loader(name, self) if is_ours else None
+        return importlib.util.spec_from_loader(name, self) if name == self.name else None
 
     def get_code(self, _: object = None) -> CodeType:
-        mutant: Any = self.mutant
+        mutant = self.mutant
 
         class Swap(ast.NodeTransformer):
             def visit(self, node: ast.AST) -> Any:
@@ -239,7 +238,7 @@ def run_tests(target: Target) -> unittest.TestResult:
     return result
 
 
-def survives(target: Target, mutant: Mutant | None, seconds: float) -> bool:
+def survives(target: Target, mutant: Mutant, seconds: float) -> bool:
     """The deadline is in CPU time, so that a busy machine kills no mutant."""
 
     def child() -> None:
@@ -281,7 +280,7 @@ def _imported_words(path: Path) -> set[str]:
     return set(re.findall(r"\w+", " ".join(imports)))
 
 
-def check_unmutated(target: Target) -> float:
+def check_unmutated(target: Target, tree: ast.Module) -> float:
     """Returns a mutant's deadline. The run in this process also loads what torch imports late."""
     result = run_tests(target)
     if not (result.wasSuccessful() and result.testsRun):
@@ -289,7 +288,7 @@ def check_unmutated(target: Target) -> float:
         sys.exit("\n".join([*texts, f"The tests of {target.file} do not pass as it is."]))
     forget_what_may_import(target)
     before = sum(os.times()[2:4])
-    if not survives(target, None, 60):
+    if not survives(target, Mutant("no change", tree, tree, tree), 60):
         sys.exit(f"The tests of {target.file} do not pass in a fork.")
     return 0.5 + 4 * (sum(os.times()[2:4]) - before)
 
@@ -311,7 +310,8 @@ def main() -> int:
     row("", "mutants", "killed", "equivalent", "survived")
     rows, began, is_clean = [], time.monotonic(), True
     for target in targets:
-        seconds, mutants = check_unmutated(target), list(mutants_of(target))
+        mutants = list(mutants_of(target))
+        seconds = check_unmutated(target, mutants[0].tree)
         alive = [mutant.name for mutant in mutants if survives(target, mutant, seconds)]
         listed = [line for line in lines if line.startswith(f"{target.file} ")]
         new = [name for name in alive if name not in listed]

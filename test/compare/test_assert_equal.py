@@ -69,6 +69,7 @@ class TestVerdicts(Comparing):
         self.differ(tensor([1, 1]), 1)
         self.differ(tensor(1), [1])
         self.differ(tensor([[1], [2]]), [[1], [2, 3]])
+        self.differ(tensor([[1], [2]]), [[1], 2])
         self.differ(tensor([1]), [tensor([1])])
         self.differ(torch.ones((), device="meta"), 1)
         for other in (None, "1", {1}, {0: 1}):
@@ -200,6 +201,7 @@ class TestTolerances(Comparing):
                 (13, 8, 3, 0.25, True),
                 (14, 8, 3, 0.25, False),
                 (-3, -8, 3, 0.25, True),
+                (-2, -8, 3, 0.25, False),
                 (4, 8, 0, 0.5, True),
                 (8, 4, 0, 0.5, False),
                 (1, 0, 0, 2, False),
@@ -231,6 +233,16 @@ class TestTolerances(Comparing):
         self.equal(1 + 2j, 4 + 6j, atol=5, rtol=0)
         self.differ(1 + 2j, 1 - 2j, atol=1)
 
+    def test_the_bound_is_rounded_to_the_dtype_as_torch_rounds_it(self):
+        pair, just_under_the_gap = (tensor(1 + 2**-10).half(), tensor(1.0).half()), 0.0009765
+        torch.testing.assert_close(*pair, atol=just_under_the_gap, rtol=0)
+        self.equal(*pair, atol=just_under_the_gap, rtol=0)
+
+    def test_what_a_mismatch_holds(self):
+        for pair in [(nan, 1.0), (tensor(nan), tensor(1.0))]:
+            (found,) = (mismatch.finding for mismatch in mismatches(*pair, Options()))
+            self.assertEqual((found.count, found.total, found.atol_needed), (1, 1, inf))
+
     def test_python_numbers_beside_a_tensor(self):
         x = tensor(1)
         self.equal([x, 1], [x, 1 + 1e-8])
@@ -238,6 +250,7 @@ class TestTolerances(Comparing):
 
     def test_a_tensors_dtype_sets_the_tolerance_item_by_item_too(self):
         self.equal(tensor(1000.5).half().unsqueeze(0), range(1000, 1001))
+        self.equal(tensor(1e20).bfloat16(), 10**20)
         self.differ(tensor([10**9]), range(10**9 + 1, 10**9 + 2))
 
     def test_the_gap_between_large_integers_is_exact(self):

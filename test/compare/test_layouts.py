@@ -108,6 +108,11 @@ class TestLayouts(Comparing):
         self.same_values(x.to_sparse_csr(), x.to_sparse())
         check.assertNotEqual(x.to_sparse(), (x * 2).to_sparse())
 
+    def test_complex_halves(self):
+        one, near, far = (tensor([x], dtype=torch.complex32) for x in (1j, 1.001j, 1.01j))
+        self.equal(one, near)
+        self.differ(one, far)
+
     def test_quantized_tensors(self):
         x = tensor([1.0, 2.0])
         coarse, fine = (torch.quantize_per_tensor(x, step, 0, torch.qint8) for step in (1, 0.5))
@@ -131,6 +136,7 @@ class TestLayouts(Comparing):
 
         self.equal(nested(1, 2), nested(1, 2))
         self.equal(nested(1, 2), [[1], [1, 1]])
+        self.equal(nested(1, 1), [[1], [1]])
         self.differ(nested(1, 2), [[1], [1, 2]])
         self.differ(nested(1, 2), nested(2, 1))
         self.differ(nested(1, 2), nested(1, 2) * 2)

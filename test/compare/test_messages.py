@@ -58,7 +58,7 @@ class TestMessages(Comparing):
             self.message(tensor([[1, 2]]), [[1], [2]]),
             "shapes differ: actual [1, 2], expected [2, 1]",
         )
-        for data in ([[True, 3]], [[1.0, 2.0**60]], [[True, 1, 2.5, 1j]], [(1, 2.0**60)]):
+        for data in ([[True, 2**60]], [[1.0, 2.0**60]], [[True, 1, 2.5, 1j]], [(1, 2.0**60)]):
             self.assertIn(
                 "first at [0, 1]", self.message(torch.arange(1, len(data[0]) + 1)[None], data)
             )

@@ -25,6 +25,11 @@ class TestQuick(unittest.TestCase):
             self.assertIs(surely_close(*among(FEW, 0, 0, dtype)), True)
         self.assertTrue(surely_close(torch.nn.Parameter(torch.ones(1)), torch.ones(1)))
 
+    def test_tensors_one_step_apart(self):
+        for dtype in FLOATING:
+            step = torch.finfo(dtype).eps
+            self.assertTrue(surely_close(*among(FEW, 1 + step, 1, dtype), (2 * step, 0)), dtype)
+
     def test_it_leaves_the_rest_to_the_full_comparison(self):
         x, ones = torch.ones(2), torch.ones(2, dtype=torch.int64)
         with warnings.catch_warnings():
@@ -72,7 +77,7 @@ class TestQuick(unittest.TestCase):
         generator = torch.Generator().manual_seed(0)
         for dtype in (torch.float16, torch.bfloat16, torch.float32):
             info = torch.finfo(dtype)
-            for scale, atol, rtol in [(0.1, 0.7, 0), (1, 0, 0.7), (info.tiny / 16, 0, 0.7)]:
+            for scale, atol, rtol in [(0.1, 0.7, 0), (1, 0, 0.7), (1, 0.3, 0.7), (info.tiny / 16, 0, 0.7)]:
                 expected, noise = torch.rand(2, 500, dtype=torch.float64, generator=generator)
                 expected = (expected * scale).to(dtype)
                 allowed = atol + rtol * expected.double()

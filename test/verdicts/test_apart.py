@@ -30,7 +30,7 @@ class TestWhetherItRuns(unittest.TestCase):
     def why(self, size, device="cuda", backend="nccl", gpu=None, worker=None, **switches):
         test = SimpleNamespace(device_type=device, backend=backend)
         with (
-            machine(gpu or Accelerator(number=2), **switches),
+            machine(gpu or Accelerator(number=2), Accelerator("xpu", "ucc"), **switches),
             in_a_job(worker),
             mock.patch("torch.distributed.is_backend_available", lambda name: name != "mpi"),
         ):
@@ -54,6 +54,7 @@ class TestWhetherItRuns(unittest.TestCase):
         self.assertEqual(self.why(1, backend=None), "cuda has no collective backend")
         self.assertEqual(self.why(1, "cpu", "nccl"), "the nccl backend does not run on cpu")
         self.assertIsNone(self.why(1, "cpu", "gloo", gpu=Accelerator(backend="gloo")))
+        self.assertIsNone(self.why(1, "cuda", "ucc"))
         self.assertIn("built without it", self.why(1, backend="mpi"))
 
     def test_under_torchrun_only_this_machines_ranks_need_its_gpus(self):
@@ -142,6 +143,20 @@ class TestVerdict(unittest.TestCase):
         self.supervisor.watch.assert_called_once_with(300)
         self.launcher.learn.assert_called_once_with(self.supervisor.imported)
         self.launcher.discard_server.assert_not_called()
+
+    def test_a_caller_may_say_what_ranks_it_wants(self):
+        class Wishes(Sample):
+            def _ttk_execute(self, recorder):
+                wishes = SimpleNamespace(device_type="cpu", backend="mine", auto_init=False)
+                execute.execute_apart(self, self._ttk_case, recorder, wishes)
+
+        self.verdict(ended(0), ended(1), base=Wishes)
+        self.assertEqual(self.job.group["backend"], "mine")
+
+    def test_each_ranks_lines_are_counted(self):
+        with mock.patch.object(execute.line_coverage, "merge") as merge:
+            self.verdict(ended(0), ended(1))
+        self.assertEqual([call.args[0].stem for call in merge.mock_calls], ["rank0", "rank1"])
 
     def test_a_crash_comes_with_the_stack_and_the_last_words(self):
         self.verdict(ended(0), ended(1, done=False, exit_code=-11))

@@ -115,6 +115,9 @@ class TestExcuses(unittest.TestCase):
         behind = rank(collective(group="b", members=(1, 2)))
         self.assertTrue(search(rank(IN_A), behind, finished(events=[SKIPS])).excused)
 
+    def test_a_rank_that_skipped_and_waits_in_its_tear_down(self):
+        self.assertTrue(search(rank(REDUCE), rank(collective("barrier"), events=[SKIPS])).excused)
+
     def test_one_of_several_waits_is_for_it(self):
         both = rank(IN_A, of_three(), waiting="some")
         self.assertTrue(search(both, finished(), finished(events=[SKIPS])).excused)

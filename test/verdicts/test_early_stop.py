@@ -47,12 +47,15 @@ class TestStop(unittest.TestCase):
                 def test_c(self): ...
 
             class Second(unittest.TestCase):
+                __module__ = "test_later"
+
                 def test_d(self): ...
 
+            if alone:
+                return First("test_b").run(Result())
             # In a thread, whose callers do not include the suite that runs this test.
             with ThreadPoolExecutor(1) as pool:
-                job = (First("test_b").run, Result()) if alone else (run, First, Second)
-                return pool.submit(*job).result()
+                return pool.submit(run, First, Second).result()
 
     def test_the_run_stops_and_says_what_is_left(self):
         result = self.run_with_a_killer()
@@ -62,6 +65,10 @@ class TestStop(unittest.TestCase):
             r"Stopped early: \S+test_b left the device unusable. 2 tests did not run.\n"
             r"Go on: .*--after \S+test_b",
         )
+
+    def test_a_script_goes_on_with_the_modules_that_are_left(self):
+        with mock.patch("sys.argv", ["script.py"]):
+            self.assertRegex(self.run_with_a_killer().texts["b"], "Go on: .* test_later\n")
 
     def test_nothing_excuses_it(self):
         for name, mark, then in [

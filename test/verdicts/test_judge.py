@@ -47,6 +47,10 @@ class TestJudge(unittest.TestCase):
         found = verdict(SUBTEST_SKIP, ERROR, FORESEEN, SKIP, FAILURE)
         self.assertEqual(found, [ERROR, FAILURE, SUBTEST_SKIP])
 
+    def test_a_subtest_that_failed_is_not_also_skipped(self):
+        failed = replace(FAILURE, subtest=SUBTEST)
+        self.assertEqual(verdict(failed), [failed])
+
     def test_calling_xfail_is_an_expected_failure(self):
         self.assertEqual(verdict(SKIP, CALLED_XFAIL, FORESEEN), [CALLED_XFAIL])
 

@@ -40,7 +40,8 @@ class Rank:
     also: list = field(default_factory=list)
     """Further `(time, message)` pairs."""
     doing: dict | None = None
-    """Its snapshot until it is done. `None` is what a backend without a recorder gives."""
+    """Its snapshot until it is done."""
+    is_recorded: bool = True
     answers: bool = True
     status: int | None = 0
     """What it exits with when it is released, if it does."""
@@ -101,7 +102,7 @@ class World:
         if order.get("probe") and rank.answers:
             taken = snapshot(finished=True) if self.now >= rank.done else rank.doing
             taken = taken(self.now) if callable(taken) else taken
-            self.mail.append((self.now, n, {"snapshot": taken}))
+            self.mail.append((self.now, n, {"snapshot": taken if rank.is_recorded else None}))
 
     def times(self, order, rank):
         return [at for at, n, given in self.orders if n == rank and order in given]
@@ -202,6 +203,10 @@ class TestReleases(Check):
             with self.subTest(name):
                 (at,) = World(Rank(done=3), Rank([event])).times("release", 1)
                 self.assertTrue(earliest <= at <= latest, at)
+
+    def test_without_a_recorder_a_skip_stays_for_three_snapshots_after_its_end(self):
+        world = World(Rank(done=3), Rank([SKIPS], done=1.1, is_recorded=False))
+        self.assertEqual(len([at for at in world.times("probe", 1) if at > 1.1]), 3)
 
     def test_not_before_its_cleanups(self):
         (at,) = World(Rank(done=3), Rank([FAILS], done=2)).times("release", 1)
