@@ -307,7 +307,7 @@ def main() -> int:
     def row(title: str, *cells: object) -> None:
         print(f"{title:30}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
 
-    row("", "mutants", "killed", "equivalent", "survived")
+    row("", "mutants", "killed", "listed", "survived")
     rows, began, is_clean = [], time.monotonic(), True
     for target in targets:
         mutants = list(mutants_of(target))

@@ -87,6 +87,8 @@ class TestLayouts(Comparing):
         hybrid = torch.sparse_csr_tensor([0, 1, 2], [0, 1], values, (2, 2, 2))
         self.assertFalse(batch.to_dense().equal(hybrid.to_dense()))
         self.differ(batch, hybrid)
+        text = self.message(batch, hybrid * 2)
+        self.assertEqual(text, "dense dimensions differ: actual 0, expected 1")
 
     def test_sparse_dtypes_that_torch_cannot_add(self):
         def split(last, dtype):
@@ -129,6 +131,8 @@ class TestLayouts(Comparing):
             self.equal(one, same)
             self.differ(one, two)
             self.differ(one, one.view(torch.uint8), exact_dtype=False)
+            text = self.message(one, two.view(torch.uint8), exact_dtype=False)
+            self.assertEqual(text, f"dtypes differ: actual {dtype}, expected torch.uint8")
 
     def test_nested_tensors(self):
         def nested(*sizes):

@@ -77,7 +77,12 @@ class TestQuick(unittest.TestCase):
         generator = torch.Generator().manual_seed(0)
         for dtype in (torch.float16, torch.bfloat16, torch.float32):
             info = torch.finfo(dtype)
-            for scale, atol, rtol in [(0.1, 0.7, 0), (1, 0, 0.7), (1, 0.3, 0.7), (info.tiny / 16, 0, 0.7)]:
+            for scale, atol, rtol in [
+                (0.1, 0.7, 0),
+                (1, 0, 0.7),
+                (1, 0.3, 0.7),
+                (info.tiny / 16, 0, 0.7),
+            ]:
                 expected, noise = torch.rand(2, 500, dtype=torch.float64, generator=generator)
                 expected = (expected * scale).to(dtype)
                 allowed = atol + rtol * expected.double()

@@ -37,7 +37,7 @@ def compare_tensors(
     else:
         if actual.device != expected.device:
             actual, expected = actual.cpu(), expected.cpu()
-        if actual.layout == expected.layout and actual.layout in _INDICES:
+        if actual.layout in _INDICES and not options.values_only:
             yield from _compare_sparse(actual, expected, options, path)
         else:
             actual, expected = dense(actual), dense(expected)
@@ -87,9 +87,6 @@ def _compare_sparse(
     actual: torch.Tensor, expected: torch.Tensor, options: Options, path: str
 ) -> Iterator[Mismatch]:
     bounds = options.bounds(actual.dtype, expected.dtype)
-    if options.values_only:
-        yield from _compare_values(dense(actual), dense(expected), bounds, options, path)
-        return
     if actual.is_sparse:
         actual, expected = _coalesced(actual), _coalesced(expected)
     if actual.dense_dim() != expected.dense_dim():
