@@ -1,6 +1,8 @@
 """The assertions on accuracy and gradients: what passes, what fails, and what they then say."""
 
+import copy
 import dataclasses
+import functools
 import math
 import random
 import re
@@ -32,6 +34,35 @@ class Checks(torchtestkit.TestCase):
 
     def misused(self, text):
         return self.assertRaisesRegex(UsageError, re.escape(text))
+
+
+class TestWhatIsNeverEqual(Checks):
+    def test_modules_and_generators(self):
+        model = torch.nn.Linear(1, 1)
+        twin = copy.deepcopy(model)
+        for pair, text in [
+            ((model, twin), "Compare their state_dict()"),
+            ((model.parameters(), twin.parameters()), "list(model.parameters())"),
+        ]:
+            with self.misused(text):
+                self.assertNotEqual(*pair)
+            with self.fails(text):
+                self.assertEqual(*pair)
+        self.assertEqual(model, model)
+
+    def test_a_module_with_its_own_equality(self):
+        class Alike(torch.nn.Module):
+            def __eq__(self, other):
+                return isinstance(other, Alike)
+
+        self.assertEqual(Alike(), Alike())
+        self.assertNotEqual(torch.nn.ReLU(), Alike())
+
+    def test_a_number_and_a_tensor_with_dimensions(self):
+        for pair in [(t(0, 0), 0), (0.0, t(0)), (numpy.zeros(2), 0), (t(0), numpy.float32(0))]:
+            with self.misused("full_like(x, 0"):
+                self.assertNotEqual(*pair)
+        self.assertNotEqual(t(1, 2).sum(), 0)
 
 
 class TestSQNR(Checks):
@@ -129,6 +160,10 @@ class TestMostlyEqual(Checks):
         with self.fails("(atol=0.5,"):
             self.assertMostlyEqual(*self.pair(50), max_mismatch=0, atol=0.5)
 
+    def test_a_devices_own_tolerances_apply(self):
+        self._ttk_defaults = {torch.float32: (1.5, 0)}
+        self.assertMostlyEqual(*self.pair(50), max_mismatch=0)
+
     def test_misuse(self):
         for share in (1, 5, -0.1, NAN, True, "1%"):
             with self.misused("0.01 is one in 100"):
@@ -217,6 +252,24 @@ class TestGradcheck(Checks):
         self.assertGradcheck(torch.Tensor.sin_, x, **everything)
         with torch.no_grad():
             self.assertGradcheck(torch.sin, x, **everything)
+
+    def test_under_inference_mode(self):
+        with torch.inference_mode():
+            self.assertGradcheck(cube(), t(1, 2), order=2, forward=True)
+            self.assertGradcheck(torch.nn.Linear(2, 1).double(), t(1, 2))
+            self.assertGradcheck(functools.partial(torch.mul, t(3)), t(1, 2))
+            with self.fails("the gradient differs"):
+                self.assertGradcheck(cube(lambda x, grad: grad), t(1, 2))
+            self.assertTrue(torch.is_inference_mode_enabled())
+
+    def test_an_error_of_the_function_says_how_it_was_called(self):
+        for fn, argument, error, text in [
+            (torch.nn.Linear(1, 1).forward, t(1), RuntimeError, "call .double() on it"),
+            (torch.add, (t(1), t(2)), TypeError, "write assertGradcheck(fn, x, y)"),
+        ]:
+            with self.assertRaises(error) as raised:
+                self.assertGradcheck(fn, argument)
+            self.assertIn(text, raised.exception.__notes__[0])
 
     def test_the_inputs_and_the_generator_are_left_alone(self):
         x = t(1, 2).requires_grad_()

@@ -285,6 +285,15 @@ class TestKindsOfOperator(Suites):
             def op(x): return x + torch.finfo(x.dtype).eps * 1e6
             reference = op
 
+        class TestInferenceMode(Base):
+            def setUp(self):
+                mode = torch.inference_mode()
+                mode.__enter__()
+                self.addCleanup(mode.__exit__, None, None, None)
+
+        class TestHoldsWeights(Base):
+            op = reference = torch.nn.Linear(3, 1)
+
         class TestOwnTest(Base):
             def op(x): return x.sin()
             def test_zero(self): self.assertEqual(self.op(torch.zeros(())), 0)
@@ -378,6 +387,13 @@ class TestKindsOfOperator(Suites):
     def test_an_error_names_its_sample_and_layout(self):
         texts = "With args[0] transposed", "In sample 1 of 1, Sample(float32[2, 3])"
         self.says("TestRaises", "noncontiguous_inputs", *texts, verdict="error")
+
+    def test_an_error_of_the_reference_says_what_it_got(self):
+        for test in ("matches_reference", "gradients"):
+            self.says("TestHoldsWeights", test, "reference_in_float64 = False", verdict="error")
+
+    def test_inference_mode_is_not_blamed_on_the_operator(self):
+        self.check_suite("TestInferenceMode", **self.usual)
 
     def test_what_depends_on_the_dtype(self):
         self.says("TestOutOfRange", "matches_reference", dtype="float16", verdict="pass")

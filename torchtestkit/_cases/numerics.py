@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._compare import Options, render
+from .._compare import render
 from .._compare.mismatch import Mismatch
 from .._errors import UsageError
 from .._numerics import accuracy
-from .._numerics.gradcheck import Gradcheck
+from .._numerics.derivatives import outside_inference_mode
+from .._numerics.gradcheck import DEFAULT_ATOL, Gradcheck
 from .assertions import Assertions
 
 
@@ -23,7 +24,7 @@ class Numerics(Assertions):
         order: int = 1,
         forward: bool = False,
         eps: float = 1e-6,
-        atol: float = 1e-5,
+        atol: float = DEFAULT_ATOL,
         rtol: float = 1e-3,
         msg: Any = None,
     ) -> None:
@@ -41,7 +42,9 @@ class Numerics(Assertions):
         _require("eps", eps, _is_number(eps) and eps > 0, "a small step, as in eps=1e-6")
         for name, value in (("atol", atol), ("rtol", rtol)):
             _require(name, value, _is_number(value) and value >= 0, "a finite number from 0 up")
-        if problem := Gradcheck(eps, atol, rtol).problem(fn, args, order, forward):
+        with outside_inference_mode():
+            problem = Gradcheck(eps, atol, rtol).problem(fn, args, order, forward)
+        if problem:
             raise self.failureException(self._formatMessage(msg, problem))
 
     def assertSQNR(self, actual: Any, expected: Any, msg: Any = None, *, min_db: float) -> None:
@@ -65,7 +68,7 @@ class Numerics(Assertions):
         """As `assertEqual`, but a share of each tensor's elements may be off by a finite amount."""
         is_share = _is_number(max_mismatch) and 0 <= max_mismatch < 1
         _require("max_mismatch", max_mismatch, is_share, "a share below 1: 0.01 is one in 100")
-        options = Options(atol, rtol, equal_nan, exact_dtype, override=self._ttk_tolerance())
+        options = self._ttk_options(atol, rtol, equal_nan, exact_dtype)
         self._ttk_fail_for(accuracy.excess_mismatches(actual, expected, max_mismatch, options), msg)
 
     def assertAsAccurate(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._compare import Options, render
 from .._compare.options import EXACT
 from .._compile import backends, explicit
 from .._errors import UsageError
+from .._numerics.derivatives import outside_inference_mode
 from .._numerics.operators import suite
 from .._numerics.operators.calls import Call
 from .._numerics.operators.oracle import Oracle
@@ -135,7 +137,8 @@ class OperatorTestCase(DeviceTestCase):
             return was_checked
 
         # Only the operator is compiled, and never the code that makes samples or judges results.
-        return bool(torch.compiler.disable(run)() if self._ttk_compiles else run())
+        with outside_inference_mode() if self.differentiable else nullcontext():
+            return bool(torch.compiler.disable(run)() if self._ttk_compiles else run())
 
     def _ttk_trials(self, limit: int | None, eager: bool) -> Iterator[tuple[str, Trial]]:
         given = self.samples(self.device, self.dtype)
@@ -154,7 +157,7 @@ class OperatorTestCase(DeviceTestCase):
             trial = Trial(
                 Call(op, samples[n], mutated[n]),
                 Oracle(reference, self.reference_in_float64),
-                Options(equal_nan=True, override=self._ttk_tolerance()),
+                self._ttk_options(equal_nan=True),
                 Options(equal_nan=True, override=self._ttk_own_tolerance() or EXACT),
                 self.differentiable,
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +14,11 @@ from .trees import tensors_in
 
 Tensors = Mapping[str, torch.Tensor]
 Function = Callable[[Tensors], Tensors]
+
+
+def outside_inference_mode() -> AbstractContextManager[None]:
+    """`enable_grad` does not lift that mode, in which any function looks cut off from autograd."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
 
 
 def inexact_in(value: Any) -> dict[str, torch.Tensor]:

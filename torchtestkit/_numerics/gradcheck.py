@@ -18,6 +18,7 @@ import torch
 from .._compare.elements import compare_dense
 from .._compare.tensors import dense
 from .._errors import UsageError
+from .._report.tracebacks import add_note
 from . import derivatives
 from .derivatives import Function, Tensors, incoming, inexact_in, to_differentiate
 from .numbers import in_double, index_of, is_double, largest, weights_like
@@ -40,8 +41,12 @@ class Gradcheck:
         self, fn: Callable[..., Any], args: Sequence[Any], order: int, forward: bool
     ) -> str | None:
         function, inputs = _in_double_precision(fn, args)
-        with torch.enable_grad():
-            outputs = function({k: x.detach().requires_grad_() for k, x in inputs.items()})
+        try:
+            with torch.enable_grad():
+                outputs = function({k: x.detach().requires_grad_() for k, x in inputs.items()})
+        except Exception as error:
+            add_note(error, _how_it_was_called(args))
+            raise
         _check_outputs(outputs)
         if not any(y.requires_grad for y in outputs.values()):
             return "no output requires grad: the function is cut off from autograd"
@@ -144,7 +149,7 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
     bound: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
     if isinstance(fn, functools.partial):
-        bound, keywords = map_tensors(in_double, (fn.args, fn.keywords))
+        bound, keywords = map_tensors(_double_copy, (fn.args, fn.keywords))
         fn = fn.func
     if isinstance(fn, torch.nn.Module):
         state = dict(fn.named_parameters()) | dict(fn.named_buffers())
@@ -167,7 +172,22 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
             result = fn(*bound, *moved, **keywords)
         return {f"output{path}": dense(y) for path, y in inexact_in(result).items()}
 
-    return function, map_tensors(in_double, chosen)
+    return function, map_tensors(_double_copy, chosen)
+
+
+def _double_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy, because autograd refuses a tensor that was made in inference mode."""
+    return in_double(tensor).clone()
+
+
+def _how_it_was_called(args: Sequence[Any]) -> str:
+    note = (
+        "assertGradcheck passed float64. It casts a module that is given as the function, but not "
+        "one that the function calls: pass the module, or call .double() on it."
+    )
+    if len(args) == 1 and isinstance(args[0], tuple):  # As `torch.autograd.gradcheck` takes them.
+        return f"The tuple was one argument. For several, write assertGradcheck(fn, x, y).\n{note}"
+    return note
 
 
 def _check_outputs(outputs: Tensors) -> None:

@@ -59,11 +59,8 @@ class _Writer:
             items = [self.text(item, inside) for item in value]
             if isinstance(value, set | frozenset):
                 return bracketed("set(", sorted(items), ")")
-            return (
-                bracketed("[", items, "]")
-                if isinstance(value, list)
-                else bracketed("(", items, ")")
-            )
+            opening, closing = ("[", "]") if isinstance(value, list) else ("(", ")")
+            return bracketed(opening, items, closing)
         text = repr(value)
         if callable(value) and hasattr(value, "__name__"):
             return str(value.__name__)

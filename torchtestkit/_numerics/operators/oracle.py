@@ -9,6 +9,7 @@ from functools import cached_property
 import torch
 
 from ..._errors import UsageError
+from ..._report.tracebacks import add_note
 from .. import derivatives
 from ..derivatives import Tensors, inexact_in
 from ..numbers import in_double, is_double, largest, widened
@@ -21,7 +22,7 @@ _STEP = 1e-6
 
 class Oracle:
     def __init__(self, reference: Call, in_float64: bool) -> None:
-        self._as_given = reference
+        self._as_given, self._in_float64 = reference, in_float64
         sample = reference.sample
         if in_float64:
             sample = map_tensors(lambda tensor: in_double(tensor.cpu()), sample)
@@ -31,7 +32,16 @@ class Oracle:
 
     @cached_property
     def result(self) -> Result:
-        return self._call.result()
+        try:
+            return self._call.result()
+        except Exception as error:
+            if self._in_float64:
+                add_note(
+                    error,
+                    "The reference got the sample in float64 on the CPU. Put the weights that it "
+                    "uses in the sample, or write reference_in_float64 = False.",
+                )
+            raise
 
     def dtypes(self) -> dict[str, torch.dtype]:
         """What the sample's own dtypes lead to, as far as the reference tells."""
