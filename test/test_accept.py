@@ -41,6 +41,13 @@ SAMPLE = '''
             if self.rank == 1:
                 self.assertExpectedInline("on\\nrank 1", """old""")
 
+    from torchtestkit.compat import common_utils
+
+    class Migrated(common_utils.TestCase):
+        def test_it(self):
+            self.assertExpectedInline("same", """same\\n# stays""", ignore_comments=True)
+            self.assertExpectedInline("new", """old\\n# goes""", ignore_comments=True)
+
     class Disagree(TestCase):
         @parametrize("n", [1, 2])
         def test_it(self, n):
@@ -65,9 +72,10 @@ class TestAccept(unittest.TestCase):
             failed = [name.partition(".")[0] for name, v in run.verdicts.items() if v != "pass"]
             self.assertCountEqual(failed, ["Disagree", "RanksDisagreeCPU"], run)
         self.assertIn("disagree about the expectation at test_sample.py:", accepting.output)
-        self.assertIn("Accepted 6 expectations in test_sample.py", accepting.output)
+        self.assertIn("Accepted 7 expectations in test_sample.py", accepting.output)
         for kept in ('"""1""")  # stays', '"""neither"""', '"""\\\non\nrank 1"""'):
             self.assertIn(kept, text)
+        self.assertEqual((text.count("# stays"), text.count("# goes")), (2, 0))
         self.assertEqual(mode, 0o754)
 
     def test_unittest(self):

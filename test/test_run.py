@@ -9,6 +9,7 @@ import sys
 import unittest
 from collections import Counter
 
+from test.devices.support import needs_sim
 from test.fake_cuda import FAKE_CUDA
 from test.support import Project, Scenario, is_alive, wait_until
 
@@ -46,6 +47,7 @@ class FiftyTests:
         self.assertEqual(self.runs[0].status, 1)
 
 
+@needs_sim
 class TestFiftyUnderRun(FiftyTests, Scenario):
     runners = ("run",)
     env = {"TORCHTESTKIT_DEVICES": "sim", "TORCHTESTKIT_TIMEOUT": "3", "FAULTS": "1"}
@@ -60,6 +62,7 @@ class TestFiftyUnderRun(FiftyTests, Scenario):
         self.check("TSIM.test_it_n_30_sim", "failure", "timeout of 3 s", "in test_it")
 
 
+@needs_sim
 class TestFiftyUnderXdist(FiftyTests, Scenario):
     runners = ("xdist",)
     env = {"TORCHTESTKIT_DEVICES": "sim"}

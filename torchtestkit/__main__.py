@@ -7,18 +7,17 @@ import io
 import sys
 from collections.abc import Sequence
 
-from . import _migrate
-from ._commands import compare, env, report, run
+from ._commands import compare, env, migrate, report, run
 from ._errors import UsageError
 
-_COMMANDS = {"env": env, "run": run, "report": report, "compare": compare, "migrate": _migrate}
+_COMMANDS = {"env": env, "run": run, "report": report, "compare": compare, "migrate": migrate}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="torchtestkit", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
-        about = (command.__doc__ or "").partition("\n")[0]
+        about = command.__doc__
         own = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.add_arguments(own)
     arguments, others = parser.parse_known_args(argv)

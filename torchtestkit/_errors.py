@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+_SYNONYMS = {"gpu": "cuda", "hip": "cuda", "rocm": "cuda"}
+
 
 class UsageError(Exception):
     """The kit was used wrongly. The message says where, and what to write instead."""
@@ -15,6 +17,7 @@ class UsageError(Exception):
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Returns `Did you mean "cuda"? Known: cpu, cuda.`, without the guess if none is close."""
     known = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(str(word).lower(), known, n=1)
+    word = str(word).lower()
+    close = difflib.get_close_matches(_SYNONYMS.get(word, word), known, n=1)
     guess = f'Did you mean "{known[close[0]]}"? ' if close else ""
     return f"{guess}Known: {', '.join(sorted(known.values()))}."

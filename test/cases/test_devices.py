@@ -102,6 +102,10 @@ class TestMakeTensor(unittest.TestCase):
         self.assertTrue(made.is_leaf and made.requires_grad and made.dtype == torch.half)
         self.assertTrue(((made >= 1) & (made <= 2)).all())
 
+    def test_a_dtype_by_position(self):
+        with self.assertRaisesRegex(kit.UsageError, "Write dtype=torch.float16"):
+            self.make(2, 3, torch.half)
+
     def test_gaps_survive_the_move_to_a_device(self):
         made = self.make(3, 4, device="meta", noncontiguous=True)
         self.assertTrue(made.is_meta and not made.is_contiguous())

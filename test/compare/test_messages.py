@@ -33,6 +33,9 @@ class TestMessages(Comparing):
             for atol, rtol in advice:
                 check.assertEqual(*pair, atol=float(atol), rtol=float(rtol))
 
+    def test_a_tolerance_in_the_place_of_the_message(self):
+        self.assertIn("0.5 was taken as the message", self.message(tensor(1.0), tensor(1.1), 0.5))
+
     def test_nan(self):
         self.assertIn("equal_nan=True", self.message(tensor([nan]), tensor([nan])))
         self.assertIn("no tolerance would pass", self.message(tensor([nan]), tensor([1.0])))

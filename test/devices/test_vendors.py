@@ -139,7 +139,7 @@ class TestCallInConftest(TestEntryPoint):
 
 
 class TestBrokenPlugins(unittest.TestCase):
-    def run_with(self, code, devices=None):
+    def run_with(self, code, devices=None, runner="unittest", **env):
         source = """
             class T(DeviceTestCase):
                 @skip("never", device="npu")
@@ -147,7 +147,7 @@ class TestBrokenPlugins(unittest.TestCase):
         """
         files = {"npu_kit.py": code, **installed("npu = npu_kit:register")}
         with Project(source, files) as project:
-            return project.run("unittest", env={"TORCHTESTKIT_DEVICES": devices})
+            return project.run(runner, env={"TORCHTESTKIT_DEVICES": devices, **env})
 
     def test_the_error_names_it_and_the_way_around(self):
         problems = {
@@ -160,6 +160,11 @@ class TestBrokenPlugins(unittest.TestCase):
             self.assertEqual(run.status, 1, run)
             self.assertIn(f'"npu = npu_kit:register" of the package npu-kit {problem}', run.output)
             self.assertIn("TORCHTESTKIT_DEVICES=cpu", run.output)
+
+    def test_pytest_has_it_as_an_error_of_the_file(self):
+        run = self.run_with("import no_such_driver", runner="pytest", TORCHTESTKIT_REPORT="out")
+        self.assertEqual(run.status, 2, run)
+        self.assertIn("TORCHTESTKIT_DEVICES=cpu", run.texts[".test_sample"])
 
     def test_one_that_is_not_selected_is_not_imported_but_can_be_named(self):
         run = self.run_with("raise SystemExit(3)", "cpu")

@@ -7,11 +7,11 @@ import math
 import random
 import re
 
-import numpy
 import torch
 import torch.nn.functional as F
 
 import torchtestkit
+from test.support import ABSENT, needs
 from torchtestkit import UsageError, tolerance
 
 NAN, INF = math.nan, math.inf
@@ -59,10 +59,17 @@ class TestWhatIsNeverEqual(Checks):
         self.assertNotEqual(torch.nn.ReLU(), Alike())
 
     def test_a_number_and_a_tensor_with_dimensions(self):
-        for pair in [(t(0, 0), 0), (0.0, t(0)), (numpy.zeros(2), 0), (t(0), numpy.float32(0))]:
+        for pair in [(t(0, 0), 0), (0.0, t(0))]:
             with self.misused("full_like(x, 0"):
                 self.assertNotEqual(*pair)
         self.assertNotEqual(t(1, 2).sum(), 0)
+
+    @needs("numpy")
+    def test_the_same_from_numpy(self):
+        zeros = t(0, 0).numpy()
+        for pair in [(zeros, 0), (t(0), zeros[0])]:
+            with self.misused("full_like(x, 0"):
+                self.assertNotEqual(*pair)
 
 
 class TestSQNR(Checks):
@@ -77,7 +84,7 @@ class TestSQNR(Checks):
             with self.fails("is 23.0 dB"):
                 self.assertSQNR(t(1.1, 1) * scale, t(1, 1) * scale, min_db=40)
         x = torch.randn(1000)
-        self.assertSQNR(x.to(torch.float8_e4m3fn), x.numpy(), min_db=28)
+        self.assertSQNR(x.to(torch.float8_e4m3fn), x if "numpy" in ABSENT else x.numpy(), min_db=28)
         with self.fails("dB is needed"):
             self.assertSQNR(t(60000, -60000, dtype=torch.half), t(6e4, 6e4).half(), min_db=1)
 
@@ -306,7 +313,7 @@ class TestGradcheck(Checks):
 
     def test_what_is_cut_off_from_autograd(self):
         with self.fails("no output requires grad"):
-            self.assertGradcheck(lambda x: torch.from_numpy(numpy.sin(x.detach().numpy())), t(1))
+            self.assertGradcheck(lambda x: x.detach().sin(), t(1))
         with self.fails("output[1] does not require grad"):
             self.assertGradcheck(lambda x: (x.sin(), x.detach().cos()), t(1))
 

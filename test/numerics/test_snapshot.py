@@ -4,13 +4,13 @@ import collections
 import dataclasses
 import math
 
-import numpy
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchtestkit
+from test.support import needs
 from torchtestkit import UsageError, capture_graph, snapshot
 
 
@@ -37,7 +37,7 @@ class TestValues(torchtestkit.TestCase):
             "x": x,
             "best": x[0].max(0),
             "output": Output(2 / 3, [None, "a", {2, 1}, x.device, x.dtype, F.relu]),
-            "rest": (numpy.arange(2), x[:0], x.to("meta"), torch.tensor(1 - 2j), x[0].to_sparse()),
+            "rest": (torch.arange(2), x[:0], x.to("meta"), torch.tensor(1 - 2j), x[0].to_sparse()),
         }
         self.assertExpectedInline(
             snapshot(value),
@@ -55,6 +55,10 @@ class TestValues(torchtestkit.TestCase):
   ),
 }""",
         )
+
+    @needs("numpy")
+    def test_an_array_reads_as_a_tensor(self):
+        self.assertEqual(snapshot(torch.arange(2).numpy()), snapshot(torch.arange(2)))
 
     def test_noise_strides_and_autograd_leave_no_trace(self):
         x = torch.tensor([[0.25, 0.0], [-7.5, 1.0]])

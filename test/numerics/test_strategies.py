@@ -88,7 +88,7 @@ class TestWhatIsDrawn(unittest.TestCase):
     def test_each_dtype_reaches_its_extremes(self):
         for dtype in (torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.int64):
             info = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
-            numbers = numbers_in(draws(tensors(dtype, 16, layout="contiguous"), 250))
+            numbers = numbers_in(draws(tensors(dtype, 16, layout="contiguous"), 500))
             wanted = {info.min, info.max, 0}
             if dtype.is_floating_point:
                 wanted |= {math.inf, -math.inf, info.tiny, info.tiny * info.eps}

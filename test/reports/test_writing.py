@@ -10,7 +10,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from test.reports.journals import command
-from test.support import Project, Scenario, slow_tier, wait_until
+from test.support import Project, Scenario, needs, slow_tier, wait_until
 from torchtestkit import UsageError
 from torchtestkit._journal import environment, reader, shards
 from torchtestkit._lifecycle import known
@@ -114,6 +114,21 @@ class TestAlikeUnderEveryRunner(unittest.TestCase):
             status, output = command("report", project.path / "out")
             self.assertEqual(len(list(project.path.rglob("*.jsonl"))), 1)
         self.assertEqual((status, output.partition("\n")[0]), (1, "FAILED: 1 test (1 failed)"))
+
+    @needs("pytest")
+    def test_a_runner_that_cannot_shard_does_not_run_everything(self):
+        source = """
+            import pytest
+
+            class T(TestCase):
+                def test_it(self): log("ran")
+
+            unittest.TextTestRunner().run(T("test_it"))
+        """
+        with Project(source) as project:
+            run = project.command(["test_sample.py"], {"TORCHTESTKIT_SHARD": "1/2"})
+        self.assertEqual(run.log, [])
+        self.assertIn("need to see the whole run", run.output)
 
     def test_a_folder_that_cannot_be_written_stops_the_run_first(self):
         with Project(

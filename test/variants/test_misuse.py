@@ -10,6 +10,7 @@ from test.support import BOTH_RUNNERS, Scenario
 MISUSES = [
     ('@devices("cdua")', "", 'Did you mean "cuda"? Known: cpu, cuda, mps, sim, xpu.'),
     ('@devices("cuda:0")', "", 'Did you mean "cuda"?'),
+    ('@devices("gpu")', "", 'Did you mean "cuda"?'),
     ("@dtypes(torch.half, cdua=FLOATING)", "", 'Did you mean "cuda"?'),
     ('@skip("x", device="gpu")', "", "names no device type"),
     ('@skip("x", dytpe=torch.half)', "", 'Did you mean "dtype"?'),

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._errors import UsageError
-from .._report.evidence import counted
-from .._report.rerun import short_path
+from .._report.paths import short_path
+from .._report.words import counted
 from .source import parsed
 
 

@@ -57,6 +57,8 @@ class Assertions(expecttest.TestCase):
             atol = rtol = 0.0
         options = self._ttk_options(atol, rtol, equal_nan, exact_dtype, exact_device)
         if found := mismatches(actual, expected, options):
+            if isinstance(msg, float):
+                msg = f"{msg} was taken as the message. For a tolerance, write atol= or rtol=."
             raise self.failureException(self._formatMessage(msg, render(found)))
 
     def assertNotEqual(
@@ -85,7 +87,8 @@ class Assertions(expecttest.TestCase):
 
     def _ttk_options(self, *args: Any, **kwargs: Any) -> Options:
         """`Options` with this variant's `@tolerance` and its device's defaults."""
-        return Options(*args, **kwargs, override=self._ttk_tolerance(), defaults=self._ttk_defaults)
+        kwargs.update(override=self._ttk_tolerance(), defaults=self._ttk_defaults)
+        return Options(*args, **kwargs)
 
     def _ttk_tolerance(self) -> tuple[float | None, float | None] | None:
         case = self._ttk_case
@@ -108,7 +111,7 @@ def _by_identity(actual: object, expected: object) -> str | None:
 def _by_shape(actual: object, expected: object) -> str | None:
     pair = python_scalar(actual), python_scalar(expected)
     for x, other in (pair, pair[::-1]):
-        has_dimensions = isinstance(x, array_types()) and getattr(x, "ndim", 0)
+        has_dimensions = isinstance(x, array_types()) and getattr(x, "ndim", 0) > 0
         if has_dimensions and isinstance(other, int | float | complex):
             return f"a number equals only a 0-dim tensor. Write torch.full_like(x, {other!r})."
     return None

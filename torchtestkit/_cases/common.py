@@ -115,8 +115,7 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         self._ttk_show(variant)
 
     def _ttk_why_skipped(self) -> str | None:
-        if "pytest" not in sys.modules:
-            program.check_adopted()
+        program.check_adopted()
         return why_skipped(type(self), self._ttk_bound_case())
 
     def _ttk_execute(self, recorder: Recorder) -> None:

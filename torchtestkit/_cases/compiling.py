@@ -8,12 +8,13 @@ from typing import Any, TypeVar, overload
 
 from .. import _settings
 from .._compile import backends, dynamo, explicit
-from .._compile.effects import Call, Effects
 from .._compile.pause import Paused
 from .._compile.stages import first_to_fail
 from .._errors import UsageError
-from .._report.evidence import NOTHING_COMPILED, counted
+from .._numerics.effects import Call, Effects
+from .._report.evidence import NOTHING_COMPILED
 from .._report.tracebacks import add_note
+from .._report.words import counted
 from .._variants.variant import Variant
 from .assertions import Assertions
 

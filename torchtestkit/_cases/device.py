@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 
@@ -67,6 +67,8 @@ class DeviceTestCase(TestCase):
 
         They are drawn on the CPU, so every device sees the same ones.
         """
+        if shape and isinstance(last := cast(object, shape[-1]), torch.dtype):
+            raise UsageError(f"make_tensor() takes only sizes by position. Write dtype={last}.")
         drawn = torch.testing.make_tensor(
             *(shape or [()]),
             dtype=dtype or self.dtype,

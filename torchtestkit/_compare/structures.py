@@ -137,7 +137,8 @@ class _Walk:
         tensor = from_array(array)
         if not (isinstance(data, _NUMBER) or _is_sequence(data)):
             # A matcher such as `mock.ANY` answers with a plain True.
-            if type(data).__eq__(data, array) is not True:
+            kind: Any = type(data)
+            if kind.__eq__(data, array) is not True:
                 yield differ(path, "types", type(actual).__name__, type(expected).__name__)
         elif tensor is None or tensor.is_nested:
             items = array.tolist() if tensor is None else tensor.unbind()

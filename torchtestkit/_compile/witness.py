@@ -11,8 +11,7 @@ from typing import Any
 import torch
 
 from .._report.evidence import Evidence
-from .._report.ids import from_root
-from .._report.rerun import short_path
+from .._report.paths import from_root, short_path
 from .._report.tracebacks import is_plumbing
 from . import dynamo, graphs
 

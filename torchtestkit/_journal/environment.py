@@ -95,7 +95,10 @@ def _from_torch() -> Environment:
     from .. import _devices
 
     has_nccl = torch.distributed.is_available() and torch.distributed.is_nccl_available()
-    counts = [f"{device.count()} {device.type}" for device in _devices.present_accelerators()]
+    try:
+        counts = [f"{device.count()} {device.type}" for device in _devices.present_accelerators()]
+    except UsageError:  # Each test module that needs the plugin reports it.
+        counts = ["a plugin that cannot be loaded"]
     return {
         "nccl": ".".join(map(str, torch.cuda.nccl.version())) if has_nccl else "none",
         "devices": ", ".join(["cpu", *counts]),

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from .. import _settings
 from .._errors import UsageError
-from .._report.ids import dotted, from_root
+from .._report.ids import dotted
+from .._report.paths import from_root
 from .._settings import toml
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from .._report import tracebacks
 from .._report.events import Event, Kind
 from .._report.evidence import Evidence
-from .._report.ids import from_root
+from .._report.paths import from_root
 
 _MESSAGE_LIMIT, _TEXT_LIMIT = 2_000, 20_000
 _EXPECTTEST = os.path.join(os.sep, "expecttest", "__init__.py")

@@ -29,12 +29,18 @@ def adopt_running_program() -> None:
                 return
 
 
+def leave_to_pytest() -> None:
+    global _is_adopted
+    _is_adopted = True
+
+
 def check_adopted() -> None:
-    """For a kit test that is about to run, under a runner other than pytest."""
+    """For a kit test that is about to run."""
     if not _is_adopted and is_needed():
         raise UsageError(
             "TORCHTESTKIT_REPORT and TORCHTESTKIT_SHARD need to see the whole run. Use "
-            "python -m unittest, unittest.main(), python -m torchtestkit run or pytest."
+            "python -m unittest, unittest.main(), python -m torchtestkit run, or pytest with "
+            "the kit's plugin."
         )
 
 

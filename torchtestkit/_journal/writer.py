@@ -15,7 +15,7 @@ from typing import Any
 
 from .. import _settings
 from .._errors import UsageError
-from .._report.ids import from_root
+from .._report.paths import from_root
 from . import FORMAT, VERSION, environment
 
 _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode

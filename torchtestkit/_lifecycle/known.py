@@ -16,7 +16,7 @@ import torch
 from .. import _devices, _settings
 from .._errors import UsageError, suggest
 from .._report.ids import id_of
-from .._report.rerun import short_path
+from .._report.paths import short_path
 from .._settings import toml
 from .._variants import arguments as checked
 from .._variants.case import Case

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .._report.events import Kind
-from .._report.rerun import short_path
+from .._report.paths import short_path
 from .channel import Message
 from .log import RankLog, name_ranks
 

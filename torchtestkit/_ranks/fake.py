@@ -30,7 +30,7 @@ def fake_world(*, rank: int, world_size: int) -> Iterator[None]:
             "fake_world() needs a process with no default group. Use it in a TestCase or a "
             "DeviceTestCase, and not inside another fake_world()."
         )
-    _register_backend()
+    register_fake_backend()
     store = dist.HashStore()  # type: ignore[attr-defined]
     dist.init_process_group("fake", store=store, rank=rank, world_size=world_size)
     try:
@@ -41,7 +41,7 @@ def fake_world(*, rank: int, world_size: int) -> Iterator[None]:
 
 
 @functools.cache
-def _register_backend() -> None:
+def register_fake_backend() -> None:
     """torch ships the group, but registers it only in `torch.testing._internal`."""
     group: Any = torch._C._distributed_c10d.FakeProcessGroup
     make = getattr(group, "_create_internal", group)  # The constructor, up to torch 2.8.

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .._report.events import Kind
+from .._report.words import numbered
 from .channel import Message
 
 # What a collective raises because its peer is gone.
@@ -74,12 +75,4 @@ def is_echo(event: Message) -> bool:
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """`rank 1`, or `ranks 0, 2-4`."""
-    runs: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if runs and runs[-1][-1] == rank - 1:
-            runs[-1][1:] = [rank]
-        else:
-            runs.append([rank])
-    plural = len(runs) > 1 or len(runs[0]) > 1
-    return f"rank{'s' * plural} " + ", ".join("-".join(map(str, run)) for run in runs)
+    return numbered("rank", ranks)

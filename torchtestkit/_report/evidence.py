@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .events import Event, Kind
+from .words import counted
 
 NOTHING_COMPILED = "torch.compile captured no computation"
 
@@ -34,10 +35,6 @@ class Evidence:
             counted(len(self.breaks), "graph break"),
         ]
         return f"{', '.join(counts)}, {self.seconds:.1f} s"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def standing(verdict: Sequence[Event]) -> str:

@@ -10,7 +10,7 @@ import sys
 import unittest
 from pathlib import Path
 
-_MARKERS = ("pyproject.toml", "setup.py", ".git")
+from .paths import from_root
 
 
 def id_of(test: unittest.TestCase) -> str:
@@ -37,17 +37,3 @@ def dotted(file: str) -> str:
     return ".".join(
         path.with_suffix("").parts if path.suffix == ".py" else path.parts
     ).removesuffix(".__init__")
-
-
-@functools.cache
-def from_root(file: str) -> str:
-    """Relative to its project's root or `site-packages`; failing those, to the run's folder."""
-    path = Path(file).absolute()
-    for folder in path.parents:
-        is_site = folder.name in ("site-packages", "dist-packages")
-        if is_site or any((folder / marker).exists() for marker in _MARKERS):
-            return path.relative_to(folder).as_posix()
-    return path.relative_to(_START).as_posix() if path.is_relative_to(_START) else path.name
-
-
-_START = Path.cwd()

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import _settings
+from .paths import short_path
 
 _OF_A_WHOLE_RUN = ("TORCHTESTKIT_SHARD", "TORCHTESTKIT_TIMINGS", "TORCHTESTKIT_REPORT")
 
@@ -73,10 +74,3 @@ def name_in_module(cls: type) -> str | None:
     if found is cls:
         return cls.__qualname__
     return next((name for name in dir(module) if getattr(module, name, None) is cls), None)
-
-
-def short_path(path: str | os.PathLike[str]) -> str:
-    try:
-        return str(Path(path).absolute().relative_to(Path.cwd()))
-    except ValueError:
-        return os.fspath(path)

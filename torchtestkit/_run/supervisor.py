@@ -20,7 +20,7 @@ from .._errors import UsageError
 from .._journal import outcomes
 from .._journal.writer import Journal
 from .._report import crashes
-from .._report.evidence import counted
+from .._report.words import counted
 from .ledger import Attempt, Ledger, Outcome
 
 _POLL = 0.05

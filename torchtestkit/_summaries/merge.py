@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .._journal.reader import Result, Run
 from .._report.events import Kind
-from .._report.evidence import counted
-from .._report.rerun import short_path
+from .._report.paths import short_path
+from .._report.words import counted, numbered
 
 # These may differ between a run and its rerun, or between shards.
 _SAME_JOB = tuple(
@@ -171,15 +170,9 @@ def _shard_gaps(runs: list[Run]) -> Iterator[str]:
         if len(missing) == 1:
             yield f"shard {missing[0]}/{count} is missing{place}."
         elif missing:
-            yield f"shards {', '.join(_spans(missing))} of {count} are missing{place}."
+            yield f"{numbered('shard', missing)} of {count} are missing{place}."
         else:
             yield (
                 f"the {count} shards{place} split the tests differently, so some may have run in "
                 "none. Give them the same tests and the same TORCHTESTKIT_TIMINGS."
             )
-
-
-def _spans(numbers: list[int]) -> Iterator[str]:
-    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        first, *rest = (number for _, number in pairs)
-        yield f"{first}-{rest[-1]}" if rest else str(first)

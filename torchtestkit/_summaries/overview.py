@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from .._journal.reader import Result
 from .._report.events import Kind
-from .._report.evidence import counted
+from .._report.words import counted
 from .causes import Group, first_failure, grouped, headline
 from .document import Section, listed
 from .merge import Merged

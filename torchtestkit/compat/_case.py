@@ -104,7 +104,9 @@ class TestCase(common.TestCase):
             lines = [line for line in lines if line.strip() or not ignore_empty_lines]
             return "\n".join(n for n in lines if not (ignore_comments and n.lstrip()[:1] == "#"))
 
-        super().assertExpectedInline(plain(str(actual)), plain(expect), skip + 1)
+        # `expect` goes on as it is, since accepting looks for that literal in the source.
+        text = plain(str(actual))
+        super().assertExpectedInline(expect if text == plain(expect) else text, expect, skip + 1)
 
     def assertObjectIn(self, obj: object, iterable: Iterable[object]) -> None:
         self.assertTrue(any(item is obj for item in iterable), f"{obj!r} is none of the items")

@@ -21,6 +21,7 @@ __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftest
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    program.leave_to_pytest()
     # Of two hooks that ask to run last, the later runs later. So a shard is cut before
     # `--ttk-after` applies, and the journal sees a report once it is final.
     plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]

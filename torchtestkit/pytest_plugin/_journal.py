@@ -10,7 +10,7 @@ import pytest
 
 from .._journal import known, outcomes
 from .._journal.writer import Journal
-from .._report import rerun
+from .._report import paths, rerun
 from .._report.runner import LISTENER_ATTRIBUTE
 from . import _phases
 from ._options import as_usage_errors
@@ -90,7 +90,7 @@ class Writing:
     def _finish(self, nodeid: str, fields: _phases.Fields) -> None:
         if "failures" in fields:
             file, colons, names = nodeid.partition("::")
-            node = rerun.short_path(self._config.rootpath / file) + colons + names
+            node = paths.short_path(self._config.rootpath / file) + colons + names
             fields["rerun"] = rerun.command("-m", "pytest", node)
         self._journal.finish(id_of_node(self._config, nodeid), fields)
 

@@ -14,10 +14,11 @@ from typing import Any
 import pytest
 
 from .._lifecycle import watchdog
-from .._report import rerun, tracebacks
+from .._report import paths, rerun, tracebacks
 from .._report.events import DeadDevice, Event, Kind
-from .._report.evidence import Evidence, Summary, counted
+from .._report.evidence import Evidence, Summary
 from .._report.runner import RUNNER_ATTRIBUTE, Runner
+from .._report.words import counted
 
 
 class PytestRunner(Runner):
@@ -91,7 +92,7 @@ class PytestRunner(Runner):
 
     def rerun_command(self, test: unittest.TestCase) -> str:
         names = self.result.nodeid.partition("::")[2]
-        return rerun.command("-m", "pytest", f"{rerun.short_path(self.result.path)}::{names}")
+        return rerun.command("-m", "pytest", f"{paths.short_path(self.result.path)}::{names}")
 
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
         self.killed_device = True

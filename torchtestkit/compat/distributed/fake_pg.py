@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch.distributed as dist
 
-from ..._ranks.fake import _register_backend
+from ..._ranks.fake import register_fake_backend
 from .._missing import explain_missing
 
 
@@ -12,6 +12,6 @@ class FakeStore(dist.Store):  # type: ignore[name-defined,misc]
     """The fake backend exchanges nothing, so its store holds nothing."""
 
 
-_register_backend()
+register_fake_backend()
 
 __getattr__ = explain_missing(__name__)

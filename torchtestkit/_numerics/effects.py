@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .. import _devices
+from .numbers import weights_like
 
 Effects = dict[str, dict[str, Any]]
 """By kind, and then by the path to each value."""
@@ -115,9 +116,7 @@ def _is_plain_view(tensor: torch.Tensor) -> bool:
 
 
 def _weights(path: str, result: torch.Tensor) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(random.Random(path).getrandbits(32))
-    dtype = torch.complex64 if result.is_complex() else torch.float32
-    return torch.randn(result.shape, generator=generator, dtype=dtype, device="cpu").to(result)
+    return weights_like(result, torch.Generator().manual_seed(random.Random(path).getrandbits(32)))
 
 
 def _inputs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,28 @@
+"""A file's path as messages and ids spell it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+
+_MARKERS = ("pyproject.toml", "setup.py", ".git")
+_START = Path.cwd()
+
+
+@functools.cache
+def from_root(file: str) -> str:
+    """Relative to its project's root or `site-packages`; failing those, to the run's folder."""
+    path = Path(file).absolute()
+    for folder in path.parents:
+        is_site = folder.name in ("site-packages", "dist-packages")
+        if is_site or any((folder / marker).exists() for marker in _MARKERS):
+            return path.relative_to(folder).as_posix()
+    return path.relative_to(_START).as_posix() if path.is_relative_to(_START) else path.name
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    try:
+        return str(Path(path).absolute().relative_to(Path.cwd()))
+    except ValueError:
+        return os.fspath(path)
