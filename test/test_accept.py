@@ -7,7 +7,7 @@ import unittest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from test.support import Project
+from test.support import Project, slow_tier
 from torchtestkit._accept.source import Source
 
 SAMPLE = '''
@@ -81,6 +81,7 @@ class TestAccept(unittest.TestCase):
     def test_unittest(self):
         self.check("unittest")
 
+    @slow_tier
     def test_xdist(self):
         self.check("xdist")
 

@@ -70,7 +70,7 @@ class TestSurface(unittest.TestCase):
         found = {
             name: list(inspect.signature(value).parameters) if callable(value) else []
             for name, value in vars(strategies).items()
-            if not name.startswith("_")
+            if not name.startswith(("_", "@py"))  # pytest adds those to a plugin's package.
         }
         calls = [re.sub(r"=[^,)]*", "", code_in(row[0])[0]) for row in rows("Strategies")]
         documented = {name: rest for name, *rest in (re.findall(r"\w+", call) for call in calls)}

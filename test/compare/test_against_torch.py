@@ -12,6 +12,7 @@ import warnings
 import torch
 
 import torchtestkit as kit
+from test.support import slow_tier
 from torchtestkit._compare import surely_close
 from torchtestkit._compare.options import DEFAULT_BOUNDS
 
@@ -112,6 +113,7 @@ class TestAgainstAssertClose(unittest.TestCase):
                 self.agree(*draw_pair(self.rng, dtype, shape))
         self.assert_seen(True, False, "fast")
 
+    @slow_tier
     def test_tensors_of_several_chunks(self):
         for dtype in kit.FLOATING * 25:
             actual, expected, options = draw_pair(self.rng, dtype, (520, 520))

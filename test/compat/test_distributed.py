@@ -1,6 +1,6 @@
 """PyTorch's distributed idioms, on the kit's ranks."""
 
-from test.support import Scenario
+from test.support import Scenario, slow_tier
 
 SOURCE = """
     import os, signal, sys, unittest
@@ -220,6 +220,7 @@ class TestIdioms(Scenario):
         self.check("Fake.test_it", "pass")
 
 
+@slow_tier
 class TestCompiled(Scenario):
     runners = ["unittest"]
     arguments = {"unittest": ["test_sample.Ranks.test_sum", "test_sample.OwnRun.test_compiles"]}

@@ -1,7 +1,7 @@
 """A planted miscompile is caught however the test is written, and nothing else is compiled."""
 
 from test.compile.test_variants import BOTH
-from test.support import Scenario, by_tier
+from test.support import Scenario, by_tier, slow_tier
 
 WAYS = """
     from hypothesis import given, settings, strategies as st
@@ -197,6 +197,7 @@ class TestPlanted(Scenario):
         self.assertIn("assert tensor(1.) == 0", text)
 
 
+@slow_tier
 class TestNotPlanted(Scenario):
     runners = by_tier("pytest", "unittest")
     source = WAYS

@@ -7,7 +7,7 @@ from collections import Counter
 from test.composition.table import ENV, FACTORS, ROWS, ROWS_HERE, source_of, variants_of
 from test.devices.support import needs_sim
 from test.reports.journals import command
-from test.support import RUNNERS, Project, needs, slow_tier
+from test.support import ABSENT, Project, needs, slow_tier
 from torchtestkit._journal import reader, shards
 
 VARIANTS = variants_of(ROWS_HERE)
@@ -64,7 +64,7 @@ class Table:
 
 
 class TestShards(Table, unittest.TestCase):
-    runners = "unittest", RUNNERS[-1]
+    runners = "unittest", "unittest" if "pytest" in ABSENT else "pytest"
 
     @needs_sim
     def test_no_row_is_left_out(self):

@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 
 import torchtestkit as kit
-from test.support import Project, Scenario
+from test.support import Project, Scenario, slow_tier
 from torchtestkit._devices import registry
 
 VENDOR = """
@@ -131,6 +131,7 @@ class TestEntryPoint(Scenario):
         self.check_log("rank npu", [":0 gloo", ":1 gloo"])
 
 
+@slow_tier
 class TestCallInConftest(TestEntryPoint):
     """Ranks do not import it, unless the kit sees to that."""
 

@@ -1,6 +1,6 @@
 """hypothesis's `@given` on every base class: in variants, compiled, and on ranks."""
 
-from test.support import Project, Scenario
+from test.support import Project, Scenario, slow_tier
 
 IMPORTS = """
     from hypothesis import assume, example, given, settings, strategies as st
@@ -103,6 +103,7 @@ class TestInVariants(Scenario):
         self.check("Settings.test_skips", "skip", "not today")
 
 
+@slow_tier
 class TestProfilesAndTheDatabase(Scenario):
     env = NOT_IN_CI
     runners = ("unittest",)

@@ -426,6 +426,7 @@ class TestKindsOfOperator(Suites):
             self.says(name, "matches_reference", "UsageError", text, verdict="error")
 
 
+@slow_tier
 class TestCompiled(Suites):
     env = FAST | {"TORCHTESTKIT_COMPILE": "both"}
     runners = ("pytest",)

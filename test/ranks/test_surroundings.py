@@ -3,7 +3,7 @@
 import os
 import unittest
 
-from test.support import PRELUDE, Project, Scenario, by_tier
+from test.support import PRELUDE, Project, Scenario, by_tier, slow_tier
 
 
 class TestInARank(Scenario):
@@ -227,6 +227,7 @@ class TestModuleThatStartsAThread(Scenario):
 
 
 class TestStarting(unittest.TestCase):
+    @slow_tier
     def test_a_large_operator_at_import(self):
         for threads in ("", "torch.set_num_threads(4); "):
             with Project(f"{threads}torch.ones(900, 900) @ torch.ones(900, 900){SMALL}") as project:
@@ -244,6 +245,7 @@ class TestStarting(unittest.TestCase):
             run = project.command(["-m", "unittest"])
         self.assertEqual((run.status, "test_sample.py open" in run.output), (0, True), run)
 
+    @slow_tier
     def test_torchs_variables_take_effect_whatever_ran_before(self):
         source = """
             class A(MultiProcessTestCase):
@@ -265,6 +267,7 @@ class TestStarting(unittest.TestCase):
             run = project.run("unittest", "-k", "test_1", env={"TORCHTESTKIT_START_METHOD": "fork"})
         self.assertIn("test_sample.py initialises cuda. Use auto or spawn", run.output)
 
+    @slow_tier
     def test_a_package_that_makes_a_folder_at_import(self):
         module = f"{PRELUDE}from . import FOLDER\nlog(FOLDER.name){SMALL}"
         files = {"pkg/__init__.py": "import tempfile\nFOLDER = tempfile.TemporaryDirectory()"}

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from test.support import Project, Scenario, run_all
+from test.support import Project, Scenario, run_all, slow_tier
 from torchtestkit import UsageError, fake_world
 from torchtestkit._devices import KNOWN
 from torchtestkit._ranks import sharing
@@ -112,6 +112,7 @@ class TestFakeWorld(unittest.TestCase):
             self.assertRaisesRegex(UsageError, "no default group", nested.__enter__)
 
 
+@slow_tier
 class TestBreakpoint(unittest.TestCase):
     def test_one_rank_stops_and_so_does_the_clock(self):
         source = """

@@ -286,6 +286,7 @@ class TestShards(unittest.TestCase):
         loads = [sum(seconds[test] for test in homes if homes[test] == n) for n in range(4)]
         self.assertLess(max(loads) / min(loads), 1.01)
 
+    @slow_tier
     def test_timings_and_an_empty_shard(self):
         source = """
             class T(TestCase):

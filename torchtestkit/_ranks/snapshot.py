@@ -53,8 +53,8 @@ def _take(frame: FrameType) -> Message:
     for entry in entries:
         group = entry["process_group"][0]
         issued[group] = max(issued.get(group, 0), entry["collective_seq_id"])
-    if making := _is_making_a_group(frame):
-        pending.append(_describe_making(frame.f_locals))
+    if making := _group_being_made(frame):
+        pending.append(_describe_making(making))
     others = [t for t in threading.enumerate() if t is not threading.main_thread()]
     return {
         "pending": pending,
@@ -67,8 +67,14 @@ def _take(frame: FrameType) -> Message:
     }
 
 
-def _is_making_a_group(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "_new_process_group_helper" and "group_name" in frame.f_locals
+def _group_being_made(innermost: FrameType) -> Mapping[str, Any] | None:
+    """The arguments of the function that makes it, which waits in a callee in newer torch."""
+    for frame, _ in traceback.walk_stack(innermost):
+        if frame.f_code.co_filename != _C10D:
+            break
+        if frame.f_code.co_name == "_new_process_group_helper" and "group_name" in frame.f_locals:
+            return frame.f_locals
+    return None
 
 
 def _numbered_as_the_test_is(frame: FrameType) -> bool:
@@ -76,8 +82,8 @@ def _numbered_as_the_test_is(frame: FrameType) -> bool:
     expected = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if dist.is_initialized():
         return (dist.get_rank(), dist.get_world_size()) == expected
-    if _is_making_a_group(frame):
-        return (frame.f_locals["group_rank"], frame.f_locals["group_size"]) == expected
+    if making := _group_being_made(frame):
+        return (making["group_rank"], making["group_size"]) == expected
     return True
 
 

@@ -48,6 +48,8 @@ def cause_of(result: Result) -> Cause:
     message = headline(failure)
     if result.source is not None:
         message = message.replace(result.test.rpartition(".")[2], result.source.rpartition(".")[2])
+    if dtype := result.variant.get("dtype"):
+        message = re.sub(rf"\b{re.escape(dtype)}(?!\d)", "#", message)
     message = _NUMBERS.sub(lambda found: found[1] or "#", _TEMPORARY.sub("tmp#", message))
     # A library's lines move between its releases, and a report may hold several.
     origin = re.sub(r"^(torch/.*):\d+$", r"\1", failure["origin"])
