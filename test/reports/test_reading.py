@@ -110,6 +110,12 @@ class TestMerging(WithJournals):
             ["report", self.root], 1, "from 2 causes", "2 tests: ValueError: [#] at # is #\n"
         )
 
+    def test_an_operators_cause_is_what_failed_and_not_the_sample(self):
+        samples = ["1 of 2, Sample(float32[3])", "2 of 2, Sample(float32[]).named('empty')"]
+        results = {f"t.{n}": failed(f"sample {s}\nit changes args") for n, s in enumerate(samples)}
+        self.write("a", results)
+        self.check(["report", self.root], 1, "2 tests: ValueError: it changes args\n")
+
     def test_the_digits_of_a_layer_or_a_dtype_do(self):
         messages = [
             f"{name} float16[{n}] in buf{n}" for name in ("Conv2d", "Conv3d") for n in (1, 2)

@@ -10,6 +10,7 @@ from typing import Any
 from .._journal.reader import Result
 
 _WHO = re.compile(r"^(ranks? [\d, -]+|the isolated process|torchrun's worker \d+): ")
+_SAMPLE = re.compile(r"^sample \d+ of \d+, .*\n")  # Of an operator suite. What failed comes next.
 _NUMBER = r"(?:0x[0-9a-f]+|[-+]?\d(?:[\d.]|,\d{3})*(?:e[-+]?\d+)?|[-+]?\b(?:nan|inf)\b)"
 _NAME = r"\b(?:[a-z_]+\dd(?![a-z\d])|(?:b?float|u?int|complex)\d\w*)"  # Conv2d, float16; not buf7.
 _NUMBERS = re.compile(rf"({_NAME})|{_NUMBER}(?:(?:, ?|x){_NUMBER})*(?:,(?=\)))?", re.IGNORECASE)
@@ -40,7 +41,8 @@ def first_failure(result: Result) -> dict[str, Any]:
 
 
 def headline(failure: dict[str, Any]) -> str:
-    return _WHO.sub("", failure["message"].strip()).partition("\n")[0][:300]
+    message = _SAMPLE.sub("", _WHO.sub("", failure["message"].strip()))
+    return message.partition("\n")[0][:300]
 
 
 def cause_of(result: Result) -> Cause:
