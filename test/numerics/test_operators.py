@@ -170,6 +170,26 @@ class TestRightOperatorsUnderInductor(TestRightOperators):
     env = INDUCTOR
 
 
+@slow_tier
+class TestTwinUnderInductor(Suites):
+    env = INDUCTOR | {"TORCHTESTKIT_COMPILE": "only"}
+    source = """
+        import warnings
+
+        @dtypes(torch.float32)
+        class T(OperatorTestCase):
+            op = reference = torch.sin
+
+            def setUp(self): warnings.filterwarnings("error", "Dynamo detected")
+            def samples(self, device, dtype): yield (self.make_tensor(3),)
+    """
+    runners = ("unittest",)
+    arguments = {"unittest": ["-k", "same_when_compiled"]}
+
+    def test_dynamo_has_nothing_to_say_of_the_kits_own_code(self):
+        self.check("TCPU.test_same_when_compiled_cpu_float32_compiled", "pass")
+
+
 @unittest.skipIf(torch.__version__ < "2.10", "the simulated accelerator needs torch 2.10")
 class TestOnAnAccelerator(Suites):
     env = FAST | {"TORCHTESTKIT_DEVICES": "sim"}

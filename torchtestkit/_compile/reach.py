@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 
 from .._variants.attach import require_seen
-from . import dynamo, recode
+from . import backends, dynamo, recode
 from .hoist import ASSERTION
 
 _FRAMEWORKS = ("unittest", "expecttest", "torchtestkit")
@@ -114,7 +114,7 @@ def checks_not_traced(test: Any) -> Iterator[None]:
             for name in path.split("."):
                 found = getattr(found, "__dict__", {}).get(name)
             hidden += [found] if inspect.isfunction(found) else []
-    with dynamo.never_traced([*hidden, require_seen], nor_callees=True):
+    with dynamo.never_traced([*hidden, require_seen, backends.require], nor_callees=True):
         yield
 
 
