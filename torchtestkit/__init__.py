@@ -103,3 +103,7 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return list(__all__)
+
+    def load_tests(loader: object, tests: object, pattern: object) -> object:
+        """Keeps `unittest`'s discovery out of the package, parts of which need pytest."""
+        return tests

@@ -41,8 +41,8 @@ class TestInARank(Scenario):
 
             def test_make_tensor(self):
                 own = self.make_tensor(2 + self.rank, per_rank=True)[:2]
-                drawn = [None, None]
-                dist.all_gather_object(drawn, (own, self.make_tensor(2)))
+                drawn = [torch.empty(2, 2), torch.empty(2, 2)]
+                dist.all_gather(drawn, torch.stack([own, self.make_tensor(2)]))
                 self.assertNotEqual(drawn[0][0], drawn[1][0])
                 self.assertEqual(drawn[0][1], drawn[1][1])
 

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from test.support import Project, Scenario, run_all, slow_tier
+from test.support import Project, Scenario, needs, run_all, slow_tier
 from torchtestkit import UsageError, fake_world
 from torchtestkit._devices import KNOWN
 from torchtestkit._ranks import sharing
@@ -171,6 +171,7 @@ class TestSharing(unittest.TestCase):
             given = {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}
             self.assertEqual(visible(PYTEST_XDIST_WORKER="gw3", **given), "6,7,4,5")
 
+    @needs("xdist")
     def test_many_ranks_in_runs_at_once_share_the_threads_and_no_port(self):
         source = """
             def setUpModule():

@@ -7,7 +7,7 @@ import unittest
 from html import unescape
 
 from test.reports.journals import WithJournals, failed, passed, skipped
-from test.support import ROOT, Project, slow_tier
+from test.support import ROOT, Project, needs, slow_tier
 
 HOSTILE = "</script><img src=x onerror=alert(1)> ``` ]]> & \x00\x1b[31m é 日本 \ud800"
 
@@ -173,6 +173,7 @@ class TestFormats(WithJournals):
         outside = re.sub(r"(?ms)^(`{3,})text$.*?^\1$", "", output)
         self.assertEqual([line for line in outside.split("\n") if line and line[0] != "#"], [])
 
+    @needs("junitparser")
     def test_junit_is_read_back_by_another_parser(self):
         import junitparser
 

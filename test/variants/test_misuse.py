@@ -4,7 +4,7 @@ import textwrap
 import unittest
 
 import torchtestkit
-from test.support import BOTH_RUNNERS, Scenario
+from test.support import ABSENT, BOTH_RUNNERS, Scenario
 
 # A test's decorators, its parameters after self, and what the error must say.
 MISUSES = [
@@ -39,7 +39,6 @@ MISUSES = [
         "x, y",
         "x (1,000,000) x y (1,000,000,000) x dtype (4)",
     ),
-    ('@parametrize("x", [__import__("pytest").param(1)])', "x", "takes no pytest.param"),
     ('@parametrize("x", [1], ids=lambda a, b: a)', "x", "ids= raised TypeError"),
     ('@skip("x", dtype=None)', "", "no dtype"),
     ("@world_sizes(2)", "", "needs a MultiProcessTestCase"),
@@ -54,6 +53,10 @@ MISUSES = [
     ("", "dtype", "Add @dtypes"),
     ("", "tmp_path", "cannot take a fixture"),
 ]
+if "pytest" not in ABSENT:
+    MISUSES.append(
+        ('@parametrize("x", [__import__("pytest").param(1)])', "x", "takes no pytest.param")
+    )
 
 
 class TestMisusedMarks(Scenario):
