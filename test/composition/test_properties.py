@@ -1,5 +1,7 @@
 """Where `@given` meets subtests, marks and ranks in ways that the table has no column for."""
 
+import sys
+
 from test.support import Scenario
 
 
@@ -44,7 +46,10 @@ class TestGiven(Scenario):
 
     def test_a_skipped_subtest_hides_no_failure_and_is_no_pass(self):
         self.check("T.test_skips_and_fails", "failure", "n=5,", "In the subtest (second, m=2).")
-        self.assertRegex(self.runs[0].output, r"test_skips\b.*\[first] ... skipped 'not this part'")
+        if sys.version_info >= (3, 11):  # Before, unittest does not name a skipped subtest.
+            shown = r"test_skips\b.*\[first] ... skipped 'not this part'"
+            self.assertRegex(self.runs[0].output, shown)
+        self.assertNotEqual(self.runs[0].verdicts.get("T.test_skips"), "pass")
 
     def test_a_subtest_may_reject_an_example(self):
         self.check("T.test_assumes", "pass")
