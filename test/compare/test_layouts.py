@@ -114,6 +114,8 @@ class TestLayouts(Comparing):
         one, near, far = (tensor([x], dtype=torch.complex32) for x in (1j, 1.001j, 1.01j))
         self.equal(one, near)
         self.differ(one, far)
+        large, opposite = (tensor([x], dtype=torch.complex32) for x in (6e4j, -6e4j))
+        self.equal(large, opposite, atol=0, rtol=3)  # Their difference overflows the dtype.
 
     def test_quantized_tensors(self):
         x = tensor([1.0, 2.0])

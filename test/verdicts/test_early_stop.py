@@ -30,6 +30,12 @@ class TestHealth(unittest.TestCase):
             self.assertTrue(health.is_usable())
 
 
+def in_a_thread(function, *args, **kwargs):
+    """Whose callers do not include the suite that runs this test."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args, **kwargs).result()
+
+
 class TestStop(unittest.TestCase):
     def run_with_a_killer(self, mark=lambda test: test, then=lambda test: None, alone=False):
         gpu = Accelerator(is_used=True)
@@ -51,11 +57,7 @@ class TestStop(unittest.TestCase):
 
                 def test_d(self): ...
 
-            if alone:
-                return First("test_b").run(Result())
-            # In a thread, whose callers do not include the suite that runs this test.
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(run, First, Second).result()
+            return First("test_b").run(Result()) if alone else in_a_thread(run, First, Second)
 
     def test_the_run_stops_and_says_what_is_left(self):
         result = self.run_with_a_killer()
@@ -87,9 +89,10 @@ class TestStop(unittest.TestCase):
         self.assertEqual(result.told, {"a": ["failure"], "b": ["failure", "error"]})
 
     def test_outside_a_suite_the_rest_cannot_be_counted(self):
-        result = self.run_with_a_killer(alone=True)
-        self.assertTrue(result.shouldStop)
-        self.assertIn("The remaining tests did not run.", result.texts["b"])
+        in_anothers = self.run_with_a_killer(alone=True)
+        for result in (in_anothers, in_a_thread(self.run_with_a_killer, alone=True)):
+            self.assertTrue(result.shouldStop)
+            self.assertIn("The remaining tests did not run.", result.texts["b"])
 
     def test_a_result_that_cannot_stop_is_still_told(self):
         result = mock.Mock(spec=["addError"])
