@@ -109,6 +109,7 @@ class Project:
         ours = {
             "SAMPLE_LOG": str(self.log),
             "TORCHTESTKIT_DEVICES": "cpu",
+            "TORCHTESTKIT_START_METHOD": os.environ.get("TORCHTESTKIT_START_METHOD"),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "NO_COLOR": "1",
             "PYTHONDONTWRITEBYTECODE": None,  # Or pytest rewrites its plugins on every run.

@@ -211,6 +211,7 @@ class T(MultiProcessTestCase):
     def test_2(self): self.assertEqual(self.rank, 0)
 """
 VERDICTS = {"TCPU.test_1_cpu": "pass", "TCPU.test_2_cpu": "failure"}
+AUTO = {"TORCHTESTKIT_START_METHOD": "auto"}
 NOTICE = "starts ranks as fresh interpreters"
 
 
@@ -219,6 +220,7 @@ class TestModuleThatStartsAThread(Scenario):
     source = "import threading\n"
     source += "threading.Thread(target=time.sleep, args=[1000], daemon=True).start()" + SMALL
     arguments = {"unittest": ("-k", "TCPU")}
+    env = AUTO
 
     def test_it_falls_back(self):
         self.check_all("", VERDICTS)
@@ -231,7 +233,7 @@ class TestStarting(unittest.TestCase):
     def test_a_large_operator_at_import(self):
         for threads in ("", "torch.set_num_threads(4); "):
             with Project(f"{threads}torch.ones(900, 900) @ torch.ones(900, 900){SMALL}") as project:
-                run = project.command(["-m", "unittest", "-k", "test_1"])
+                run = project.command(["-m", "unittest", "-k", "test_1"], AUTO)
             self.assertEqual((run.status, NOTICE in run.output), (0, bool(threads)), run)
 
     def test_a_file_that_is_open_at_import_is_not_shared(self):
@@ -242,7 +244,7 @@ class TestStarting(unittest.TestCase):
                 def test_it(self): self.assertEqual(file.read(6), b"import")
         """
         with Project(source) as project:
-            run = project.command(["-m", "unittest"])
+            run = project.command(["-m", "unittest"], AUTO)
         self.assertEqual((run.status, "test_sample.py open" in run.output), (0, True), run)
 
     @slow_tier
