@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import CodeType
 from typing import Any
 from unittest import mock
@@ -75,6 +76,7 @@ def seconds_so_far() -> float:
 
 
 def missing_cpp_compiler() -> str | None:
+    load("inductor")
     from torch._inductor import cpp_builder
 
     try:
@@ -122,6 +124,17 @@ def strict_settings() -> Iterator[None]:
         inductor_config.patch(fallback_random=True),
     ):
         yield
+
+
+def side_effects_not_described() -> AbstractContextManager[None]:
+    """Dynamo formats the whole stack for each variable that a frame sets, even for no reader."""
+    from torch._dynamo import config, side_effects
+
+    log = getattr(side_effects, "side_effects_log", None)
+    policy = getattr(config, "side_effect_replay_policy", None)
+    if policy != "info" or log is None or log.isEnabledFor(logging.DEBUG):
+        return nullcontext()
+    return config.patch(side_effect_replay_policy="silent")  # type: ignore[no-any-return]
 
 
 def asserts_in_graphs(is_on: bool) -> AbstractContextManager[None]:

@@ -93,6 +93,7 @@ def opened(
     with (
         dynamo.strict_settings(),
         dynamo.asserts_in_graphs(False),
+        dynamo.side_effects_not_described(),
         witnessed(evidence),
         dynamo.around_backends(session.watch),
         dynamo.around_frames(session.consider),
