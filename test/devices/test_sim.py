@@ -95,6 +95,12 @@ class TestInOneProcess(SimScenario):
                 torch.ones(1000, out=x.resize_(0))
                 self.assertEqual((x.sum(), view), (1000.0, [1.0]))
 
+            def test_tensors_on_two_devices_compare_by_value(self):
+                x, y = torch.ones(2, device="sim:0"), torch.ones(2, device="sim:1")
+                self.assertEqual(x, y)
+                self.assertNotEqual(x, y * 2)
+                self.assertRaises(AssertionError, self.assertEqual, x, y, exact_device=True)
+
             def test_conjugate_views(self, device):
                 x = torch.tensor([1j], device=device).conj()
                 self.assertEqual([x.cpu(), x.clone(), x.imag + 0], [[-1j], [-1j], [-1.0]])
