@@ -78,6 +78,7 @@ TARGETS = [
     ),
     Target("_compare/quick.py", ["test.compare.test_quick"]),
     Target("_compare/mismatch.py", ["test.compare.test_messages"]),
+    Target("_compare/hopeless.py", ["test.numerics.test_assertions.TestWhatIsNeverEqual"]),
     *(
         Target(f"_compare/{name}.py", _VALUES)
         for name in ("elements", "foreign", "options", "structures", "tensors")

@@ -50,6 +50,22 @@ class TestWhatIsNeverEqual(Checks):
                 self.assertEqual(*pair)
         self.assertEqual(model, model)
 
+    def test_inside_containers(self):
+        model = torch.nn.Linear(1, 1)
+        for pair, text in [
+            ((list(model.parameters()), model.parameters()), "list(model.parameters())"),
+            ((model.parameters(), ()), "list(model.parameters())"),
+            (([1, model], (1, copy.deepcopy(model))), "state_dict()"),
+            (({"w": [t(0, 0)]}, {"w": [0]}), "full_like(x, 0"),
+        ]:
+            with self.misused(text):
+                self.assertNotEqual(*pair)
+        self.assertNotEqual([model, t(0), {"a": t(0)}], [model, t(1), {"b": 0}])
+        self.assertNotEqual([t(0)], [0, 0])
+        one, other = [t(0)], [t(1)]
+        one.append(one), other.append(other)
+        self.assertNotEqual(one, other)
+
     def test_a_module_with_its_own_equality(self):
         class Alike(torch.nn.Module):
             def __eq__(self, other):

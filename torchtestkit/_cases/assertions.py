@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from types import GeneratorType
 from typing import Any
 
 import expecttest
 import torch
 
 from .._compare import Options, holds_array, mismatches, render, surely_close
-from .._compare.foreign import array_types, python_scalar
+from .._compare.hopeless import by_identity, never_equal
 from .._compare.options import Bounds
 from .._errors import UsageError
 from .._variants.case import Case
 from .._variants.rules import Tolerance
-
-_OPAQUE = (torch.nn.Module, GeneratorType)
 
 
 class Assertions(expecttest.TestCase):
@@ -47,7 +44,7 @@ class Assertions(expecttest.TestCase):
         by_default = unadjusted and not self._ttk_defaults and self._ttk_tolerance() is None
         if by_default and surely_close(actual, expected):
             return
-        if advice := _by_identity(actual, expected):
+        if advice := by_identity(actual, expected):
             raise self.failureException(self._formatMessage(msg, advice))
         plain = unadjusted and not holds_array(actual, expected)
         if plain and not equal_nan:
@@ -72,7 +69,7 @@ class Assertions(expecttest.TestCase):
         equal_nan: bool = False,
     ) -> None:
         """Fails unless values or shapes differ. Another dtype, device or layout is not enough."""
-        if advice := _by_identity(actual, expected) or _by_shape(actual, expected):
+        if advice := never_equal(actual, expected):
             raise UsageError(f"assertNotEqual could never fail: {advice}")
         plain = atol is None and rtol is None and not holds_array(actual, expected)
         if plain and not equal_nan:
@@ -95,26 +92,6 @@ class Assertions(expecttest.TestCase):
         if case is not None and case.source.rules and (rules := case.rules(Tolerance)):
             return rules[0].atol, rules[0].rtol
         return None
-
-
-def _by_identity(actual: object, expected: object) -> str | None:
-    """What to write for two objects that hold tensors, but that `==` does not look into."""
-    if actual is expected or not isinstance(actual, _OPAQUE) or not isinstance(expected, _OPAQUE):
-        return None
-    if not type(actual).__eq__ is type(expected).__eq__ is object.__eq__:
-        return None
-    if isinstance(actual, GeneratorType):
-        return "two generators are never equal. Compare lists, as in list(model.parameters())."
-    return "two modules are never equal. Compare their state_dict(); for identity, write `is`."
-
-
-def _by_shape(actual: object, expected: object) -> str | None:
-    pair = python_scalar(actual), python_scalar(expected)
-    for x, other in (pair, pair[::-1]):
-        has_dimensions = isinstance(x, array_types()) and getattr(x, "ndim", 0) > 0
-        if has_dimensions and isinstance(other, int | float | complex):
-            return f"a number equals only a 0-dim tensor. Write torch.full_like(x, {other!r})."
-    return None
 
 
 _brief = reprlib.Repr()
