@@ -1,7 +1,9 @@
 """Where `@given` meets subtests, marks and ranks in ways that the table has no column for."""
 
 import sys
+import unittest
 
+import torchtestkit
 from test.support import Scenario
 
 
@@ -36,6 +38,34 @@ class TestGiven(Scenario):
                 assert n, "planted"
                 raise (UsageError if second == "misuse" else ValueError)(second)
 
+        class Called(TestCase):
+            @example(0)
+            @given(st.integers(0))
+            def skips_a_part(self, n):
+                with self.subTest(): n or self.skipTest("not for 0")
+                self.assertLess(n, self.limit)
+
+            @given(st.integers(0, 10**6))
+            def skips_the_simplest(self, n):
+                if n == 1000 and self.has_failed: self.skipTest("not for 1000")
+                self.has_failed |= n >= 1000
+                self.assertLess(n, 1000)
+
+            @parametrize("limit", [5, float("inf")])
+            def test_subtest(self, limit):
+                self.limit = limit
+                self.skips_a_part()
+
+            def test_shrinking(self):
+                self.has_failed = False
+                self.skips_the_simplest()
+
+            @xfail("is anything")
+            def test_nested_group(self):
+                if sys.version_info < (3, 11): from exceptiongroup import ExceptionGroup
+                else: from builtins import ExceptionGroup
+                raise ExceptionGroup("a", [ExceptionGroup("b", [UsageError("misuse")])])
+
         class Ranks(MultiProcessTestCase):
             @settings(max_examples=10)
             @given(st.integers())
@@ -51,6 +81,14 @@ class TestGiven(Scenario):
             self.assertRegex(self.runs[0].output, shown)
         self.assertNotEqual(self.runs[0].verdicts.get("T.test_skips"), "pass")
 
+    def test_a_helpers_skip_hides_no_failure_and_is_no_pass(self):
+        self.check("Called.test_subtest_limit_5", "failure", "n=5,")
+        self.check("Called.test_shrinking", "failure", "not less than 1000")
+        self.assertEqual(self.runs[0].output.count("skipped 'not for 0'"), 2)
+
+    def test_no_mark_excuses_misuse_deep_in_a_group(self):
+        self.check("Called.test_nested_group", "error", "misuse")
+
     def test_a_subtest_may_reject_an_example(self):
         self.check("T.test_assumes", "pass")
 
@@ -61,3 +99,37 @@ class TestGiven(Scenario):
 
     def test_a_helper_draws_the_same_on_every_rank(self):
         self.check("RanksCPU.test_calls_a_helper_cpu", "pass")
+
+
+class TestFailfast(Scenario):
+    runners = ("unittest",)
+    arguments = {"unittest": ["-f"]}
+    source = """
+        from hypothesis import given, strategies as st
+
+        class T(TestCase):
+            def test_1(self):
+                with self.subTest(): self.skipTest("not this part")
+                log("went on")
+
+            @given(st.integers(0))
+            def test_2(self, n):
+                with self.subTest(): self.skipTest("not this part")
+                self.assertLess(n, 5)
+    """
+
+    def test_a_skipped_subtest_stops_nothing(self):
+        self.assertEqual(self.runs[0].log, ["went on"])
+        self.check("T.test_2", "failure", "n=5,")
+
+    @unittest.skipIf(sys.version_info < (3, 11), "unittest tells of subtests after the body")
+    def test_a_failed_subtest_stops_the_body(self):
+        class T(torchtestkit.TestCase):
+            def test_it(self):
+                for n in range(3):
+                    with self.subTest(n):
+                        self.assertEqual(n, 0)
+
+        (result := unittest.TestResult()).failfast = True
+        T("test_it").run(result)
+        self.assertEqual((len(result.failures), result.errors), (1, []))

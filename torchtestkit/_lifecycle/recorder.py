@@ -42,8 +42,12 @@ class Recorder(unittest.TestResult):
 
     @property
     def failfast(self) -> bool:
-        """Ends a loop of subtests, each of which would swallow the timeout and go on."""
-        return has_expired() or getattr(self._real, "failfast", False)
+        """Whether to end the body after a subtest that did not pass, which may be a skip.
+
+        After a timeout it must: each of a loop's subtests would swallow that and go on.
+        """
+        has_failed = any(event.is_problem and not event.foreseen for event in self.events)
+        return has_expired() or (has_failed and getattr(self._real, "failfast", False))
 
     @failfast.setter
     def failfast(self, ignored: bool) -> None:
@@ -124,7 +128,8 @@ class Recorder(unittest.TestResult):
 def _bugs_in(error: BaseException) -> Sequence[BaseException]:
     """Hypothesis raises a group if it finds several."""
     is_group = type(error).__name__ in ("ExceptionGroup", "BaseExceptionGroup")
-    return getattr(error, "exceptions", [error]) if is_group else [error]
+    members = getattr(error, "exceptions", ()) if is_group else ()
+    return [bug for member in members for bug in _bugs_in(member)] or [error]
 
 
 def kind_of(error: BaseException, failure: type[BaseException] = AssertionError) -> Kind:

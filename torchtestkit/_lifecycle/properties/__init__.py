@@ -26,9 +26,9 @@ def call(
         return method(**keywords)
     with ExitStack() as stack:
         if others := _other_properties(test, method):
-            from .adapter import called_by_a_test
+            from .helpers import called_by
 
-            stack.enter_context(called_by_a_test(others))
+            stack.enter_context(called_by(test, others))
         if hasattr(method, "hypothesis"):
             from .examples import explore
 

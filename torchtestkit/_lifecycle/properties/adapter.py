@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import inspect
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -44,15 +44,6 @@ def configured(
     """`key` is the variant's part of the database key."""
     vars(inner_test)["_hypothesis_internal_add_digest"] = key.encode()
     with _seeded(method, chosen), mock.patch.object(method.hypothesis, "inner_test", inner_test):
-        yield
-
-
-@contextmanager
-def called_by_a_test(methods: Iterable[Any]) -> Iterator[None]:
-    """Helpers and overridden tests get the settings and the seed alone."""
-    with ExitStack() as stack:
-        for method in methods:
-            stack.enter_context(_seeded(method, settings_of(method, explain=True)))
         yield
 
 

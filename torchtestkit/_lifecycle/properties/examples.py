@@ -6,21 +6,20 @@ import functools
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
-from unittest import mock
 
 import torch
-from hypothesis import assume, settings
-from hypothesis.errors import StopTest, UnsatisfiedAssumption
+from hypothesis import settings
+from hypothesis.errors import StopTest
 
 from ... import _devices, _settings
-from ..._report.events import DeadDevice, Kind
+from ..._report.events import DeadDevice
 from ..._report.tracebacks import add_note
 from ..guards import health
 from ..recorder import kind_of
 from . import adapter
 from .lockstep import Abandoned, ExampleFailed, Lockstep, SharedDatabase
 from .peers import Peers
-from .subtests import Subtests
+from .skips import ENDS_THE_TEST, Skips
 
 
 def explore(
@@ -39,17 +38,15 @@ def explore(
         chosen = settings(chosen, database=database, report_multiple_bugs=False, deadline=None)
     written = method.hypothesis.inner_test
     body = written if run is None else functools.partial(run, written)
-    seed, subtests, has_failed = _settings.current().seed, Subtests(test), False
+    seed, skips = _settings.current().seed, Skips(test)
 
     @functools.wraps(written)
     def example(*args: Any, **kwargs: Any) -> Any:
-        nonlocal has_failed
         drawn = {name: value for name, value in kwargs.items() if name not in keywords}
         with ExitStack() as stack:
-            stack.enter_context(mock.patch.object(test, "subTest", subtests.subTest))
             may_abandon = peers or _devices.present_accelerators()
             lines = stack.enter_context(adapter.transcribed(drawn)) if may_abandon else []
-            call = functools.partial(_seeded_and_checked, seed, has_failed, body, args, kwargs)
+            call = functools.partial(_seeded_and_checked, seed, skips, body, args, kwargs)
             try:
                 return lockstep.run(call) if lockstep else call()
             except Abandoned as stop:
@@ -58,7 +55,7 @@ def explore(
                     add_note(stop.error, "\n    ".join([heading, *lines]))
                 raise
             except BaseException as error:
-                has_failed |= not isinstance(error, StopTest | UnsatisfiedAssumption)
+                skips.note(error)  # It may be another rank that failed.
                 raise
 
     torch.manual_seed(seed)
@@ -73,7 +70,7 @@ def explore(
             for note in getattr(shrunk, "__notes__", ()):
                 add_note(own, note)
     finally:
-        subtests.report_a_skip()
+        skips.report_a_subtest()
         if peers is not None:
             peers.leave()
     if own is not None:
@@ -83,7 +80,7 @@ def explore(
 
 def _seeded_and_checked(
     seed: int,
-    has_failed: bool,
+    skips: Skips,
     body: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -91,10 +88,10 @@ def _seeded_and_checked(
     torch.manual_seed(seed)
     failure: BaseException | None = None
     try:
-        return body(*args, **kwargs)
+        with skips.example():
+            return body(*args, **kwargs)
     except BaseException as error:
-        if kind_of(error) in (Kind.SKIP, Kind.EXPECTED_FAILURE):
-            assume(not has_failed)  # A skip while shrinking must not erase the failure.
+        if kind_of(error) in ENDS_THE_TEST:
             raise Abandoned(error) from None
         failure = None if isinstance(error, StopTest) else error
         raise
