@@ -234,7 +234,10 @@ def health(options):
             "TORCHTESTKIT_COMPILE_BACKEND": "aot_eager",
         }
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "unittest", "-q"], cwd=folder, env=env, check=True)
+        command = [sys.executable, "-m", "unittest"]
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"The examples failed on sim:\n{done.stderr}")
         whole = time.perf_counter() - started
         times = list(map(float, (folder / "times").read_text().split()))
     print("\n| The examples on sim | Runs of the guard | Their sum | Share |\n|---|---|---|---|")
