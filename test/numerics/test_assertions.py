@@ -66,6 +66,12 @@ class TestWhatIsNeverEqual(Checks):
         one.append(one), other.append(other)
         self.assertNotEqual(one, other)
 
+    def test_what_merely_differs_is_no_misuse(self):
+        model, other = torch.nn.Linear(1, 1), object()
+        for one in (model, model.parameters(), [1], {"a": 1}, object(), memoryview(b"")):
+            for pair in [(one, other), (other, one), (one, 0)]:
+                self.assertNotEqual(*pair)
+
     def test_a_module_with_its_own_equality(self):
         class Alike(torch.nn.Module):
             def __eq__(self, other):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, ValuesView
 from types import GeneratorType
+from typing import Any, cast
 
 import torch
 
@@ -45,7 +46,7 @@ def by_identity(actual: object, expected: object) -> str | None:
 def _by_shape(actual: object, expected: object) -> str | None:
     pair = python_scalar(actual), python_scalar(expected)
     for x, other in (pair, pair[::-1]):
-        has_dimensions = isinstance(x, array_types()) and getattr(x, "ndim", 0) > 0
+        has_dimensions = isinstance(x, array_types()) and cast(Any, x).ndim > 0
         if has_dimensions and isinstance(other, int | float | complex):
             return f"a number equals only a 0-dim tensor. Write torch.full_like(x, {other!r})."
     return None
