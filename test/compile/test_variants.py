@@ -38,7 +38,7 @@ class TestOnly(Scenario):
 
 
 class TestBoth(Scenario):
-    env = BOTH
+    env = BOTH | {"TORCHTESTKIT_START_METHOD": None}
     source = """
         def planted(x):
             return x + (2 if torch.compiler.is_compiling() else 1)

@@ -72,7 +72,7 @@ class TestRanks(SimScenario):
 
 class TestModuleThatUsesItAtImport(SimScenario):
     runners = ("pytest",)
-    env = {"TORCHTESTKIT_DEVICES": "sim"}
+    env = {"TORCHTESTKIT_DEVICES": "sim", "TORCHTESTKIT_START_METHOD": "auto"}
     source = f"""{ALL_REDUCE}
         TABLE = torch.ones(2, device="sim")
     """
