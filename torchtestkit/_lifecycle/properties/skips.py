@@ -1,4 +1,4 @@
-"""Skips and subtests under `@given`, where neither may hide a failure from hypothesis or us."""
+"""Skips and subtests under `@given`, neither of which may hide a failure."""
 
 from __future__ import annotations
 
