@@ -5,7 +5,7 @@ import importlib.util
 import unittest
 
 import torchtestkit
-from test.support import ROOT, Project
+from test.support import ROOT, Project, slow_tier
 
 # A layer imports only those on earlier lines.
 LAYERS = [
@@ -121,6 +121,7 @@ class TestCost(unittest.TestCase):
 
 
 @unittest.skipUnless(importlib.util.find_spec("mypy"), "needs mypy")
+@slow_tier
 class TestTypes(unittest.TestCase):
     def test_checkers_see_through_marks(self):
         source = """

@@ -11,7 +11,7 @@ from collections import Counter
 
 from test.devices.support import needs_sim
 from test.fake_cuda import FAKE_CUDA
-from test.support import Project, Scenario, is_alive, wait_until
+from test.support import Project, Scenario, is_alive, slow_tier, wait_until
 
 RUN = ["-m", "torchtestkit", "run"]
 
@@ -63,6 +63,7 @@ class TestFiftyUnderRun(FiftyTests, Scenario):
 
 
 @needs_sim
+@slow_tier
 class TestFiftyUnderXdist(FiftyTests, Scenario):
     runners = ("xdist",)
     env = {"TORCHTESTKIT_DEVICES": "sim"}

@@ -74,6 +74,7 @@ class TestOptions(Scenario):
         self.check_all("T.test_", {f"{name}_compiled": v for name, v in verdicts.items()})
 
 
+@slow_tier
 class TestCannotCompile(unittest.TestCase):
     def check(self, env, text):
         source = f"""{MARKED}

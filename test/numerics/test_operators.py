@@ -143,6 +143,7 @@ class TestPlantedBugs(Suites):
             self.says("TestFake", test, verdict="pass")
 
 
+@slow_tier
 class TestRightOperators(Suites):
     """Ten of them, and the example. To save time, the ten are compiled in bfloat16 alone."""
 

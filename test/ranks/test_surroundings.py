@@ -278,12 +278,14 @@ class TestStarting(unittest.TestCase):
         self.assertEqual(run.verdicts, VERDICTS, run)
         self.assertEqual([os.path.exists(folder) for folder in run.log], [False, False])
 
+    @slow_tier
     def test_a_script(self):
         with Project(f"{SMALL}\nif __name__ == '__main__':\n    unittest.main()") as project:
             for method in ("fork", "spawn"):
                 run = project.command(["test_sample.py"], {"TORCHTESTKIT_START_METHOD": method})
                 self.assertRegex(run.output, r"(?s)rank 1: 1 != 0.*Ran 2 tests.*\(failures=1\)")
 
+    @slow_tier
     def test_a_script_that_runs_its_tests_at_import(self):
         with Project(f"{SMALL}\nunittest.main()") as project:
             run = project.command(["test_sample.py", "-k", "test_1"])

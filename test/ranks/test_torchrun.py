@@ -4,7 +4,7 @@ import socket
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from test.support import DEADLINE, Project, Run, Scenario, is_alive, read_unittest
+from test.support import DEADLINE, Project, Run, Scenario, is_alive, read_unittest, slow_tier
 
 SOURCE = """
     WORKER = os.environ.get("RANK")
@@ -86,6 +86,7 @@ def run_nodes(project, sizes, *arguments):
     return [Run("unittest", n.returncode, out, log) for n, out in zip(nodes, outputs, strict=True)]
 
 
+@slow_tier
 class TestTwoNodes(Scenario):
     @classmethod
     def setUpClass(cls):

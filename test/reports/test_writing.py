@@ -50,6 +50,7 @@ MIXED = """
 """
 
 
+@slow_tier
 class TestAlikeUnderEveryRunner(unittest.TestCase):
     def journal(self, runner):
         files = {"test_unimportable.py": "import no_such_module"}
@@ -165,6 +166,7 @@ class TestKilled(unittest.TestCase):
                 project.run("unittest", env=REPORT)
                 self.assertRegex(command("report", project.path / "out")[1], "^OK: 4 tests")
 
+    @slow_tier
     def test_a_crash_that_the_runner_outlives_is_an_error(self):
         for runner in ("run", "xdist"):
             with self.subTest(runner), Project(self.source) as project:
