@@ -41,21 +41,19 @@ def settings_of(method: Any, *, explain: bool) -> settings:
 def configured(
     method: Any, chosen: settings, inner_test: Callable[..., Any], *, key: str
 ) -> Iterator[None]:
-    """`key` is the variant's part of the database key."""
-    vars(inner_test)["_hypothesis_internal_add_digest"] = key.encode()
-    with _seeded(method, chosen), mock.patch.object(method.hypothesis, "inner_test", inner_test):
-        yield
-
-
-def _seeded(method: Any, chosen: settings) -> Any:
-    """A seed of the user's beats the run's."""
+    """`key` is the variant's part of the database key. A seed of the user's beats the run's."""
     # A decorator above a mark has written to the mark's wrapper, which hypothesis never reads.
     values = {name: getattr(method, name) for name in (_SEED, *_OTHERS) if hasattr(method, name)}
     is_forced = chosen.derandomize or hypothesis.core.global_force_seed is not None
     if values.get(_SEED) is None and not is_forced:
         name = method.hypothesis.inner_test.__qualname__
         values[_SEED] = zlib.crc32(f"{_settings.current().seed} {name}".encode())
-    return mock.patch.dict(vars(_innermost(method)), values | {_SETTINGS: chosen})
+    vars(inner_test)["_hypothesis_internal_add_digest"] = key.encode()
+    with (
+        mock.patch.dict(vars(_innermost(method)), values | {_SETTINGS: chosen}),
+        mock.patch.object(method.hypothesis, "inner_test", inner_test),
+    ):
+        yield
 
 
 def _innermost(method: Any) -> Any:
