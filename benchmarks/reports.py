@@ -15,7 +15,7 @@ from pathlib import Path
 
 from common import Claim, machine, readable
 
-from torchtestkit._journal import reader
+from torchtestkit._ci.journal import reader
 
 TESTS = 20_000
 EMPTY = f"""

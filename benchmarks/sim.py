@@ -65,7 +65,7 @@ def operator_worker(options):
     import torch
     from torch.testing._internal.common_methods_invocations import op_db
 
-    from torchtestkit._devices.sim import context, generators
+    from torchtestkit._sim import context, generators
 
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # The samples are small, and threads would only wait for each other.

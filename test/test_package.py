@@ -9,17 +9,21 @@ from test.support import ROOT, Project, slow_tier
 
 # A layer imports only those on earlier lines.
 LAYERS = [
-    {"_errors", "_collector"},
+    {"_base"},
     {"_settings"},
-    {"_report", "_migrate"},
-    {"_accept", "_variants"},
+    {"_outcomes"},
+    {"_variants"},
     {"_devices"},
-    {"_compile", "_compare", "_journal"},
-    {"_numerics", "_snapshot"},
-    {"_lifecycle", "_summaries", "strategies"},
-    {"_ranks", "_run"},
-    {"_cases", "_commands"},
-    {"__init__", "__main__", "pytest_plugin", "compat"},
+    {"_sim", "_values", "_processes"},
+    {"_compile", "_numerics", "_ci"},
+    {"_suites", "_hypothesis", "_expect"},
+    {"_execution"},
+    {"_ranks"},
+    {"_unittest"},
+    {"_collection"},
+    {"_cases"},
+    {"_cli", "pytest_plugin", "strategies"},
+    {"__init__", "__main__", "compat"},
 ]
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase OperatorTestCase Sample Variant UsageError
@@ -71,7 +75,7 @@ class TestShape(unittest.TestCase):
                 self.assertFalse(name.startswith("torch.testing._"), path)
                 if top == "torchtestkit" and inside[0] != own:
                     self.assertLess(height[inside[0]], height[own], f"{path} imports {name}")
-                if height[own] <= height["_report"]:
+                if height[own] <= height["_outcomes"]:
                     self.assertNotEqual(top, "torch", path)
 
 

@@ -6,16 +6,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._base.errors import UsageError
     from ._cases.common import TestCase
     from ._cases.device import DeviceTestCase
     from ._cases.multiprocess import MultiProcessTestCase
     from ._cases.operator import OperatorTestCase
     from ._compile.explicit import capture_graph
     from ._devices.vendors import register_device
-    from ._errors import UsageError
-    from ._numerics.operators.sample import Sample
-    from ._ranks.fake import fake_world
-    from ._snapshot import snapshot
+    from ._ranks.fake_world import fake_world
+    from ._suites.operators.sample import Sample
+    from ._values.snapshot import snapshot
     from ._variants.dtype_groups import (
         ALL_DTYPES,
         COMPLEX,
@@ -82,14 +82,14 @@ _HOMES = {
     "DeviceTestCase": "_cases.device",
     "MultiProcessTestCase": "_cases.multiprocess",
     "OperatorTestCase": "_cases.operator",
-    "Sample": "_numerics.operators.sample",
+    "Sample": "_suites.operators.sample",
     "TestCase": "_cases.common",
-    "UsageError": "_errors",
+    "UsageError": "_base.errors",
     "Variant": "_variants.variant",
     "capture_graph": "_compile.explicit",
-    "fake_world": "_ranks.fake",
+    "fake_world": "_ranks.fake_world",
     "register_device": "_devices.vendors",
-    "snapshot": "_snapshot",
+    "snapshot": "_values.snapshot",
 }
 
 if not TYPE_CHECKING:

@@ -7,8 +7,8 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ._commands import compare, env, migrate, report, run
-from ._errors import UsageError
+from ._base.errors import UsageError
+from ._cli import compare, env, migrate, report, run
 
 _COMMANDS = {"env": env, "run": run, "report": report, "compare": compare, "migrate": migrate}
 

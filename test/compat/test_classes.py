@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from test.devices.support import needs_sim
+from test._devices.support import needs_sim
 from test.support import SLOW, Project, Scenario, by_tier, needs
 
 IMPORTS = """
@@ -193,7 +193,7 @@ class TestVerdicts(Scenario):
             self.assertRaises(AssertionError, self.compare_with_numpy, torch.exp, numpy.sin, x)
 
         def test_every_name_exists(self):
-            from torchtestkit._migrate.names import offered
+            from torchtestkit._cli.migration.names import offered
 
             for module, names in offered().items():
                 for name in names:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from test.devices.support import WITH_SIM, needs_sim
+from test._devices.support import WITH_SIM, needs_sim
 
 FACTORS = ("sim", "compiled", "ranks", "given", "subtest", "inline", "isolated", "compat")
 TABLE = """

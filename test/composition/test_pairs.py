@@ -4,11 +4,12 @@ import itertools
 import unittest
 from collections import Counter
 
+from test._ci.journals import command
+from test._devices.support import needs_sim
 from test.composition.table import ENV, FACTORS, ROWS, ROWS_HERE, source_of, variants_of
-from test.devices.support import needs_sim
-from test.reports.journals import command
 from test.support import ABSENT, Project, needs, slow_tier
-from torchtestkit._journal import reader, shards
+from torchtestkit._ci import shards
+from torchtestkit._ci.journal import reader
 
 VARIANTS = variants_of(ROWS_HERE)
 

@@ -3,8 +3,8 @@
 import re
 import unittest
 
+from test._ci.journals import command
 from test.composition.table import ENV, ROWS_HERE, source_of, variants_of
-from test.reports.journals import command
 from test.support import Project, slow_tier
 
 MARKED = '''

@@ -9,10 +9,10 @@ from typing import Any
 import expecttest
 import torch
 
-from .._compare import Options, holds_array, mismatches, render, surely_close
-from .._compare.hopeless import by_identity, never_equal
-from .._compare.options import Bounds
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._values.compare import Options, holds_array, mismatches, render, surely_close
+from .._values.compare.hopeless import by_identity, never_equal
+from .._values.compare.options import Bounds
 from .._variants.case import Case
 from .._variants.rules import Tolerance
 

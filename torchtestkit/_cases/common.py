@@ -8,24 +8,27 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from .. import _accept, _devices, _settings
+from .. import _devices, _expect, _settings
+from .._ci.known_failures import entries
+from .._collection.catalog import catalog_of, is_abstract
+from .._collection.discovery import watch_module_of
 from .._compile import backends
-from .._journal import program
-from .._lifecycle import guards, known
-from .._lifecycle.execute import execute_here
-from .._lifecycle.gate import why_skipped
-from .._lifecycle.guards.leak import say_if_nothing_is_counted
-from .._lifecycle.recorder import Recorder
-from .._lifecycle.run import debug, expectations, run
-from .._ranks import job, torchrun, worker
-from .._ranks.execute import execute_apart, time_limit
+from .._execution import guards
+from .._execution.engine import debug, expectations, run
+from .._execution.gate import why_skipped
+from .._execution.guards.leak import say_if_nothing_is_counted
+from .._execution.in_process import execute_here
+from .._execution.recorder import Recorder
+from .._ranks.child import main
+from .._ranks.parent import torchrun
+from .._ranks.parent.executor import execute_apart, time_limit
+from .._ranks.protocol import job
+from .._unittest import program
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
-from .catalog import catalog_of, is_abstract
 from .compiling import Compiling
 from .device_faults import DeviceFaults
-from .discovery import watch_module_of
 from .numerics import Numerics
 
 
@@ -39,8 +42,8 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         cls.__test__ = vars(cls).get("__test__", True)  # pytest would let it be inherited.
         if not cls.__module__.startswith("torchtestkit."):
             _devices.selected()  # A bad switch is an error of the import, not of each test.
-            known.entries()
-            _accept.take_over(sys.modules.get(cls.__module__))
+            entries.entries()
+            _expect.take_over(sys.modules.get(cls.__module__))
             program.adopt_running_program()
             watch_module_of(cls)
 
@@ -66,7 +69,7 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         catalog = vars(type(self)).get("_ttk_catalog")
         if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
             program.adopt_running_program()  # A script defines its classes before that exists.
-            self._ttk_case = known.with_known_failures(self, case)
+            self._ttk_case = entries.with_known_failures(self, case)
             self._ttk_take(case.variant)
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
@@ -80,11 +83,11 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         case = self._ttk_bound_case()
         if job.importing:
             raise SystemExit  # A child that started children of its own would never stop.
-        if worker.recorder is not None and worker.test is self:
+        if main.recorder is not None and main.test is self:
             # The parent has gated this test, and will judge it.
-            worker.recorder.expectations = expectations(self, case)
-            execute_here(self, case, worker.recorder, guards.IN_WORKER, super().run)
-        elif worker.recorder is None and (team := torchrun.team()) is not None:
+            main.recorder.expectations = expectations(self, case)
+            execute_here(self, case, main.recorder, guards.IN_WORKER, super().run)
+        elif main.recorder is None and (team := torchrun.team()) is not None:
             team.mute(result)
             gate = partial(team.gate, self.id(), self._ttk_why_skipped)
             execute = partial(team.execute, self, self._ttk_execute, time_limit(case))

@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, overload
 
 from .. import _settings
+from .._base.errors import UsageError
+from .._base.words import counted
 from .._compile import backends, dynamo, explicit
 from .._compile.pause import Paused
 from .._compile.stages import first_to_fail
-from .._errors import UsageError
 from .._numerics.effects import Call, Effects
-from .._report.evidence import NOTHING_COMPILED
-from .._report.tracebacks import add_note
-from .._report.words import counted
+from .._outcomes.evidence import NOTHING_COMPILED
+from .._outcomes.tracebacks import add_note
 from .._variants.variant import Variant
 from .assertions import Assertions
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, cast
 import torch
 
 from .. import _devices
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants.expansion import Scope
 from .._variants.rules import Rule
 from .._variants.variant import Variant

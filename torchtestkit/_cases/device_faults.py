@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from .. import _devices
+from .._base.errors import UsageError
 from .._compile.pause import Paused
-from .._errors import UsageError
-from .._lifecycle import leaks
-from .._lifecycle.guards import health
-from .._report.events import DeadDevice
+from .._devices import leaks
+from .._execution.guards import health
+from .._outcomes.events import DeadDevice
 from .assertions import Assertions
 
 

@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 
 from .. import _devices
-from .._errors import UsageError
-from .._ranks.execute import why_no_ranks
-from .._ranks.gather import from_every_rank
+from .._base.errors import UsageError
+from .._ranks.child.gather import from_every_rank
+from .._ranks.parent.executor import why_no_ranks
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
 from .device import DeviceTestCase

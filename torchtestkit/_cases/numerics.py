@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._compare import render
-from .._compare.mismatch import Mismatch
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._numerics import accuracy
 from .._numerics.derivatives import outside_inference_mode
 from .._numerics.gradcheck import DEFAULT_ATOL, Gradcheck
+from .._values.compare import render
+from .._values.compare.mismatch import Mismatch
 from .assertions import Assertions
 
 

@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
-from .._compare import Options, render
-from .._compare.options import EXACT
+from .._base.errors import UsageError
 from .._compile import backends, explicit
-from .._errors import UsageError
 from .._numerics.derivatives import outside_inference_mode
-from .._numerics.operators import suite
-from .._numerics.operators.calls import Call
-from .._numerics.operators.oracle import Oracle
-from .._numerics.operators.registered import opcheck
-from .._numerics.operators.sample import Sample
-from .._numerics.operators.trial import Findings, Trial
-from .._report.evidence import NOTHING_COMPILED
-from .._report.tracebacks import add_note
+from .._outcomes.evidence import NOTHING_COMPILED
+from .._outcomes.tracebacks import add_note
+from .._suites.operators import suite
+from .._suites.operators.calls import Call
+from .._suites.operators.oracle import Oracle
+from .._suites.operators.registered import opcheck
+from .._suites.operators.sample import Sample
+from .._suites.operators.trial import Findings, Trial
+from .._values.compare import Options, render
+from .._values.compare.options import EXACT
 from .._variants.axes import Compilation
 from .._variants.marks import never_compile
 from .._variants.rules import Tolerance

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .. import _devices, _settings
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 from . import dynamo
 
 NOT_COMPILED = ""

@@ -15,7 +15,7 @@ from unittest import mock
 
 import torch
 
-from .._collector import collector_paused
+from .._base.garbage_collector import collector_paused
 
 OURS = "torchtestkit is never traced"
 """In the message of every graph break that the kit itself causes."""

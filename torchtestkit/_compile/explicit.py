@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .. import _settings
-from .._errors import UsageError
-from .._report.evidence import Evidence
+from .._base.errors import UsageError
+from .._outcomes.evidence import Evidence
 from . import backends, dynamo, nested, pause
 from .witness import witnessed
 

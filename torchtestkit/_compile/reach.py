@@ -37,7 +37,7 @@ _CHECKERS = {
         *("_call_reprcompare", "_saferepr", "_should_repr_global_name"),
         *("_format_assertmsg", "_format_boolop", "_format_explanation"),
     ),
-    "torchtestkit._snapshot": ("snapshot",),
+    "torchtestkit._values.snapshot": ("snapshot",),
 }
 
 

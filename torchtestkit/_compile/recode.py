@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from .._report import asserts
-from .._report.tracebacks import PART
+from .._base import pytest_asserts
+from .._outcomes.tracebacks import PART
 from .split import split
 
 
@@ -21,7 +21,7 @@ def in_parts(functions: Iterable[FunctionType]) -> Iterator[None]:
     written = {function: function.__code__ for function in functions}
     try:
         for function, code in written.items():
-            rewritten = asserts.are_rewritten(function.__globals__)
+            rewritten = pytest_asserts.are_rewritten(function.__globals__)
             function.__code__ = _split_file(code.co_filename, rewritten).get(code, code)
         yield
     finally:
@@ -47,8 +47,8 @@ def _split_file(path: str, rewritten: bool) -> dict[CodeType, CodeType]:
             whole, tree = ast.parse(source, path), ast.parse(source, path)
             for function in list(_candidates(tree)):
                 split(function)
-            before = asserts.compile_module(whole, source, path, rewritten=rewritten)
-            after = asserts.compile_module(tree, source, path, rewritten=rewritten)
+            before = pytest_asserts.compile_module(whole, source, path, rewritten=rewritten)
+            after = pytest_asserts.compile_module(tree, source, path, rewritten=rewritten)
     except (OSError, SyntaxError, ValueError):
         return {}
     parted = {_key(code): code for code in _nested(after) if PART in code.co_varnames}

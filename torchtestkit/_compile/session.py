@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from .._report.evidence import Evidence
-from .._report.tracebacks import add_note
+from .._outcomes.evidence import Evidence
+from .._outcomes.tracebacks import add_note
 from . import backends, dynamo, nested, pause, reach
 from .witness import witnessed
 

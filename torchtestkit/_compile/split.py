@@ -18,7 +18,7 @@ import ast
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from .._report.tracebacks import PART
+from .._outcomes.tracebacks import PART
 from .hoist import always_breaks, hoisted, parsed, stays
 
 _BLOCKS = (ast.For, ast.While, ast.With, ast.Try)

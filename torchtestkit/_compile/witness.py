@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from .._report.evidence import Evidence
-from .._report.paths import from_root, short_path
-from .._report.tracebacks import is_plumbing
+from .._base.paths import from_root, short_path
+from .._outcomes.evidence import Evidence
+from .._outcomes.tracebacks import is_plumbing
 from . import dynamo, graphs
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from .. import _settings
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 from . import plugins
 from .interface import Device
 from .registry import ACCELERATORS, KNOWN, registrations

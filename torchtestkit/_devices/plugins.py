@@ -6,13 +6,13 @@ import functools
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .registry import KNOWN, registrations
 
 GROUP = "torchtestkit.devices"
 
 # Not in the package's metadata, so that a checkout which was never installed has it too.
-_SIM = EntryPoint("sim", f"{__package__}.sim:register", GROUP)
+_SIM = EntryPoint("sim", "torchtestkit._sim:register", GROUP)
 
 
 @functools.cache

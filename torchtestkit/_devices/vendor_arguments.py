@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants import arguments
 from .._variants.attach import Mark, marks_on
 from .._variants.rules import Misuse, Rule

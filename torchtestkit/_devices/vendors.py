@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 import torch
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants.rules import Rule
 from .._variants.wrapping import Decorator
 from . import registry

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from .._compare import Options, mismatches, render
-from .._compare.mismatch import Mismatch, Values
-from .._compare.options import is_inexact
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._values.compare import Options, mismatches, render
+from .._values.compare.mismatch import Mismatch, Values
+from .._values.compare.options import is_inexact
 from .alignment import align, arrays_in
 from .numbers import index_of, is_double, largest
 

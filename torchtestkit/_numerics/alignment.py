@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from .._compare.foreign import array_types, from_array
-from .._compare.mismatch import Mismatch
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._values.compare.foreign import array_types, from_array
+from .._values.compare.mismatch import Mismatch
 from .numbers import widened
 from .trees import leaves
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .._compare.options import is_inexact
+from .._values.compare.options import is_inexact
 from .trees import tensors_in
 
 Tensors = Mapping[str, torch.Tensor]

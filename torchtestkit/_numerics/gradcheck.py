@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 
-from .._compare.elements import compare_dense
-from .._compare.tensors import dense
-from .._errors import UsageError
-from .._report.tracebacks import add_note
+from .._base.errors import UsageError
+from .._outcomes.tracebacks import add_note
+from .._values.compare.elements import compare_dense
+from .._values.compare.tensors import dense
 from . import derivatives
 from .derivatives import Function, Tensors, incoming, inexact_in, to_differentiate
 from .numbers import in_double, index_of, is_double, largest, weights_like

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from .._compare.options import is_inexact
+from .._values.compare.options import is_inexact
 
 
 def strides_of(shape: Sequence[int], order: Sequence[int], step: int = 1) -> list[int]:

@@ -6,8 +6,8 @@ import math
 
 import torch
 
-from .._compare.options import is_inexact
-from .._compare.tensors import dense, whole
+from .._values.compare.options import is_inexact
+from .._values.compare.tensors import dense, whole
 
 
 def is_double(dtype: torch.dtype) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 from . import toml
 from .table import SHORTHANDS, SWITCHES, Settings, Shard, Switch, boolean
 

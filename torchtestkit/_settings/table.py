@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from .._errors import suggest
+from .._base.errors import suggest
 
 BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),

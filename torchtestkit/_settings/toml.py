@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 
 
 def read_text(path: Path, errors: str = "strict") -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 from .names import stable_text
 from .rules import Where, torch_matches
 

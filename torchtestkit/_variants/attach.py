@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .wrapping import preceded
 
 Target = TypeVar("Target", bound=Callable[..., Any])

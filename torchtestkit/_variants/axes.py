@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .attach import Mark
 from .names import identifier, stable_text
 

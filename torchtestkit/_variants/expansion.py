@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from . import arguments, misuse
 from .attach import marks_by_class, marks_on
 from .axes import Axis, Compilation, Devices, Dtypes, Parametrize, WorldSizes, axis_over

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict
 
 from torch import dtype as Dtype
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from . import arguments as checked
 from .attach import Mark, Target
 from .axes import Compilation, Devices, Dtypes, Parametrize, WorldSizes

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 from .attach import is_decorated_by_others
 from .axes import Compilation, Devices, Dtypes, Parametrize, WorldSizes
 from .case import Source

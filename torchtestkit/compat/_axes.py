@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants import arguments
 from .._variants.attach import Mark, Target, marks_on
 from .._variants.axes import Axis, Choice, Dtypes, Parametrize, axis_over

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _devices
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants import arguments
 from .._variants.wrapping import Decorator, Test, preceded
 from . import _rules

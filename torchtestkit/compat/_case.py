@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._cases import common
-from .._compare import Options, render
+from .._values.compare import Options, render
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from ._equality import Leniency

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import torch
 
 from .. import _devices
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 
 Types = str | Iterable[str] | None
 

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._compare.elements import compare_numbers
-from .._compare.foreign import array_types, from_array, python_scalar
-from .._compare.mismatch import Mismatch, differ
-from .._compare.options import Bounds, Options
-from .._compare.tensors import compare_tensors, dense
+from .._values.compare.elements import compare_numbers
+from .._values.compare.foreign import array_types, from_array, python_scalar
+from .._values.compare.mismatch import Mismatch, differ
+from .._values.compare.options import Bounds, Options
+from .._values.compare.tensors import compare_tensors, dense
 from .._variants.rules import torch_matches
 
 _SEQUENCES: tuple[type, ...] = (

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from .. import _devices
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants.attach import marks_on, names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import Scope, expand

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from .. import _settings
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants.attach import Mark
 from .._variants.rules import Skip, Slow, Where, Xfail
 from .._variants.variant import Variant

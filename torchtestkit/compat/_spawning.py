@@ -16,15 +16,16 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 from unittest import mock
 
+from .._base.errors import UsageError
+from .._cli.migration.names import HOOKS
 from .._compile import backends
-from .._errors import UsageError
-from .._lifecycle import guards
-from .._lifecycle.execute import execute_here
-from .._lifecycle.guards.timeout import enforce_timeout
-from .._lifecycle.recorder import Recorder
-from .._migrate.names import HOOKS
-from .._ranks import torchrun, worker
-from .._ranks.execute import execute_apart, why_no_ranks
+from .._execution import guards
+from .._execution.guards.timeout import enforce_timeout
+from .._execution.in_process import execute_here
+from .._execution.recorder import Recorder
+from .._ranks.child import main
+from .._ranks.parent import torchrun
+from .._ranks.parent.executor import execute_apart, why_no_ranks
 from .._variants import arguments
 from .._variants.case import Case
 from ._case import TestCase
@@ -73,7 +74,7 @@ class Spawning(TestCase):
         self.addCleanup(Path(self.file_name).unlink, missing_ok=True)
 
     def run(self, result: Any = None) -> Any:
-        if worker.recorder is None or worker.test is not self:
+        if main.recorder is None or main.test is not self:
             return super().run(result)
         rank, _, file_name = self._ttk_place
         try:
@@ -81,7 +82,7 @@ class Spawning(TestCase):
         except _RankEnded:
             pass
         except BaseException as error:
-            worker.recorder.raised(self, error)
+            main.recorder.raised(self, error)
         return result
 
     # In the parent.
@@ -149,7 +150,7 @@ class Spawning(TestCase):
         except SystemExit as exit:
             if exit.code:  # Many a `_run` ends with `sys.exit(0)`.
                 raise
-        if worker.recorder is not None and not worker.recorder.body_ended:
+        if main.recorder is not None and not main.recorder.body_ended:
             raise UsageError(
                 f"{self.id()}: _run ended without calling self.run_test(test_name, parent_pipe), "
                 "so the test did not run."
@@ -163,9 +164,9 @@ class Spawning(TestCase):
         test.run_test(test_name, parent_pipe)
 
     def run_test(self, test_name: str, parent_pipe: Any) -> None:
-        if (recorder := worker.recorder) is None:
+        if (recorder := main.recorder) is None:
             raise UsageError(f"{self.id()}: run_test belongs in _run, which the ranks call.")
-        worker.test = self
+        main.test = self
         with mock.patch.multiple(self, setUp=set_rng_seed, tearDown=lambda: None):
             super().run(recorder)
         if any(event.is_problem for event in recorder.events) or not recorder.body_ended:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants.attach import Mark, marks_on
 from .._variants.axes import Dtypes
 from .._variants.case import Case, Obstacle

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import torch.distributed as dist
 
-from .._report.tracebacks import add_note
+from .._outcomes.tracebacks import add_note
 from .._variants.wrapping import Decorator
 from ._device_types import gpus
 from ._exit_codes import TEST_SKIPS as TEST_SKIPS

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants import arguments
 from ._missing import explain_missing
 

@@ -14,8 +14,8 @@ import torch
 from torch.testing import make_tensor as make_tensor
 
 from .. import _devices, _settings
-from .._collector import collector_paused
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._base.garbage_collector import collector_paused
 from .._variants.wrapping import Decorator
 from . import _builds, _helpers, _rules
 from ._axes import decorateIf as decorateIf

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pytest
 
 from .. import _settings
-from .._errors import UsageError
-from .._journal import program
+from .._base.errors import UsageError
+from .._unittest import program
 from ._accepting import Accepting
 from ._collection import Collection
 from ._dead_device import DeadDevices

@@ -8,17 +8,17 @@ from typing import Any
 
 import pytest
 
-from .. import _accept
+from .. import _expect
 
 
 class Accepting:
     def __init__(self) -> None:
-        self._accepts = _accept.begin()
+        self._accepts = _expect.begin()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
         is_marked = self._accepts and any(map(_may_apply, item.iter_markers("xfail")))
-        with _accept.marked_to_fail() if is_marked else nullcontext():
+        with _expect.marked_to_fail() if is_marked else nullcontext():
             yield
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 
 Node = pytest.Item | pytest.Collector
 
@@ -40,7 +40,7 @@ class Collection:
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: Any) -> list[Node] | None:
         if not (issubclass(type(obj), type) and hasattr(obj, "_ttk_case")):
             return None
-        from .._cases.discovery import collect
+        from .._collection.discovery import collect
 
         classes = collect(name, obj)
         if classes and inspect.isabstract(obj):  # pytest would drop it without a word.

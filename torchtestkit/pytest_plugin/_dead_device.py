@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from .._report import rerun
-from .._report.runner import RUNNER_ATTRIBUTE, stop_notice
+from .._outcomes import rerun
+from .._unittest.reporter import RUNNER_ATTRIBUTE, stop_notice
 
 _REPLACEABLE = "torchtestkit_replaceable"
 _CAN_REQUEUE = ("load", "worksteal")
@@ -111,6 +111,6 @@ class DeadDevices:
 
 
 def _is_usable() -> bool:
-    from .._lifecycle.guards import health
+    from .._execution.guards import health
 
     return health.is_usable()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pytest
 
 from .. import _settings
-from .._journal import environment
+from .._ci.journal import environment
 
 
 class Header:

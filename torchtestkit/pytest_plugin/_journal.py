@@ -8,10 +8,12 @@ from typing import Any
 
 import pytest
 
-from .._journal import known, outcomes
-from .._journal.writer import Journal
-from .._report import paths, rerun
-from .._report.runner import LISTENER_ATTRIBUTE
+from .._base import paths
+from .._ci.journal import records
+from .._ci.journal.writer import Journal
+from .._ci.known_failures import coverage
+from .._outcomes import rerun
+from .._unittest.reporter import LISTENER_ATTRIBUTE
 from . import _phases
 from ._options import as_usage_errors
 from ._shards import Shards, id_of_node
@@ -27,7 +29,7 @@ class Describing:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         def listen(*verdict: Any) -> None:
-            item.stash[_TOLD] = outcomes.of_kit_test(*verdict)
+            item.stash[_TOLD] = records.of_kit_test(*verdict)
 
         setattr(item, LISTENER_ATTRIBUTE, listen)
 
@@ -39,7 +41,7 @@ class Describing:
         told = item.stash.get(_TOLD, None) if call.when == "call" else None
         report.ttk_journal = _phases.describe(report, call.excinfo and call.excinfo.value, told)
         if call.when == "setup":
-            report.ttk_journal |= outcomes.about(getattr(item, "instance", None))
+            report.ttk_journal |= records.about(getattr(item, "instance", None))
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect":
@@ -95,7 +97,7 @@ class Writing:
         self._journal.finish(id_of_node(self._config, nodeid), fields)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._journal.selection(self._shards.split, known.due(self._whole_places()))
+        self._journal.selection(self._shards.split, coverage.due(self._whole_places()))
         self._journal.close(is_whole=self._is_planned and session.exitstatus not in _BROKEN)
 
     def _whole_places(self) -> list[Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from .. import _settings
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._settings.table import BOOLEANS
 
 

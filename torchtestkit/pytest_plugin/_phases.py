@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from .._journal import outcomes
-from .._report.events import PASSED, Event, Kind
+from .._ci.journal import records
+from .._outcomes.events import PASSED, Event, Kind
 
 Fields = dict[str, Any]
 
@@ -28,19 +28,19 @@ def describe(report: Any, error: BaseException | None = None, told: Fields | Non
 
 def _as_pytest_saw(report: Any, error: BaseException | None) -> Fields:
     if report.skipped and hasattr(report, "wasxfail"):
-        return outcomes.outcome([Event(Kind.EXPECTED_FAILURE, reason=report.wasxfail)])
+        return records.outcome([Event(Kind.EXPECTED_FAILURE, reason=report.wasxfail)])
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
-        return outcomes.outcome([Event(Kind.SKIP, reason=str(reason).removeprefix("Skipped: "))])
+        return records.outcome([Event(Kind.SKIP, reason=str(reason).removeprefix("Skipped: "))])
     if not report.failed:
-        return outcomes.outcome([PASSED])
+        return records.outcome([PASSED])
     text = report.longreprtext
     if error is None:  # A worker crashed, or a strict xfail passed.
-        failure = outcomes.crash("pytest", text.strip().rpartition("\n")[2], text)
+        failure = records.crash("pytest", text.strip().rpartition("\n")[2], text)
     else:
         is_wrapped = isinstance(error, pytest.Collector.CollectError) and error.__cause__
-        failure = outcomes.failure(error.__cause__ if is_wrapped else error)  # type: ignore[arg-type]
-        failure["text"] = outcomes.shortened(text) or failure["text"]
+        failure = records.failure(error.__cause__ if is_wrapped else error)  # type: ignore[arg-type]
+        failure["text"] = records.shortened(text) or failure["text"]
     is_failure = report.when == "call" and isinstance(error, AssertionError | pytest.fail.Exception)
     return {"verdict": (Kind.FAILURE if is_failure else Kind.ERROR).value, "failures": [failure]}
 

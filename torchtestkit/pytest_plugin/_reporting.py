@@ -13,12 +13,13 @@ from typing import Any
 
 import pytest
 
-from .._lifecycle import watchdog
-from .._report import paths, rerun, tracebacks
-from .._report.events import DeadDevice, Event, Kind
-from .._report.evidence import Evidence, Summary
-from .._report.runner import RUNNER_ATTRIBUTE, Runner
-from .._report.words import counted
+from .._base import paths
+from .._base.words import counted
+from .._outcomes import rerun, tracebacks
+from .._outcomes.events import DeadDevice, Event, Kind
+from .._outcomes.evidence import Evidence, Summary
+from .._processes import watchdog
+from .._unittest.reporter import RUNNER_ATTRIBUTE, Runner
 
 
 class PytestRunner(Runner):

@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
-from .._journal import shards
-from .._report.ids import dotted
+from .._ci import shards
+from .._outcomes.ids import dotted
 from ._options import as_usage_errors
 
 _KEY = "torchtestkit_shard"

@@ -8,7 +8,7 @@ import torch
 from hypothesis import strategies as st
 
 from .. import _devices, _settings
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._variants import arguments
 from .._variants.dtype_groups import ALL_DTYPES, FLOAT8
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from hypothesis import strategies as st
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 
 _ORDINARY = 10
 

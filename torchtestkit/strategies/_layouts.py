@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from .._errors import UsageError, suggest
+from .._base.errors import UsageError, suggest
 from .._numerics.layouts import channels_last_order, strides_of
 from ._shapes import Shape, shapes
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hypothesis import strategies as st
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int | st.SearchStrategy[int]] | st.SearchStrategy[Shape]

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import torch
 from hypothesis import strategies as st
 
-from .._compare.options import is_inexact
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._numerics.layouts import lay_out
+from .._values.compare.options import is_inexact
 from ._dtypes import checked_device, checked_dtype
 from ._elements import Limits, as_tensor, element_sources
 from ._layouts import LAYOUTS, checked_layouts, fits, placements, shapes_for

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch.distributed as dist
 
-from ..._ranks.fake import register_fake_backend
+from ..._ranks.fake_world import register_fake_backend
 from .._missing import explain_missing
 
 

@@ -1,0 +1,220 @@
+"""One test from its start to its stop: what the runner is told, and what `debug()` raises."""
+
+import sys
+import unittest
+import weakref
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+
+import torchtestkit as kit
+from test._execution.support import Result, machine, run, suite_of
+from torchtestkit._execution import engine as lifecycle
+from torchtestkit._outcomes.evidence import Evidence
+from torchtestkit._unittest import reporter
+from torchtestkit._variants.case import Case, Source
+from torchtestkit._variants.variant import Variant
+
+
+def sample():
+    class Sample(kit.TestCase):
+        def test_passes(self): ...
+
+        def test_fails(self):
+            self.fail("no")
+
+        def test_raises(self):
+            raise KeyError("x")
+
+        def test_exits(self):
+            sys.exit(0)
+
+        def test_skips(self):
+            self.skipTest("inside")
+
+        @kit.skip("outside")
+        def test_is_skipped(self):
+            self.fail("It ran.")
+
+        @kit.xfail("a bug", raises=KeyError)
+        def test_known(self):
+            raise KeyError("x")
+
+        @kit.xfail("a bug", raises=KeyError)
+        def test_known_to_fail_otherwise(self):
+            self.fail("no")
+
+        @kit.xfail("a bug")
+        def test_stale(self): ...
+
+        @kit.xfail("a bug", compiled=True)
+        def test_known_elsewhere(self): ...
+
+        @kit.xfail("a bug", when=lambda variant: 1 / 0)
+        def test_broken_condition(self): ...
+
+        @unittest.expectedFailure
+        def test_expected(self):
+            self.fail("no")
+
+        @unittest.expectedFailure
+        def test_unexpected(self): ...
+
+        def test_subtests(self):
+            with self.subTest(1):
+                self.fail("no")
+            with self.subTest(2):
+                raise KeyError("x")
+
+        def test_skips_a_subtest(self):
+            with self.subTest(1):
+                self.skipTest("part")
+
+    return Sample
+
+
+class OnAPlainMachine(unittest.TestCase):
+    def setUp(self):
+        plain = machine()
+        plain.__enter__()
+        self.addCleanup(plain.__exit__, None, None, None)
+
+
+class TestWhatTheRunnerIsTold(OnAPlainMachine):
+    def test_each_ending(self):
+        result = run(sample())
+        self.assertEqual(
+            result.told,
+            {
+                "passes": ["pass"],
+                "fails": ["failure"],
+                "raises": ["error"],
+                "exits": ["error"],
+                "skips": ["skip: inside"],
+                "is_skipped": ["skip: outside"],
+                "known": ["xfail"],
+                "known_to_fail_otherwise": ["failure"],
+                "stale": ["failure"],
+                "known_elsewhere": ["pass"],
+                "broken_condition": ["error"],
+                "expected": ["xfail"],
+                "unexpected": ["unexpected success"],
+                "subtests": ["subtest failure", "subtest error"],
+                "skips_a_subtest": ["subtest skip: part"],
+            },
+        )
+        self.assertIn("division by zero", result.texts["broken_condition"])
+        self.assertRegex(result.texts["fails"], r"^no\nRerun: .*test_fails'?$")
+        self.assertNotIn("Rerun", result.texts["known"])
+
+    def test_a_verdict_lies_between_start_and_stop(self):
+        result = Result()
+        result.addDuration = lambda test, seconds: result.calls.append(0 <= seconds < 60)
+        sample()("test_passes").run(result)
+        self.assertEqual(result.calls, ["start", True, "pass", "stop"])
+
+    def test_a_traceback_has_the_users_lines_alone(self):
+        result = run(sample())
+        texts = {test._testMethodName: text for test, text in result.failures + result.errors}
+        self.assertIn("def test_stale", texts["test_stale"])
+        self.assertIn('raise KeyError("x")', texts["test_raises"])
+        self.assertNotIn("torchtestkit", texts["test_raises"])
+
+    def test_a_class_may_be_expected_to_fail(self):
+        @unittest.expectedFailure
+        class Sample(kit.TestCase):
+            def test_it(self):
+                self.fail("no")
+
+        self.assertEqual(run(Sample).told, {"it": ["xfail"]})
+
+    def test_a_result_that_knows_no_subtests(self):
+        result = mock.Mock(spec=["addFailure"])
+        event = lifecycle.Event(lifecycle.Kind.FAILURE, AssertionError(), subtest=self)
+        reporter.Runner(result).report(self, [event])
+        result.addFailure.assert_called_once()
+
+    def test_pytest_without_the_plugin_is_an_error(self):
+        result = Result()
+        result.ihook = None
+        self.assertEqual(sample()("test_passes").run(result).told, {"passes": ["error"]})
+
+    def test_a_runner_may_bring_its_own_reporter_and_listener(self):
+        result, own, listener = Result(), mock.Mock(), mock.Mock()
+        vars(result).update({reporter.RUNNER_ATTRIBUTE: own, reporter.LISTENER_ATTRIBUTE: listener})
+        (test := sample()("test_passes")).run(result)
+        (told,) = own.report.call_args.args[1]
+        self.assertEqual(told.kind, lifecycle.Kind.PASS)
+        listener.assert_called_once_with(test, [told], Evidence())
+        own.add_evidence.assert_not_called()
+
+    def test_an_interrupt_ends_the_run_and_keeps_the_failures_so_far(self):
+        class Sample(kit.TestCase):
+            @kit.xfail("a bug", raises=KeyError)
+            def test_it(self):
+                for error in (KeyError(), unittest.SkipTest(), AssertionError()):
+                    with self.subTest():
+                        raise error
+                raise KeyboardInterrupt
+
+        result = Result()
+        self.assertRaises(KeyboardInterrupt, suite_of(Sample).run, result)
+        # Python 3.10 tells of subtests only when the test ends.
+        failed = ["failure"] * (sys.version_info >= (3, 11))
+        self.assertEqual(result.calls, ["start", *failed, "stop"])
+
+    def test_a_test_lets_go_of_its_tensors(self):
+        class Sample(kit.TestCase):
+            def test_it(self):
+                self.kept = torch.ones(1)
+                held.append(weakref.ref(self.kept))
+
+        held, test = [], Sample("test_it")
+        test.run(Result())
+        self.assertIsNone(held[0]())
+
+
+class TestReruns(OnAPlainMachine):
+    def attempts(self, *, compiled=True, may_rerun=True, reasons=()):
+        """How often a variant that fails is executed, and the evidence that its runner gets."""
+        reasons, executed = iter(reasons), []
+
+        def execute(recorder):
+            executed.append(recorder)
+            recorder.raised(self, AssertionError("no"))
+
+        case = Case("test", Variant(compiled=compiled), Source("T", "test", print, []))
+        own = mock.Mock(may_rerun=may_rerun)
+        result = SimpleNamespace(startTest=id, stopTest=id, **{reporter.RUNNER_ATTRIBUTE: own})
+        lifecycle.run(unittest.TestCase(), case, result, lambda: next(reasons, None), execute)
+        return len(executed), own.add_evidence.call_count
+
+    def test_only_a_compiled_failure_is_tried_again(self):
+        self.assertEqual(self.attempts(), (2, 1))
+        self.assertEqual(self.attempts(compiled=False), (1, 0))
+        self.assertEqual(self.attempts(may_rerun=False), (1, 1))
+
+    def test_a_rerun_goes_through_the_gate(self):
+        self.assertEqual(self.attempts(reasons=[None, "not now"]), (1, 1))
+
+
+class TestDebug(OnAPlainMachine):
+    def test_it_raises_the_first_thing_that_goes_wrong(self):
+        cls = sample()
+        for name, error in [
+            ("fails", AssertionError),
+            ("known", KeyError),
+            ("skips", unittest.SkipTest),
+            ("is_skipped", unittest.SkipTest),
+        ]:
+            with self.subTest(name):
+                self.assertRaises(error, cls(f"test_{name}").debug)
+
+    def test_it_raises_nothing_else(self):
+        cls = sample()
+        for name in ("passes", "stale", "skips_a_subtest"):
+            try:
+                cls(f"test_{name}").debug()
+            except unittest.SkipTest:  # Left alone, it would skip this test.
+                self.fail(f"{name} was skipped.")

@@ -1,0 +1,104 @@
+"""How a test ended, in the journal's fields. Every runner's records are made here."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._base.paths import from_root
+from ..._outcomes import tracebacks
+from ..._outcomes.events import Event, Kind
+from ..._outcomes.evidence import Evidence
+
+_MESSAGE_LIMIT, _TEXT_LIMIT = 2_000, 20_000
+_EXPECTTEST = os.path.join(os.sep, "expecttest", "__init__.py")
+_ENDING = re.compile(
+    r'(?s).*File "(?P<file>[^"<]+)", line (?P<line>\d+).*?\n(?P<type>\w[\w.]*):?(?P<message>.*)'
+)
+
+
+def outcome(events: Sequence[Event]) -> dict[str, Any]:
+    problems = [event for event in events if event.is_problem]
+    decisive = (problems or [event for event in events if event.kind is not Kind.PASS] or events)[0]
+    fields: dict[str, Any] = {"verdict": decisive.kind.value}
+    if decisive.reason:
+        fields["reason"] = str(decisive.reason)  # `skipIf` takes anything.
+    if problems:
+        fields["failures"] = [failure(e.error, e.subtest, e.in_body) for e in problems if e.error]
+    return fields
+
+
+def of_kit_test(test: Any, verdict: Sequence[Event], evidence: Evidence) -> dict[str, Any]:
+    fields = outcome(verdict) | about(test)
+    return fields | {"compile": vars(evidence)} if "compiled" in fields["variant"] else fields
+
+
+def about(test: Any) -> dict[str, Any]:
+    """Nothing, unless it is the kit's."""
+    if (case := getattr(test, "_ttk_case", None)) is None:
+        return {}
+    stable_text, variant = _stable_text(), case.variant
+    axes = {
+        "device": variant.device,
+        "dtype": variant.dtype and stable_text(variant.dtype),
+        "world_size": variant.world_size,
+        "compiled": variant.compiled,
+        "params": {k: text for k, v in variant.params.items() if (text := stable_text(v))},
+    }
+    fields = {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
+    return fields | {"known": test._ttk_known} if "_ttk_known" in vars(test) else fields
+
+
+@functools.cache
+def _stable_text() -> Callable[[object], str | None]:
+    from ..._variants.names import stable_text  # With torch, which a kit test has loaded.
+
+    return stable_text
+
+
+def failure(error: BaseException, subtest: object = None, in_body: bool = False) -> dict[str, Any]:
+    kind = type(error)
+    text = "".join(traceback.format_exception(error))
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    origin = ""
+    for entry in tracebacks.users_entries(error.__traceback__):
+        code = entry.tb_frame.f_code
+        is_hidden = "__tracebackhide__" in code.co_varnames or code.co_filename.endswith(
+            _EXPECTTEST
+        )
+        if not is_hidden and not code.co_filename.startswith("<"):
+            origin = f"{from_root(code.co_filename)}:{entry.tb_lineno}"
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    fields = crash(name, message, text) | {"origin": origin, "in_body": in_body}
+    return fields if subtest is None else fields | {"subtest": str(subtest)}
+
+
+def crash(kind: str, message: str, text: str) -> dict[str, Any]:
+    """A failure of which only words are left."""
+    return {
+        "type": kind,
+        "message": message[:_MESSAGE_LIMIT],
+        "origin": "",
+        "text": shortened(text),
+    }
+
+
+def from_traceback(text: str) -> dict[str, Any]:
+    """`unittest` keeps only the text of an error at import."""
+    found = _ENDING.match(text)
+    if found is None:
+        return {}
+    origin = f"{from_root(found['file'])}:{found['line']}"
+    return crash(found["type"], found["message"].strip(), text) | {"origin": origin}
+
+
+def shortened(text: str) -> str:
+    half = _TEXT_LIMIT // 2
+    return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[...]\n{text[-half:]}"

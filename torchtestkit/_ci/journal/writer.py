@@ -1,0 +1,92 @@
+"""Appends to a journal. Each record is one write, so a killed process loses at most that one."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import sys
+import time
+from collections.abc import Sequence
+from os import write  # Bound now: a test may mock it.
+from pathlib import Path
+from time import time as now
+from typing import Any
+
+from ... import _settings
+from ..._base.errors import UsageError
+from ..._base.paths import from_root
+from . import FORMAT, VERSION, environment
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._is_ours = True
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_ours", False))
+
+    @classmethod
+    def if_wanted(cls, runner: str) -> Journal | None:
+        """Under torchrun all workers reach the same verdicts, and the first writes them."""
+        folder = _settings.current().report
+        if folder is None or ("TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"):
+            return None
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(6)}"
+        try:
+            os.makedirs(folder, exist_ok=True)
+            journal = cls(Path(folder, f"{name}.jsonl"))
+            journal.add(
+                format=FORMAT,
+                version=VERSION,
+                name=name,
+                runner=runner,
+                at=now(),
+                shard=_settings.current().shard,
+                folder=os.path.dirname(from_root(os.path.abspath("file"))) or ".",
+                arguments=sys.argv[1:],
+            )
+        except OSError as error:
+            raise UsageError(
+                f"TORCHTESTKIT_REPORT={folder} cannot be written: {error.strerror}."
+            ) from None
+        return journal
+
+    def add(self, **record: Any) -> None:
+        self._append(_encode(record))
+
+    def _append(self, line: str) -> None:
+        if self._is_ours:
+            data = f"{line}\n".encode()
+            while data:
+                data = data[write(self._descriptor, data) :]
+
+    def selection(self, split: str | None, due: dict[str, str]) -> None:
+        if split is not None:
+            self.add(split=split)
+        if due:
+            self.add(due=due)
+
+    def plan(self, ids: Sequence[str]) -> None:
+        self.add(
+            environment=environment.describe(with_devices=True), switches=environment.switches()
+        )
+        self.add(plan=ids)
+
+    def start(self, test: str) -> None:
+        self._append(f'{{"start":{_encode(test)},"at":{now():.3f}}}')  # Quicker than `add`.
+
+    def finish(self, test: str, outcome: dict[str, Any]) -> None:
+        self._append(_encode({"finish": test, **outcome}))
+
+    def drop_torn_line(self) -> None:
+        """Before going on with a journal whose last writer may have been killed."""
+        os.truncate(self.path, self.path.read_bytes().rfind(b"\n") + 1)
+
+    def close(self, *, is_whole: bool = True) -> None:
+        if is_whole:
+            self.add(end=now())
+        os.close(self._descriptor)

@@ -1,0 +1,76 @@
+"""The sections of `report`."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ..._base.words import counted
+from ..._outcomes.events import Kind
+from ..journal.reader import Result
+from .causes import Group, first_failure, grouped, headline
+from .document import Section, listed
+from .merge import Merged
+
+_WORDS = {
+    Kind.PASS: "passed",
+    Kind.FAILURE: "failed",
+    Kind.ERROR: "in error",
+    Kind.UNEXPECTED_SUCCESS: "passed unexpectedly",
+    Kind.EXPECTED_FAILURE: "failed as expected",
+    Kind.SKIP: "skipped",
+}
+_MOST_CAUSES, _MOST_LINES, _MOST_MEMBERS, _SLOWEST = 100, 20, 3, 10
+
+
+def sections(merged: Merged) -> Iterator[Section]:
+    results = merged.results
+    verdicts = Counter(result.verdict for result in results)
+    counts = ", ".join(
+        f"{verdicts[kind]:,} {word}" for kind, word in _WORDS.items() if verdicts[kind]
+    )
+    state = "INCOMPLETE" if merged.gaps else "OK" if merged.is_green else "FAILED"
+    jobs = "\n".join(merged.jobs)
+    yield Section(
+        f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs]
+    )
+    yield from listed("Gaps", merged.gaps, _MOST_LINES)
+    yield from failures_by_cause("Failures", results)
+    yield from listed("Failed, but not when run again", merged.recovered, _MOST_LINES)
+    yield from listed("Known failures that match no test", merged.unmatched, _MOST_LINES)
+    reasons = Counter(result.reason for result in results if result.verdict is Kind.SKIP)
+    lines = (f"{count:>6,}  {reason}" for reason, count in reasons.most_common())
+    yield from listed("Reasons for skips", lines, _MOST_LINES)
+    ran = {result.test for result in results if result.verdict is not Kind.SKIP}
+    never = sorted({result.test for result in results if result.test not in ran})
+    yield from listed("Ran in none of the jobs", never, _MOST_LINES)
+    if slowest := heapq.nlargest(_SLOWEST, results, key=lambda result: result.seconds):
+        yield Section("Slowest", ["\n".join(f"{r.seconds:9.3f} s  {r.test}" for r in slowest)])
+
+
+def failures_by_cause(
+    title: str, results: Sequence[Result], only: set[str] | None = None
+) -> Iterator[Section]:
+    """Of the tests in `only`, if that is given. The rest show what sets their variants apart."""
+    if only is not None:
+        results = [r for r in results if r.test in only or not r.is_problem]
+    if groups := grouped(results):
+        total = sum(len(group.members) for group in groups)
+        blocks = [_describe(group) for group in groups[:_MOST_CAUSES]]
+        if groups[_MOST_CAUSES:]:
+            blocks.append(f"and {len(groups) - _MOST_CAUSES:,} more causes")
+        yield Section(f"{title} ({total:,}, from {counted(len(groups), 'cause')})", blocks)
+
+
+def _describe(group: Group) -> str:
+    members = group.members
+    example = next((member for member in members if member.rerun), members[0])
+    failure = first_failure(example)
+    details = [f"at {failure['origin']}"] if failure["origin"] else []
+    details += [f"only {', '.join(group.shared)}"] if group.shared else []
+    details += [f"such as: {headline(failure)}"] if headline(failure) != group.cause.message else []
+    details += [member.test for member in members[:_MOST_MEMBERS]]
+    details += [f"and {len(members) - _MOST_MEMBERS:,} more"] if members[_MOST_MEMBERS:] else []
+    details += [f"Rerun: {example.rerun}"] if example.rerun else []
+    return "\n    ".join([f"{counted(len(members), 'test')}: {group.cause}", *details])

@@ -1,0 +1,45 @@
+"""One self-contained HTML page. Users' text reaches it as JSON, and is only ever set as text."""
+
+from __future__ import annotations
+
+import json
+from importlib.resources import files
+from typing import Any
+
+from ..journal.reader import Result
+from .document import printable
+from .merge import Merged
+from .overview import sections
+
+
+def as_page(merged: Merged) -> str:
+    columns: dict[str, int] = {}
+    rows: dict[str, list[list[Any]]] = {}
+    for result in merged.results:
+        row, axes = _place(result)
+        column = " ".join(axes) or "test"
+        column += f" ({result.job})" if len(merged.jobs) > 1 else ""
+        detail = "\n".join(failure["text"] for failure in result.failures or ()) or result.reason
+        cell = [columns.setdefault(column, len(columns)), result.verdict.value, result.test]
+        rows.setdefault(row, []).append([*cell, result.seconds, printable(detail), result.rerun])
+    data = {
+        "sections": [[s.title, list(map(printable, s.blocks))] for s in sections(merged)],
+        "columns": list(columns),
+        "rows": sorted(rows.items()),
+    }
+    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return template.replace("DATA", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _place(result: Result) -> tuple[str, list[str]]:
+    """Its row, which is its test with the parameters, and the other axes, which are its column."""
+    if result.source is None:
+        return result.test, []
+    variant = result.variant
+    axes = [variant.get("device"), variant.get("dtype")]
+    axes += [f"ws{variant['world_size']}" if "world_size" in variant else None]
+    axes += ["compiled" if variant.get("compiled") else None]
+    *module, _, name = result.test.split(".")
+    for axis in filter(None, reversed(axes)):
+        name = name.removesuffix(f"_{axis}")
+    return ".".join([*module, result.source.rpartition(".")[0], name]), list(filter(None, axes))

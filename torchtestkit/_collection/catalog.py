@@ -1,0 +1,119 @@
+"""The cases of one class, and the names under which runners find them.
+
+A catalog is made on first use and never at the class statement, because class decorators such as
+`mock.patch` run after that, and must find the tests as they were written.
+"""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import MethodType
+from typing import Any
+
+from .._base.garbage_collector import collector_paused
+from .._unittest.class_fixtures import ClassFixtures
+from .._variants.attach import names_of_tests
+from .._variants.case import Case
+from .._variants.expansion import expand
+from .overlay import Family, ListedFamily, Overlay
+
+Families = Mapping[str, list[Case]]
+
+
+def catalog_of(cls: Any) -> Catalog:
+    if "_ttk_catalog" not in vars(cls):
+        with collector_paused():  # Expansion makes many objects, and no garbage.
+            families = expand(cls, names_of_tests(cls), cls._ttk_scope())
+            Catalog(cls, families, cls._ttk_make_homes())
+    catalog: Catalog = vars(cls)["_ttk_catalog"]
+    return catalog
+
+
+def is_abstract(cls: type) -> bool:
+    own = vars(cls)
+    undone = getattr(cls, "__abstractmethods__", ())
+    return not own.get("__test__", True) or any(name in own for name in undone)
+
+
+class Catalog:
+    def __init__(self, cls: Any, families: Families, homes: Mapping[str, Any]) -> None:
+        """`homes` has the class per device type, if `cls` is only their template."""
+        self.cls, self.homes = cls, homes
+        self.families: dict[str, list[Case]] = {}
+        self.cases: dict[str, Case] = {}
+        self.published = False
+        self._overlays: dict[str, Overlay] = {}
+        cls._ttk_catalog = self
+        for home in homes.values():
+            Catalog(home, {}, {})
+        self._add(families)
+        if not homes:
+            ClassFixtures(cls, self.cases.values())
+
+    def publish(self) -> None:
+        """From now on the class lists its variants, in place of the names in its source.
+
+        Until then it looks as written. A loader that reached it without going through its module
+        has listed those names already, and `instantiate` gives it a suite for each.
+        """
+        self.published = True
+        for home in self.homes.values():
+            catalog_of(home).publish()
+
+    def home_of(self, case: Case) -> Any:
+        """A case with no device stands in for a whole test, and goes to the first class."""
+        if not self.homes:
+            return self.cls
+        return self.homes.get(case.variant.device or "") or next(iter(self.homes.values()))
+
+    def instantiate(self, name: str, build: Callable[[Case], unittest.TestCase]) -> Any:
+        """What `cls(name)` gives: a test that is yet to be initialised, or a suite."""
+        if name not in self.cases and name not in self.families:
+            if not callable(getattr(self.cls, name, None)):
+                return object.__new__(self.cls)  # `unittest` knows what to say.
+            # A `runTest`, another prefix than "test", or a method that was added late.
+            self._add(expand(self.cls, [name], self.cls._ttk_scope()))
+        family = self.families.get(name, [])
+        if name in self.cases and (self.published or family in ([], [self.cases[name]])):
+            return object.__new__(self.home_of(self.cases[name]))
+        return unittest.TestSuite(map(build, family))
+
+    def _add(self, families: Families) -> None:
+        self.families.update(families)
+        for name, family in families.items():
+            # Every name gets one, so that an id which equals it cannot hide the function.
+            self._cover(name)
+            for case in family:
+                self.cases[case.name] = case
+                self._cover(case.name)
+        for home in self.homes.values():
+            own = {
+                name: [case for case in family if self.home_of(case) is home]
+                for name, family in families.items()
+            }
+            catalog_of(home)._add(own)
+
+    def _cover(self, name: str) -> None:
+        if name not in self._overlays:
+            self._overlays[name] = Overlay(self.cls, name, self._show)
+
+    def _show(self, overlay: Overlay, instance: object, to_loader: bool) -> Any:
+        name = overlay.name
+        case, family = self.cases.get(name), self.families.get(name)
+        if instance is None and not self.published:
+            return overlay.written(None, self.cls)
+        if to_loader and instance is None and family is not None:
+            if case is None:
+                return Family(name, partial(self._tests, family))
+            if case in family and len(family) > 1:
+                return ListedFamily(name, partial(self._tests, family))
+        if case is not None and case.source.is_amended:
+            function = case.source.function
+            return function if instance is None else MethodType(function, instance)
+        source = overlay if case is None else self._overlays[case.source.name]
+        return source.written(instance, self.cls)
+
+    def _tests(self, family: list[Case]) -> list[unittest.TestCase]:
+        return [self.cls(case.name) for case in family]

@@ -1,0 +1,68 @@
+"""Decides, when a case's turn comes, whether it runs."""
+
+from __future__ import annotations
+
+import contextlib
+
+from .. import _devices, _settings
+from .._base.errors import UsageError
+from .._variants.case import Case
+from .._variants.rules import Requires, Skip, Slow
+from .requirements import unmet
+
+# Memory may come free, but by then `setUpClass` may have been left out for the lack of it.
+_found_unmet: dict[tuple[Requires, str | None], str] = {}
+
+
+def why_skipped(cls: type, case: Case, *, ask_when: bool = True) -> str | None:
+    """Raises `UsageError` for a case that stands in for a misused test."""
+    for holder in (cls, case.source.function):
+        if getattr(holder, "__unittest_skip__", False):
+            return str(getattr(holder, "__unittest_skip_why__", ""))
+    obstacle = case.obstacle
+    if obstacle is None:
+        return _by_marks(case, ask_when) or _by_device(case)
+    if not obstacle.is_error:
+        return obstacle.text
+    if obstacle.yields_to_skip:
+        # A `when=` may ask for a parameter, and this case has none.
+        with contextlib.suppress(KeyError, AttributeError):
+            if reason := _by_marks(case, ask_when):
+                return reason
+    raise UsageError(obstacle.text)
+
+
+def may_run(cls: type, case: Case) -> bool:
+    """For before `setUpClass`, which could yet change the answer of a `when=`."""
+    try:
+        return why_skipped(cls, case, ask_when=False) is None
+    except Exception:
+        return False  # The case reports it, when its turn comes.
+
+
+def _by_marks(case: Case, ask_when: bool) -> str | None:
+    settings = _settings.current()
+    if not case.source.rules and not settings.skip_fast:
+        return None
+    if case.rules(Slow):
+        if not (settings.slow or settings.skip_fast):
+            return "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it"
+    elif settings.skip_fast:
+        return "is not slow, and PYTORCH_TEST_SKIP_FAST is on"
+    # Needs come first, so that a `when=` can rely on them.
+    for needs in case.rules(Requires):
+        key = needs, case.variant.device
+        if reason := _found_unmet.get(key) or next(unmet(needs, case.variant), None):
+            return _found_unmet.setdefault(key, reason)
+    for rule in case.source.rules:
+        asked = ask_when or rule.where.when is None
+        if isinstance(rule, Skip) and asked and rule.where.holds(case.variant):
+            return rule.reason
+    return None
+
+
+def _by_device(case: Case) -> str | None:
+    device, dtype = case.variant.device, case.variant.dtype
+    if device is None or dtype is None or _devices.KNOWN[device].supports(dtype):
+        return None
+    return f"this {device} device does not support {dtype}"

@@ -1,0 +1,59 @@
+"""Skips and subtests under `@given`, neither of which may hide a failure."""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from hypothesis import assume
+from hypothesis.errors import StopTest, UnsatisfiedAssumption
+
+from .._execution.recorder import kind_of
+from .._outcomes.events import Kind
+from .._outcomes.tracebacks import add_note
+
+ENDS_THE_TEST = (Kind.SKIP, Kind.EXPECTED_FAILURE)
+
+
+class Skips:
+    def __init__(self, test: unittest.TestCase) -> None:
+        self._has_failed = False
+        self._test, self._real_subtest = test, test.subTest
+        self._skipped: tuple[str, tuple[Any, ...], dict[str, Any]] | None = None
+
+    @contextmanager
+    def example(self) -> Iterator[None]:
+        try:
+            with mock.patch.object(self._test, "subTest", self._subtest):
+                yield
+        except BaseException as error:
+            if kind_of(error) in ENDS_THE_TEST:
+                assume(not self._has_failed)  # A skip while shrinking must not erase the failure.
+            else:
+                self.note(error)
+            raise
+
+    def note(self, error: BaseException) -> None:
+        self._has_failed |= not isinstance(error, StopTest | UnsatisfiedAssumption)
+
+    @contextmanager
+    def _subtest(self, /, *msg: Any, **params: Any) -> Iterator[None]:
+        """Hypothesis's own stand-in warns, names no subtest, and lets one skip hide the rest."""
+        try:
+            yield
+        except BaseException as error:
+            if kind_of(error) is not Kind.SKIP:
+                names = [*map(str, msg), *(f"{name}={value!r}" for name, value in params.items())]
+                add_note(error, f"In the subtest ({', '.join(names)}).")
+                raise
+            self._skipped = self._skipped or (str(error), msg, params)
+
+    def report_a_subtest(self) -> None:
+        """One skip for all the examples, so that the test is not counted as a pass."""
+        if self._skipped is not None:
+            reason, msg, params = self._skipped
+            with self._real_subtest(*msg, **params):
+                raise unittest.SkipTest(reason)

@@ -1,0 +1,83 @@
+"""Starts and ends child processes, each the leader of a group that holds all that it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+_PR_SET_CHILD_SUBREAPER = 36
+_ORDER = "_TTK_ORDER"
+_BOOT = f"""\
+import importlib, json, os, sys
+sys.path[:], module, arguments = json.loads(os.environ.pop({_ORDER!r}))
+importlib.import_module(module).main(*arguments)
+"""
+
+
+def start_interpreter(
+    module: str, arguments: list[object], environ: Mapping[str, str], output: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    """Calls `main(*arguments)` of a sibling module. They stay off the public command line."""
+    path = [entry for entry in sys.path if isinstance(entry, str)]
+    order = json.dumps([path, f"torchtestkit._ranks.child.{module}", arguments])
+    optimize = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
+    return subprocess.Popen(
+        [sys.executable, *optimize, "-c", _BOOT],
+        env={**environ, _ORDER: order},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
+def kill(pid: int) -> None:
+    """Ends a process that has not been waited for, and its group."""
+    kill_group(pid)
+    with contextlib.suppress(OSError):  # Just after a fork, it has no group yet.
+        os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def kill_group(pid: int) -> None:
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """On Linux, a process that left its rank's group then becomes this one's child."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def own_children() -> set[int]:
+    try:
+        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+    except OSError:
+        return set()
+
+
+def end_children(spared: set[int]) -> None:
+    """Each death may hand this process more orphans."""
+    deadline = time.monotonic() + 5
+    while (children := own_children() - spared) and time.monotonic() < deadline:
+        for pid in children:
+            kill(pid)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.001)
+
+
+def abort(pid: int) -> None:
+    """Makes a rank write its stacks and die, even in native code that holds the GIL."""
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGABRT)

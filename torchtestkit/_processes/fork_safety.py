@@ -1,0 +1,79 @@
+"""Says why this process must not fork ranks, if it must not."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import stat
+import sys
+import threading
+from dataclasses import dataclass
+
+from . import control
+
+_CANARY_SECONDS = 60.0
+
+
+def platform_hazard() -> str | None:
+    if sys.platform != "linux":
+        return f"forking is not safe on {sys.platform}"
+    return None if os.path.isdir("/proc/self/task") else "/proc is not mounted"
+
+
+@dataclass(frozen=True)
+class Footprint:
+    threads: int
+    """Native ones too: a child that inherits a used OpenMP pool hangs in its next operator."""
+    streams: frozenset[str]
+    """Open files and sockets that can be read. Children would share the position in each."""
+
+    @classmethod
+    def take(cls) -> Footprint:
+        import fcntl
+
+        streams = set()
+        for name in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(OSError):
+                mode, flags = os.fstat(int(name)).st_mode, fcntl.fcntl(int(name), fcntl.F_GETFL)
+                if (stat.S_ISREG(mode) or stat.S_ISSOCK(mode)) and not flags & os.O_WRONLY:
+                    streams.add(os.readlink(f"/proc/self/fd/{name}"))
+        return cls(len(os.listdir("/proc/self/task")), frozenset(streams))
+
+
+def hazard(before: Footprint) -> str | None:
+    """What an import did to this process, as the rest of a sentence about that import."""
+    from .. import _devices
+
+    now = Footprint.take()
+    if now.threads > before.threads or threading.active_count() > 1:
+        return "starts threads"
+    if opened := now.streams - before.streams:
+        return f"keeps {min(opened)} open"
+    for device in _devices.ACCELERATORS:
+        if device.is_initialized():
+            return f"initialises {device.type}"
+    for device in _devices.present_accelerators():
+        if not _usable_after_fork(device.name()):
+            return f"makes {device.type} unusable after a fork"
+    return None
+
+
+def _usable_after_fork(device: str) -> bool:
+    """Even asking whether a device is available can spoil it, so only a trial can tell."""
+    import torch
+
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            torch.ones(1, device=device).item()
+            os.write(writer, b"1")
+        finally:
+            os._exit(0)
+    os.close(writer)
+    try:
+        return bool(select.select([reader], [], [], _CANARY_SECONDS)[0] and os.read(reader, 1))
+    finally:
+        os.close(reader)
+        control.kill(pid)
+        os.waitpid(pid, 0)

@@ -1,0 +1,133 @@
+"""Proves, from the ranks' snapshots, that some can never go on. What it cannot prove, it leaves.
+
+A collective is *impossible* if another member of its group
+
+1. has a different collective pending under the same number;
+2. has finished its test without issuing it; or
+3. has not issued it, and surely waits for an impossible one itself.
+
+A rank is *stuck* if it waits, has not moved for several snapshots, and all that it may be waiting
+for is impossible. Each fact stays true once it is, so snapshots need not be simultaneous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..._base.paths import short_path
+from ..._outcomes.events import Kind
+from ..._processes.channel import Message
+from .rank_log import RankLog, name_ranks
+
+STEADY = 3
+"""How many equal snapshots in a row show that a rank is not just passing through."""
+
+_TORCH_TIMEOUT = 1800.0  # A group's default, which no test means to wait out.
+
+
+@dataclass(frozen=True)
+class Deadlock:
+    text: str
+    excused: bool
+    """Whether it merely follows from a rank's skip or expected failure."""
+
+
+def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
+    """`seconds` is the test's timeout. A collective with a shorter one ends by itself."""
+    seen = {log.rank: log.snapshot for log in logs if log.snapshot is not None}
+    finished = {rank for rank, snapshot in seen.items() if snapshot["finished"]}
+    lasting = min(seconds, _TORCH_TIMEOUT)
+    awaited = {
+        rank: snapshot["pending"][-1:] if snapshot["waiting"] == "last" else snapshot["pending"]
+        for rank, snapshot in seen.items()
+        if rank not in finished and snapshot["waiting"] != "no" and logs[rank].steady >= STEADY
+    }
+    awaited = {
+        r: cs for r, cs in awaited.items() if cs and all(c["timeout"] >= lasting for c in cs)
+    }
+    # gloo can finish a rooted collective without every member, so 3 needs all to be standing.
+    all_standing = len(finished) + len(awaited) == len(logs)
+
+    gone = {rank for rank in finished if not seen[rank]["has_workers"]}
+    stuck = set(awaited)
+    while True:
+        held = {r for r in stuck if seen[r]["waiting"] == "last" and seen[r]["alone"]}
+        absent = gone | (held if all_standing else set())
+        still = {r for r in stuck if all(_impossible(r, c, seen, absent) for c in awaited[r])}
+        if still == stuck:
+            break
+        stuck = still
+    if not stuck:
+        return None
+
+    clashes = [c for r in sorted(stuck) for c in awaited[r] if _clashes(c, seen)]
+    excused = stuck <= _held_up_by_an_excuse(logs, {rank: awaited[rank] for rank in stuck})
+    if excused and not all(log.done or log.rank in stuck for log in logs):
+        return None  # The others may yet fail, which would beat that.
+    if clashes:
+        heading = f"the ranks disagree about collective {clashes[0]['number']}"
+    elif finished:
+        heading = f"{name_ranks(finished)} finished without a collective that others wait for"
+    else:
+        heading = "the ranks wait for each other in different groups"
+    table = _table({rank: _row(rank, seen, len(logs)) for rank in range(len(logs))})
+    return Deadlock(f"Deadlock: {heading}.\n{table}", excused)
+
+
+def _held_up_by_an_excuse(
+    logs: Sequence[RankLog], awaited: Mapping[int, list[Message]]
+) -> set[int]:
+    """The ranks that skipped or failed as expected, and those that wait for them in turn."""
+    found = {log.rank for log in logs if log.failed_as_expected or log.reported(Kind.SKIP)}
+    for _ in awaited:
+        found |= {r for r, cs in awaited.items() if any(found & set(c["members"]) for c in cs)}
+    return found
+
+
+def _impossible(
+    rank: int, collective: Message, seen: Mapping[int, Message], absent: set[int]
+) -> bool:
+    return _clashes(collective, seen) or any(
+        _has_not_issued(seen[member], collective)
+        for member in absent.intersection(collective["members"]) - {rank}
+    )
+
+
+def _clashes(collective: Message, seen: Mapping[int, Message]) -> bool:
+    return any(
+        (other["group"], other["number"]) == (collective["group"], collective["number"])
+        and other["name"] != collective["name"]
+        for member in collective["members"]
+        for other in seen.get(member, {}).get("pending", ())
+    )
+
+
+def _has_not_issued(snapshot: Message, collective: Message) -> bool:
+    last = snapshot["issued"].get(collective["group"])
+    if snapshot["forgotten"] and not last:
+        return False  # Other groups' collectives may have pushed this one's out of the record.
+    return last is None or bool(last < collective["number"])
+
+
+def _row(rank: int, seen: Mapping[int, Message], world_size: int) -> tuple[str, ...]:
+    snapshot = seen.get(rank)
+    if snapshot is None or snapshot["finished"]:
+        return ("running" if snapshot is None else "finished", "", "")
+    file, line, source = snapshot["place"]
+    doing = "running"
+    if snapshot["pending"] and snapshot["waiting"] != "no":
+        collective = snapshot["pending"][-1 if snapshot["waiting"] == "last" else 0]
+        doing = " ".join([collective["name"], *map(str, collective["shapes"])])
+        if len(collective["members"]) < world_size:
+            doing += f" among {name_ranks(collective['members'])}"
+    return (doing, f"{short_path(file)}:{line}", source)
+
+
+def _table(rows: Mapping[int, tuple[str, ...]]) -> str:
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for rank, row in rows.items():
+        alike.setdefault(row, []).append(rank)
+    lines = [(name_ranks(ranks), *row) for row, ranks in alike.items()]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

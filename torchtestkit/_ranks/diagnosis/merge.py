@@ -1,0 +1,80 @@
+"""Turns what the ranks did into the test's events, first cause first. No process is touched."""
+
+from __future__ import annotations
+
+import json
+import unittest
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ..._execution.guards.timeout import Timeout
+from ..._outcomes.crashes import describe, users_stacks
+from ..._outcomes.events import Event, Kind
+from ..._processes.channel import Message
+from ..protocol import wire
+from .rank_log import RankLog, is_echo, name_ranks
+
+Namer = Callable[[Iterable[int]], str]
+
+
+class RankDied(RuntimeError):
+    __module__ = "torchtestkit"
+
+
+def diagnose(
+    test: unittest.TestCase, logs: Sequence[RankLog], name: Namer = name_ranks
+) -> Iterator[Event]:
+    alike: dict[str, tuple[float, Message, list[int]]] = {}
+    for log in logs:
+        others_left = any(_has_cause(other) for other in logs if other is not log)
+        for time, event in log.events:
+            if not (others_left and is_echo(event)):
+                key = json.dumps(event, sort_keys=True)
+                alike.setdefault(key, (time, event, []))[2].append(log.rank)
+    found = [(time, wire.decode(e, test, f"{name(ranks)}: ")) for time, e, ranks in alike.values()]
+    for log in logs:
+        if log.died:
+            found.append((log.exit_time, _fatal(Kind.ERROR, RankDied(_death(log, name)))))
+    yield from (event for _, event in sorted(found, key=lambda pair: pair[0]))
+
+    # Under torchrun each supervisor halts by itself, and one's excuse must not hide the others.
+    match next((log.halt for log in logs if log.halt and log.halt[0] != "excused"), None):
+        case ("timeout", text):
+            yield _fatal(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
+        case ("deadlock", text):
+            yield _fatal(Kind.FAILURE, test.failureException(text))
+        case ("lost", text):
+            yield _fatal(Kind.ERROR, RankDied(text))
+
+
+def _fatal(kind: Kind, error: BaseException) -> Event:
+    return Event(kind, error, inexcusable=True)
+
+
+def _has_cause(log: RankLog) -> bool:
+    """Whether this rank had a reason of its own to leave its peers waiting."""
+    return bool(log.died or log.halt) or any(
+        not is_echo(event) and not (event["subtest"] and Kind(event["kind"]) is Kind.SKIP)
+        for _, event in log.events
+    )
+
+
+def _death(log: RankLog, name: Namer) -> str:
+    when = "after its test had ended" if log.done else "before its test had ended"
+    how = describe(name([log.rank]), log.exit_code or 0, when)
+    return f"{how}\n{users_stacks(log.stacks)}".strip()
+
+
+def _whereabouts(logs: Sequence[RankLog], name: Namer) -> list[str]:
+    """The stragglers come first: those that keep the rest waiting in a collective."""
+    ranks_by_place: dict[tuple[int, str], list[int]] = {}
+    for log in logs:
+        snapshot = log.snapshot or {}
+        if log.done:
+            place = (2, "had finished")
+        elif snapshot.get("pending") and snapshot["waiting"] != "no":
+            place = (1, f"waiting in {snapshot['pending'][-1]['name']}\n{users_stacks(log.stacks)}")
+        else:
+            place = (0, f"still running\n{users_stacks(log.stacks)}")
+        if not log.died:
+            ranks_by_place.setdefault(place, []).append(log.rank)
+    return [f"{name(ranks)}: {text}".strip() for (_, text), ranks in sorted(ranks_by_place.items())]

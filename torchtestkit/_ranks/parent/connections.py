@@ -1,0 +1,71 @@
+"""The supervisor's channels: one from each of its ranks, and one from the server."""
+
+from __future__ import annotations
+
+import selectors
+from collections.abc import Iterator
+from typing import Any
+
+from ..._processes.channel import Channel, Listener, Message
+from .launcher import Server
+
+
+class Connections:
+    def __init__(self, server: Server, listener: Listener) -> None:
+        self._server, self._listener = server, listener
+        self._ranks: dict[Channel, int | None] = {}
+        """`None` until a connection has proved to be a rank's."""
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(listener, selectors.EVENT_READ)
+        self._selector.register(server.channel, selectors.EVENT_READ)
+
+    def send(self, rank: int, **message: object) -> None:
+        for channel, owner in self._ranks.items():
+            if owner == rank:
+                channel.send(**message)
+
+    def receive(self, seconds: float) -> Iterator[tuple[int, Message]]:
+        """Messages from or about each rank. The news of its exit comes after all that it said."""
+        for key, _ in self._selector.select(0 if self._server.inbox else seconds):
+            yield from self._drain(key.fileobj)
+        if exits := self._server.inbox[:]:
+            self._server.inbox.clear()
+            yield from self._drain(self._listener)
+            for channel in list(self._ranks):
+                yield from self._drain(channel)
+            yield from ((message["rank"], message) for message in exits)
+
+    def close(self) -> None:
+        self._selector.close()
+        for channel in self._ranks:
+            channel.close()
+
+    def _drain(self, source: Any) -> Iterator[tuple[int, Message]]:
+        if source is self._listener:
+            while (channel := self._listener.accept()) is not None:
+                self._ranks[channel] = None
+                self._selector.register(channel, selectors.EVENT_READ)
+        elif source is self._server.channel:
+            if (messages := source.receive()) is None:
+                raise self._server.lost("ended during the test")
+            self._server.inbox += messages
+        else:
+            yield from self._drain_rank(source)
+
+    def _drain_rank(self, source: Channel) -> Iterator[tuple[int, Message]]:
+        while messages := source.receive():
+            for message in messages:
+                if (rank := self._ranks[source]) is not None:
+                    yield rank, message
+                elif self._listener.knows(message):
+                    self._ranks[source] = message["name"]
+                else:
+                    self._drop(source)
+                    return
+        if messages is None:
+            self._drop(source)
+
+    def _drop(self, channel: Channel) -> None:
+        self._selector.unregister(channel)
+        del self._ranks[channel]
+        channel.close()

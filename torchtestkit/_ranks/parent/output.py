@@ -1,0 +1,47 @@
+"""Passes on what ranks print and warn of, through the streams that the runner captures."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..._processes.channel import Message
+from ..protocol import wire
+from ..protocol.job import rank_file
+
+
+class Relay:
+    def __init__(self, folder: Path, ranks: Iterable[int], *, labelled: bool) -> None:
+        self._folder, self._labelled = folder, labelled
+        self._sent = {(rank, kind): 0 for rank in ranks for kind in ("stdout", "stderr")}
+        self._warned: list[Message] = []
+
+    def warn(self, warning: Message) -> None:
+        """Once for all the ranks. Their filters, which are the runner's, have had their say."""
+        if warning not in self._warned:
+            self._warned.append(warning)
+            warnings.showwarning(*wire.decode_warning(warning))
+
+    def forward(self, *, final: bool = False) -> None:
+        """Whole lines alone until the end, so that two ranks never share one."""
+        for (rank, kind), sent in self._sent.items():
+            try:
+                with rank_file(self._folder, rank, kind).open("rb") as file:
+                    file.seek(sent)
+                    data = file.read()
+            except FileNotFoundError:
+                continue
+            if data := data if final else data[: data.rfind(b"\n") + 1]:
+                self._sent[rank, kind] += len(data)
+                lines = data.decode(errors="replace").removesuffix("\n").split("\n")
+                label = f"[rank {rank}] " if self._labelled else ""
+                _write(kind, "".join(f"{label}{line}\n" for line in lines))
+
+
+def _write(kind: str, text: str) -> None:
+    stream = getattr(sys, kind)
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()

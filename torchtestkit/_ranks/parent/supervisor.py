@@ -1,0 +1,185 @@
+"""Watches the ranks of one test until all are gone. Every wait here has a deadline."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+
+from ..._outcomes.events import Kind
+from ..._processes import control
+from ..._processes.channel import Message
+from ..child import debugger
+from ..diagnosis import deadlock
+from ..diagnosis.rank_log import RankLog
+from .connections import Connections
+from .launcher import START_SECONDS
+from .output import Relay
+from .torchrun import Team
+
+_GRACE = 3.0  # After a failure: for the other ranks to report their own, and to clean up.
+_EXIT = 30.0  # For ranks that were released or killed to be gone.
+_DUMP = 5.0  # For ranks to write their stacks.
+_PROBE = 0.2  # Between snapshots, and between looks at the ranks' output.
+_TEAM_TICK = 0.01  # Between looks at the ranks of other machines, which cannot wake this one.
+
+
+class Supervisor:
+    """`pids` are the ranks that are its own. Under torchrun, it hears of the rest from `team`."""
+
+    def __init__(
+        self,
+        size: int,
+        pids: Mapping[int, int],
+        connections: Connections,
+        relay: Relay,
+        terminal: Callable[[], AbstractContextManager[object]],
+        team: Team | None,
+    ) -> None:
+        self.logs = [RankLog(rank) for rank in range(size)]
+        self.own = [self.logs[rank] for rank in pids]
+        self.imported: list[str] = []
+        self._pids, self._connections, self._relay = pids, connections, relay
+        self._terminal, self._team = terminal, team
+        self._debugged = 0.0
+        self._failed_at = math.inf
+        self._next_probe = self._now() + _PROBE
+        self._probed: set[int] = set()
+        self._released: set[int] = set()
+
+    def watch(self, seconds: float) -> None:
+        starting = "The ranks took longer to start than the limit"
+        running = "The test ran longer than its timeout"
+        ready = self._run_stage(lambda log: log.ready, START_SECONDS, starting)
+        if ready and self._run_stage(lambda log: log.done, seconds, running):
+            self._release(self.own)
+            if not self._wait_for_exits(_EXIT):
+                self._halt("timeout", f"The ranks had not exited {_EXIT:g} s after the test.")
+        if any(log.halt and log.halt[0] == "timeout" for log in self.logs):
+            self._end_ranks(control.abort, _DUMP)
+
+    def finish(self) -> bool:
+        """Ends whatever is left. Returns whether the server saw every rank go."""
+        return self._end_ranks(control.kill, _EXIT)
+
+    def _now(self) -> float:
+        """A clock that stands still while someone is at a debugger's prompt."""
+        return time.monotonic() - self._debugged
+
+    def _run_stage(self, reached: Callable[[RankLog], bool], seconds: float, late: str) -> bool:
+        """Returns whether every rank has `reached` its end, or exited."""
+        deadline = self._now() + seconds
+        while not all(log.exit_code is not None or reached(log) for log in self.logs):
+            if any(log.halt for log in self.logs):
+                return False
+            if self.logs[1:] and any(log.failed for log in self.logs):
+                # That is the cause, and the rest only wait for its rank.
+                self._failed_at = min(self._failed_at, self._now())
+                if self._now() > self._failed_at + _GRACE:
+                    return False
+            elif self._now() > deadline:
+                self._halt("timeout", f"{late} of {seconds:g} s.")
+                continue
+            self._pump(deadline - self._now())
+            if all(log.ready or log.done or log.exit_code is not None for log in self.logs):
+                self._release(list(filter(_should_leave, self.own)))
+                self._probe(seconds)
+        return True
+
+    def _probe(self, seconds: float) -> None:
+        if self._now() < self._next_probe:
+            return
+        self._next_probe = self._now() + _PROBE
+        self._relay.forward()
+        if self._failed_at == math.inf and (found := deadlock.find(self.logs, seconds)):
+            self._halt("excused" if found.excused else "deadlock", found.text)
+        for rank in self._pids.keys() - self._probed - self._released:
+            self._probed.add(rank)
+            self._connections.send(rank, probe=True)
+
+    def _halt(self, kind: str, text: str) -> None:
+        for log in self.own:
+            log.halt = (kind, text)
+        self._share()
+
+    def _release(self, logs: list[RankLog]) -> None:
+        for log in logs:
+            if log.rank not in self._released:
+                self._released.add(log.rank)
+                self._connections.send(log.rank, release=True)
+
+    def _end_ranks(self, send_signal: Callable[[int], None], seconds: float) -> bool:
+        for log in self.own:
+            if log.exit_code is None:
+                log.ended_by_parent = True
+                send_signal(self._pids[log.rank])
+        return self._wait_for_exits(seconds)
+
+    def _wait_for_exits(self, seconds: float) -> bool:
+        deadline = self._now() + seconds
+        while any(log.exit_code is None for log in self.own):
+            if self._now() > deadline:
+                return False
+            self._pump(_PROBE)
+        return True
+
+    def _pump(self, seconds: float) -> None:
+        tick = _PROBE if self._team is None else _TEAM_TICK
+        began, elsewhere = time.monotonic(), any(log.at_prompt for log in self.logs)
+        for rank, message in self._connections.receive(min(seconds, tick) if seconds > 0 else tick):
+            self._note(self.logs[rank], message)
+        self._share()
+        if elsewhere:
+            self._debugged += time.monotonic() - began
+
+    def _share(self) -> None:
+        if self._team is not None:
+            self._team.post("log", vars(self.own[0]))
+            for log in self.logs:
+                if log.rank not in self._pids:
+                    vars(log).update(self._team.read("log", log.rank) or {})
+
+    def _note(self, log: RankLog, message: Message) -> None:
+        match message:
+            case {"exit_code": code}:
+                log.exit_code, log.exit_time = code, time.time()
+            case _ if log.ended_by_parent:
+                pass  # What it says now is about its peers being killed.
+            case {"ready": _}:
+                log.ready = True
+            case {"event": event}:
+                log.events.append((time.time(), event))
+            case {"warning": warning}:
+                self._relay.warn(warning)
+            case {"snapshot": snapshot}:
+                log.steady = log.steady + 1 if snapshot == log.snapshot else 1
+                log.snapshot = snapshot
+                self._probed.discard(log.rank)
+            case {"prompt": prompt}:
+                began, log.at_prompt = time.monotonic(), True
+                self._share()
+                with self._terminal():
+                    self._relay.forward()
+                    self._connections.send(log.rank, typed=debugger.converse(prompt))
+                self._debugged += time.monotonic() - began
+                log.at_prompt = False
+            case {"done": body_ended, "events": count}:
+                if count != len(log.events):  # The test may have mocked what sends them.
+                    log.halt = ("lost", f"Part of the report of rank {log.rank} did not arrive.")
+                log.done, log.body_ended, log.steady = True, body_ended, 0
+                log.evidence = message["evidence"]
+                self.imported += message["imported"]
+
+
+def _should_leave(log: RankLog) -> bool:
+    """A rank's exit breaks off what waits for it, so that its peers can clean up and end.
+
+    One that skipped stays until its last collective has surely been received: cutting that short
+    would hide a failure that a peer has yet to reach.
+    """
+    if not log.done:
+        return False
+    if log.reported(Kind.FAILURE, Kind.ERROR, Kind.EXPECTED_FAILURE, subtests=True):
+        return True
+    return log.reported(Kind.SKIP) and log.steady >= deadlock.STEADY

@@ -1,0 +1,159 @@
+"""Under torchrun, every worker runs the same tests, and they agree on each through its store."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import json
+import os
+import sys
+import time
+import unittest
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch.distributed as dist
+
+from ..._execution.recorder import Recorder
+from ..._outcomes.events import Kind
+from ..protocol import wire
+from .launcher import START_SECONDS
+
+_POLL = 0.005
+_FAREWELL = 60.0
+
+
+class OutOfStep(RuntimeError):
+    __module__ = "torchtestkit"
+
+
+@functools.cache
+def team() -> Team | None:
+    if "TORCHELASTIC_RUN_ID" not in os.environ or not dist.is_available():
+        return None
+    # A process that a test starts inherits torchrun's variables, but is not one of its workers.
+    pid = str(os.getpid())
+    return Team() if os.environ.setdefault("_TTK_TORCHRUN_WORKER", pid) == pid else None
+
+
+class Team:
+    """This worker's view of the job."""
+
+    def __init__(self) -> None:
+        store, self.rank, self.size = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        self._store = dist.PrefixStore(f"torchtestkit/{attempt}", store)  # type: ignore[attr-defined]
+        self.host = os.environ["MASTER_ADDR"]
+        self.local_rank = int(os.environ["LOCAL_RANK"])
+        self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
+        self._turn = 0
+        self._broken: str | None = None
+        self._muted: list[unittest.TestResult] = []
+        atexit.register(self._leave, os.getpid())
+
+    def post(self, topic: str, value: object) -> None:
+        """Says something about the current test, or says it anew."""
+        self._store.set(f"{self._turn}/{topic}/{self.rank}", json.dumps(value))
+
+    def read(self, topic: str, rank: int) -> Any:
+        key = f"{self._turn}/{topic}/{rank}"
+        return json.loads(self._store.get(key)) if self._store.check([key]) else None
+
+    def gather(self, topic: str, value: object, seconds: float = START_SECONDS) -> list[Any]:
+        """Every worker's value. Once one has been missed, no later answer can be trusted."""
+        if self._broken is not None:
+            raise OutOfStep(self._broken)
+        self.post(topic, [value])
+        deadline, values = time.monotonic() + seconds, []
+        for rank in range(self.size):
+            while True:
+                gone = self._store.check([f"gone/{rank}"])
+                gave_up = self.read("events", rank) is not None
+                if (posted := self.read(topic, rank)) is not None:
+                    break
+                if gave_up:
+                    raise RuntimeError(f"torchrun's worker {rank} could not go on with this test.")
+                if gone:
+                    raise self._break(f"torchrun's worker {rank} has ended its run.")
+                if time.monotonic() > deadline:
+                    raise self._break(f"torchrun's worker {rank} is over {seconds:g} s behind.")
+                time.sleep(_POLL)
+            values += posted
+        return values
+
+    def gate(self, test: str, why_skipped: Callable[[], str | None]) -> str | None:
+        """Begins a test or a class. It runs only if it can on every worker."""
+        self._turn += 1
+        reason, failure = None, None
+        try:
+            reason = why_skipped()
+        except Exception as error:
+            failure = error
+        said = self.gather("gate", [test, reason, failure and repr(failure)])
+        for rank, (other, _, other_failure) in enumerate(said):
+            if other != test:
+                raise self._break(
+                    f"torchrun's worker {rank} is at {other}, and worker {self.rank} at "
+                    f"{test}. Every worker must run the same tests in the same order."
+                )
+            if other_failure is not None:
+                raise failure or RuntimeError(f"On torchrun's worker {rank}: {other_failure}")
+        return next((reason for _, reason, _ in said if reason is not None), None)
+
+    def execute(
+        self,
+        test: unittest.TestCase,
+        execute: Callable[[Recorder], None],
+        seconds: float,
+        recorder: Recorder,
+    ) -> None:
+        """Executes a test, then takes on whatever happened on other workers and not here."""
+        try:
+            execute(recorder)
+        except Exception as error:
+            recorder.raised(test, error)
+        own = [wire.encode(event) for event in recorder.events]
+        known = set(map(_identity, own))
+        for rank, events in enumerate(self.gather("events", own, seconds + START_SECONDS)):
+            for event in events:
+                if _identity(event) not in known:
+                    known.add(_identity(event))
+                    recorder.add(wire.decode(event, test, f"torchrun's worker {rank}: "))
+
+    def mute(self, result: Any) -> None:
+        """Leaves the report to worker 0."""
+        stream = getattr(result, "stream", None)
+        if self.rank and hasattr(stream, "stream") and result not in self._muted:
+            self._muted.append(result)
+            stream.stream = open(os.devnull, "w")  # type: ignore[union-attr]  # noqa: SIM115
+
+    def _break(self, why: str) -> OutOfStep:
+        self._broken = why
+        return OutOfStep(why)
+
+    def _leave(self, pid: int) -> None:
+        """torchrun kills all workers once one has failed, so none goes before the report."""
+        if pid != os.getpid():
+            return
+        for result in self._muted:
+            self._show_unshared([*result.errors, *result.failures])
+        sys.stderr.flush()
+        deadline = time.monotonic() + _FAREWELL
+        with contextlib.suppress(RuntimeError):  # The store goes with the first node.
+            self._store.set(f"gone/{self.rank}", "")
+            everyone = [f"gone/{rank}" for rank in range(self.size)]
+            while not self._store.check(everyone) and time.monotonic() < deadline:
+                time.sleep(_POLL)
+
+    def _show_unshared(self, problems: Iterable[tuple[object, str]]) -> None:
+        """Worker 0 never hears of fixtures' errors, nor of tests that are not the kit's."""
+        for test, text in problems:
+            if not hasattr(getattr(test, "test_case", test), "_ttk_case"):
+                print(f"On torchrun's worker {self.rank}, {test}:\n{text}", file=sys.stderr)
+
+
+def _identity(event: dict[str, Any]) -> str:
+    error = event["error"] if Kind(event["kind"]) is not Kind.SKIP else None
+    said = error and [error["type"], error["text"]]
+    return json.dumps([event["kind"], event["reason"], event["subtest"], said])

@@ -1,0 +1,112 @@
+"""What a reference says about one sample: the result, the gradients, and their rounding errors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+
+from ..._base.errors import UsageError
+from ..._numerics import derivatives
+from ..._numerics.derivatives import Tensors, inexact_in
+from ..._numerics.numbers import in_double, is_double, largest, widened
+from ..._numerics.trees import map_tensors
+from ..._outcomes.tracebacks import add_note
+from .calls import Call, Result
+from .rounding import slack_of
+
+_STEP = 1e-6
+
+
+class Oracle:
+    def __init__(self, reference: Call, in_float64: bool) -> None:
+        self._as_given, self._in_float64 = reference, in_float64
+        sample = reference.sample
+        if in_float64:
+            sample = map_tensors(lambda tensor: in_double(tensor.cpu()), sample)
+        self._call = replace(reference, sample=sample)
+        self._inputs = {path: x.detach() for path, x in inexact_in(sample).items()}
+        self._dtypes = {path: x.dtype for path, x in inexact_in(reference.sample).items()}
+
+    @cached_property
+    def result(self) -> Result:
+        try:
+            return self._call.result()
+        except Exception as error:
+            if self._in_float64:
+                add_note(
+                    error,
+                    "The reference got the sample in float64 on the CPU. Put the weights that it "
+                    "uses in the sample, or write reference_in_float64 = False.",
+                )
+            raise
+
+    def dtypes(self) -> dict[str, torch.dtype]:
+        """What the sample's own dtypes lead to, as far as the reference tells."""
+        try:
+            result = self._as_given.result()
+        except Exception:
+            return {}  # It has no kernel for them, or for the device.
+        # For a narrower sample, float64 may be only the precision in which the reference works.
+        counts_double = any(map(is_double, self._dtypes.values()))
+        return {
+            path: leaf.dtype
+            for path, leaf in result.items()
+            if isinstance(leaf, torch.Tensor) and (counts_double or not is_double(leaf.dtype))
+        }
+
+    def slack(self, actual: Tensors) -> Tensors:
+        return slack_of(
+            self._call.inexact_result,
+            self._inputs,
+            self._dtypes,
+            _dtypes(actual),
+            across_jumps=False,
+        )
+
+    def gradients(self, paths: Collection[str], weights: Tensors) -> Tensors:
+        return self._gradients(paths, self._with(weights))
+
+    def gradient_slack(self, paths: Collection[str], weights: Tensors) -> Tensors:
+        # A backward formula may start from the rounded output, as in `y * (1 - y)`.
+        outputs = [self.result[path] for path in weights]
+        peak, size = max(largest(widened(y)) for y in outputs), sum(y.numel() for y in outputs)
+        return slack_of(
+            lambda given: self._gradients(paths, given),
+            self._with(weights),
+            self._dtypes | _dtypes(weights),
+            {path: self._dtypes[path] for path in paths},
+            across_jumps=True,
+            scales={k: min(1, peak) * size / max(size, self._inputs[k].numel()) for k in paths},
+        )
+
+    def _with(self, weights: Tensors) -> Tensors:
+        """All that the gradients depend on: the inputs, and the weights by their outputs' paths."""
+        outputs = {path: self.result[path] for path in weights}
+        return self._inputs | {path: weights[path].cpu().to(y) for path, y in outputs.items()}
+
+    def _gradients(self, paths: Collection[str], given: Tensors) -> Tensors:
+        def function(varied: Tensors) -> Tensors:
+            return self._call.inexact_result({k: varied.get(k, given[k]) for k in self._inputs})
+
+        varied = {path: given[path] for path in paths}
+        if self._has_autograd(paths):
+            return derivatives.backward(function, varied, given)
+        if not all(is_double(x.dtype) for x in varied.values()):
+            raise UsageError(
+                "autograd cannot differentiate the reference, and finite differences need float64. "
+                "Write the reference with torch's operators, or leave reference_in_float64 on."
+            )
+        return derivatives.backward_by_differences(function, varied, given, _STEP)
+
+    def _has_autograd(self, paths: Collection[str]) -> bool:
+        try:
+            return self._call.is_tracked(paths)
+        except RuntimeError:  # As from `Tensor.numpy`.
+            return False
+
+
+def _dtypes(tensors: Tensors) -> dict[str, torch.dtype]:
+    return {path: tensor.dtype for path, tensor in tensors.items()}

@@ -1,0 +1,64 @@
+"""Runs `torch.library.opcheck` on the registered operators that a function calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ..._numerics.trees import copy_tensors, tensors_in
+from ..._values.compare.mismatch import Mismatch
+from ..._values.compare.options import DEFAULT_BOUNDS, Bounds
+from .trial import Findings, Trial
+
+# What `torch.ops` holds: an operator with all its overloads, and one of them.
+_REGISTERED = (type(torch.ops.aten.add), type(torch.ops.aten.add.Tensor))
+
+
+class _Recorder(TorchFunctionMode):
+    """Finds an operator behind a Python wrapper too, with the arguments that reach it."""
+
+    def __init__(self, op: Callable[..., Any]) -> None:
+        super().__init__()
+        self._op = op
+        self.calls: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = args, kwargs or {}
+        if isinstance(func, _REGISTERED) and (
+            func is self._op or not str(func).startswith("aten.")
+        ):
+            copies = copy_tensors(given)
+            for path, tensor in tensors_in(copies).items():
+                # Inside an `autograd.Function`, the operator needs no derivative of its own.
+                is_tracked = tensors_in(given)[path].requires_grad and torch.is_grad_enabled()
+                tensor.requires_grad_(is_tracked)
+            self.calls.append((func, *copies))
+        return func(*given[0], **given[1])
+
+
+def opcheck(trial: Trial, dtype: torch.dtype) -> Findings:
+    inputs = trial.tracked_inputs()
+    with _Recorder(trial.op.function) as recorder:
+        trial.op.result(inputs)
+    bounds: Bounds | tuple[None, None] = (None, None)
+    if trial.options.override and dtype in DEFAULT_BOUNDS:
+        bounds = trial.options.bounds(dtype)
+    found = []
+    for op, args, kwargs in recorder.calls:
+        results = torch.library.opcheck(
+            op, args, kwargs, raise_exception=False, atol=bounds[0], rtol=bounds[1]
+        )
+        found += [
+            Mismatch(f"{op}, opcheck's {name}", f"{type(result).__name__}: {result}")
+            for name, result in results.items()
+            if result != "SUCCESS" and not _is_for_other_devices(result)
+        ]
+    return found if recorder.calls else None
+
+
+def _is_for_other_devices(result: object) -> bool:
+    """torch can check the autograd registration on a few device types only."""
+    return isinstance(result, NotImplementedError) and "NYI devices" in str(result)

@@ -1,0 +1,210 @@
+"""The checks of an operator suite, on one sample.
+
+Each returns what it found wrong, or `None` if the sample gave it nothing to check. Two compare the
+operator with its reference. The others compare it with itself, so that a wrong formula does not
+fail them too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from ..._numerics import derivatives
+from ..._numerics.derivatives import Tensors, incoming, to_differentiate
+from ..._numerics.layouts import rearranged
+from ..._numerics.numbers import largest, weights_like, widened
+from ..._numerics.trees import copy_tensors, replace_tensors, tensors_in
+from ..._outcomes.tracebacks import add_note
+from ..._values.compare import Options
+from ..._values.compare.mismatch import Mismatch, differ
+from .calls import Call, Result, inexact_of, shown
+from .oracle import Oracle
+from .rounding import differences, plain_differences
+
+Findings = list[Mismatch] | None
+
+_NOISE = 1e-8  # Of a reference's finite differences.
+
+
+@dataclass(frozen=True)
+class Trial:
+    op: Call
+    oracle: Oracle
+    options: Options
+    exactly: Options
+    """For what should not differ at all."""
+    differentiable: bool
+
+    def matches_reference(self) -> Findings:
+        found = self._unlike_result(self._result, self.oracle.result) or [
+            differ(path, "dtypes", self._result[path].dtype, dtype)
+            for path, dtype in self.oracle.dtypes().items()
+            if getattr(self._result.get(path), "dtype", dtype) != dtype
+        ]
+        return found if found or _says_something(self.oracle.result) else None
+
+    def gradients(self) -> Findings:
+        if not self._weights:
+            return None
+        if _shapes(inexact_of(self.oracle.result)) != _shapes(self._weights):
+            return self.matches_reference()
+        expected = self.oracle.gradients(self._wrt, self._weights)
+        actual = dict(self._gradients)
+        for path, gradient in actual.items():
+            # Where the reference's is NaN there is no derivative, and so no wrong answer.
+            if (undefined := widened(expected[path]).isnan()).any():
+                actual[path] = gradient.cpu().masked_fill(undefined, torch.nan)
+        found = self._unlike_gradients(actual, expected)
+        if found and not self.op.is_tracked(self._wrt):
+            return [Mismatch("", "no output requires grad: the operator is cut off from autograd")]
+        return found if found or _says_something(expected) else None
+
+    def in_layouts(self, layouts: Sequence[str]) -> Findings:
+        was_tried = False
+        for what, op, weights in self._rearrangements(layouts):
+            was_tried = True
+            try:
+                found = self._unlike_own(op, op.result(), weights)
+            except Exception as error:
+                add_note(error, f"With {what}")
+                raise
+            if found:
+                return _headed(f"the result changes with {what}", found)
+        return [] if was_tried else None
+
+    def inputs_unchanged(self) -> Findings:
+        before, sample = tensors_in(self.op.sample), copy_tensors(self.op.sample)
+        if not (kept := [path for path in before if path not in self.op.mutated]):
+            return None
+        given = tensors_in(sample)
+        self.op.result_on(sample)
+        found = self._changes("the call", {path: given[path] for path in kept}, before)
+        if found or not self._weights:
+            return found
+        given, weights = copy_tensors((before, self._weights))
+        varied = {path: given[path] for path in self._wrt}
+        derivatives.backward(
+            lambda leaves: inexact_of(self.op.result({**given, **leaves})), varied, weights
+        )
+        after = {path: given[path] for path in kept} | incoming(weights)
+        return self._changes("the backward pass", after, before | incoming(self._weights))
+
+    def same_result_twice(self) -> Findings:
+        first = self._result
+        found = plain_differences(self.op.result(), first, self.exactly)
+        return _headed("the second call (actual) differs from the first (expected)", found)
+
+    def same_as(self, compiled: Callable[..., Any]) -> Findings:
+        op = replace(self.op, function=compiled)
+        # With inputs that require grad, one compilation serves both the result and the gradients.
+        found = self._unlike_own(op, op.result(self.tracked_inputs()), self._weights)
+        return _headed("compiled (actual) differs from eager (expected)", found)
+
+    def tracked_inputs(self) -> Tensors:
+        return self.op.tracked(self._wrt)
+
+    @cached_property
+    def _wrt(self) -> list[str]:
+        """The paths of the tensors to differentiate by."""
+        return list(to_differentiate(self.op.sample)) if self.differentiable else []
+
+    @cached_property
+    def _result(self) -> Result:
+        return copy_tensors(self.op.result())  # The next call may reuse its buffer.
+
+    @cached_property
+    def _weights(self) -> Tensors:
+        """The gradient that comes in for each output; empty if there is nothing to derive."""
+        generator = torch.Generator().manual_seed(0)
+        outputs = inexact_of(self._result) if self._wrt else {}
+        weights = {path: weights_like(y, generator) for path, y in outputs.items()}
+        return weights if any(weight.numel() for weight in weights.values()) else {}
+
+    @cached_property
+    def _gradients(self) -> Tensors:
+        return copy_tensors(self.op.gradients(self._wrt, self._weights))
+
+    @cached_property
+    def _slack(self) -> Tensors:
+        return self.oracle.slack(inexact_of(self._result))
+
+    @cached_property
+    def _gradient_slack(self) -> Tensors:
+        return self.oracle.gradient_slack(self._wrt, self._weights)
+
+    def _rearrangements(self, layouts: Sequence[str]) -> Iterator[tuple[str, Call, Tensors]]:
+        for layout in layouts:
+            inputs = _moved(tensors_in(self.op.sample), layout)
+            # Each alone as well as all at once: two that are misread alike can cancel out.
+            groups = [{path: x} for path, x in inputs.items()]
+            for group in [*groups, inputs] if groups[1:] else groups:
+                op = replace(self.op, sample=replace_tensors(self.op.sample, group))
+                yield _describe(group, layout), op, self._weights
+            if weights := _moved(self._weights, layout):
+                yield _describe(incoming(weights), layout), self.op, {**self._weights, **weights}
+
+    def _changes(self, cause: str, after: Tensors, before: Tensors) -> list[Mismatch]:
+        actual, expected = ({shown(path): side[path] for path in after} for side in (after, before))
+        found = plain_differences(actual, expected, self.exactly)
+        return _headed(f"{cause} changed its input: actual is after it, expected before", found)
+
+    def _unlike_own(self, op: Call, result: Result, weights: Tensors) -> list[Mismatch]:
+        """Holds another way to make the call against the plain way."""
+        found = self._unlike_result(result, self._result)
+        if found or not weights:
+            return found
+        return self._unlike_gradients(op.gradients(self._wrt, weights), self._gradients)
+
+    def _unlike_result(self, actual: Result, expected: Result) -> list[Mismatch]:
+        return differences(actual, expected, self.options, lambda: self._slack)
+
+    def _unlike_gradients(self, actual: Tensors, expected: Tensors) -> list[Mismatch]:
+        options = self._for_gradients(actual, expected)
+        found = differences(actual, expected, options, lambda: self._gradient_slack)
+        return [Mismatch(f"the gradient by {shown(each.path)}", each.finding) for each in found]
+
+    def _for_gradients(self, actual: Tensors, expected: Tensors) -> Options:
+        """Those of a mean over many elements can all be below `atol`, and zeros would pass."""
+        if self.options.override is not None:
+            return self.options
+        dtypes = [gradient.dtype for gradient in actual.values()]
+        peak = max(largest(widened(gradient)) for gradient in expected.values())
+        step = max(torch.finfo(dtype).tiny * torch.finfo(dtype).eps for dtype in dtypes)
+        atol = max(peak / 20, 4 * step, _NOISE)
+        if atol >= min(self.options.bounds(dtype)[0] for dtype in dtypes):
+            return self.options
+        return replace(self.options, override=(atol, None))
+
+
+def _headed(heading: str, found: list[Mismatch]) -> list[Mismatch]:
+    return [Mismatch("", heading), *found] if found else []
+
+
+def _says_something(result: Result | Tensors) -> bool:
+    return any(
+        leaf.is_nested or not widened(leaf).isnan().all()
+        if isinstance(leaf, torch.Tensor)
+        else leaf is not None
+        for leaf in result.values()
+    )
+
+
+def _shapes(tensors: Tensors) -> dict[str, torch.Size]:
+    return {path: tensor.shape for path, tensor in tensors.items()}
+
+
+def _moved(tensors: Tensors, layout: str) -> dict[str, torch.Tensor]:
+    moved = {path: rearranged(tensor, layout) for path, tensor in tensors.items()}
+    return {path: tensor for path, tensor in moved.items() if tensor is not None}
+
+
+def _describe(moved: Tensors, layout: str) -> str:
+    return " and ".join(
+        f"{shown(path)} {layout} (strides {x.stride()}, storage offset {x.storage_offset()})"
+        for path, x in moved.items()
+    )

@@ -1,0 +1,63 @@
+"""Runs `setUpClass` and `tearDownClass` only around tests that run in this process.
+
+`setUpClass` may need the very thing that a skip says is missing, and that of a multi-process class
+belongs in its ranks.
+"""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Iterable
+from functools import partial
+
+from .._collection.overlay import Overlay
+from .._execution.gate import may_run
+from .._execution.guards.seed import reseed
+from .._execution.recorder import kind_of
+from .._outcomes.events import Kind
+from .._ranks.child import main
+from .._ranks.parent import torchrun
+from .._variants.case import Case
+
+__unittest = True  # Runners report these errors themselves, and hide the frames of such modules.
+
+
+class ClassFixtures:
+    def __init__(self, cls: type, cases: Iterable[Case]) -> None:
+        self._cls, self._cases = cls, cases
+        self._is_set_up = False
+        Overlay(cls, "setUpClass", lambda overlay, *_: partial(self._set_up, overlay))
+        Overlay(cls, "tearDownClass", lambda overlay, *_: partial(self._tear_down, overlay))
+
+    def _set_up(self, overlay: Overlay) -> None:
+        attempt = partial(self._attempt, overlay)
+        if main.recorder is None and (team := torchrun.team()) is not None:
+            # A worker that left this class out alone would be out of step from then on.
+            reason = team.gate(f"{self._cls.__qualname__}.setUpClass", attempt)
+        else:
+            reason = attempt()
+        if reason is not None:
+            raise unittest.SkipTest(reason)
+
+    def _attempt(self, overlay: Overlay) -> str | None:
+        """Returns why the class is skipped, if it is."""
+        if main.recorder is not None:
+            self._is_set_up = getattr(self._cls, "_ttk_class_fixtures_in_ranks", True)
+        else:
+            self._is_set_up = any(
+                not case.runs_apart and may_run(self._cls, case) for case in self._cases
+            )
+        if self._is_set_up:
+            reseed()
+            try:
+                overlay.written(None, self._cls)()
+            except BaseException as error:
+                # `pytest.skip()` is no `Exception`, and would take a `unittest` run down.
+                if kind_of(error) is Kind.SKIP:
+                    return str(error)
+                raise
+        return None
+
+    def _tear_down(self, overlay: Overlay) -> None:
+        if self._is_set_up:
+            overlay.written(None, self._cls)()

@@ -1,0 +1,105 @@
+"""Shards and the journal under `unittest`, which has no hook for a run but its `TestProgram`."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import unittest
+from typing import Any
+
+from .. import _settings
+from .._base.errors import UsageError
+from .._ci import shards
+from .._ci.journal.writer import Journal
+from .._ci.known_failures import coverage
+from .._outcomes.ids import id_of
+from . import reporter
+from .observer import Observer, stands_for_a_module
+
+_NO_TESTS = 5
+
+_is_adopted = False
+
+
+def adopt_running_program() -> None:
+    """While it loads the tests, it is among the callers."""
+    if not _is_adopted and is_needed():
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if frame.f_code is unittest.TestProgram.createTests.__code__:
+                adopt(frame.f_locals["self"])
+                return
+
+
+def leave_to_pytest() -> None:
+    global _is_adopted
+    _is_adopted = True
+
+
+def check_adopted() -> None:
+    """For a kit test that is about to run."""
+    if not _is_adopted and is_needed():
+        raise UsageError(
+            "TORCHTESTKIT_REPORT and TORCHTESTKIT_SHARD need to see the whole run. Use "
+            "python -m unittest, unittest.main(), python -m torchtestkit run, or pytest with "
+            "the kit's plugin."
+        )
+
+
+def is_needed() -> bool:
+    settings = _settings.current()
+    return settings.report is not None or settings.shard is not None
+
+
+def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = False) -> None:
+    """`journal` is one that another process has begun, and will end."""
+    global _is_adopted
+    _is_adopted, run_tests = True, program.runTests
+
+    def runTests() -> None:
+        if not is_needed():
+            return run_tests()  # type: ignore[no-any-return]
+        try:
+            program.test = suite = WholeRun(
+                program.test, journal, [] if is_partial else _whole_places(program)
+            )
+        except UsageError as error:
+            print(f"torchtestkit: {error}", file=sys.stderr)
+            sys.exit(2)
+        try:
+            run_tests()
+        except SystemExit as exit:
+            if not (exit.code == _NO_TESTS and suite.is_an_empty_shard):
+                raise
+
+    program.runTests = runTests
+
+
+def _whole_places(program: Any) -> list[str]:
+    """The folders and files of which it has loaded every test."""
+    if program.testNamePatterns:
+        return []
+    if hasattr(program, "start"):  # It has discovered them.
+        return [program.start] if program.pattern == "test*.py" else []
+    modules = [sys.modules.get(name) for name in program.testNames or ()]
+    return [module.__file__ for module in modules if module and module.__file__]
+
+
+class WholeRun(unittest.TestSuite):
+    def __init__(self, suite: unittest.TestSuite, begun: Journal | None, places: list[str]) -> None:
+        super().__init__([suite])
+        ids = [id_of(test) for test in reporter.tests_in(self) if not stands_for_a_module(test)]
+        own, split = shards.select(ids)
+        # The tests of a module that cannot be imported might have been in any shard.
+        reporter.prune(self, lambda test: stands_for_a_module(test) or id_of(test) in own)
+        self.is_an_empty_shard = bool(ids) and not own
+        self.journal, self._is_ours = begun or Journal.if_wanted("unittest"), begun is None
+        if self.journal is not None:
+            self.journal.selection(split, coverage.due(places))
+
+    def run(self, result: Any, debug: bool = False) -> Any:
+        if self.journal is None:
+            return super().run(result, debug)
+        Observer(self.journal, list(reporter.tests_in(self))).listen_to(result)
+        super().run(result, debug)
+        self.journal.close(is_whole=self._is_ours)
+        return result

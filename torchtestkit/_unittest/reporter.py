@@ -1,0 +1,187 @@
+"""Tells a runner how a test ended. This is `unittest`'s way; the pytest plugin refines it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+import unittest
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from .._base.errors import UsageError
+from .._outcomes import rerun, tracebacks
+from .._outcomes.events import DeadDevice, Event, Kind
+from .._outcomes.evidence import Evidence, Summary, standing
+
+RUNNER_ATTRIBUTE = "_ttk_runner"
+"""Where a result object keeps its own `Runner`, if it has one."""
+LISTENER_ATTRIBUTE = "_ttk_listener"
+"""And a function that wants each kit test with its verdict and, if compiled, its evidence."""
+
+
+def runner_for(result: Any) -> Runner:
+    return getattr(result, RUNNER_ATTRIBUTE, None) or Runner(result)
+
+
+def stop_notice(culprit: str, not_run: int | None, command: str) -> str:
+    rest = "The remaining tests" if not_run is None else f"{not_run} test{'s' * (not_run != 1)}"
+    notice = f"Stopped early: {culprit} left the device unusable. {rest} did not run."
+    return notice if not_run == 0 else f"{notice}\nGo on: {command}"
+
+
+class Runner:
+    may_rerun = True
+    """Whether a test that failed may be run again before it is reported."""
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+
+    def check_usable(self) -> None:
+        if hasattr(self.result, "ihook"):
+            raise UsageError(
+                "pytest is running without torchtestkit's plugin, so tests could go missing. "
+                "Install the package, and pass -p torchtestkit if plugin autoloading is off."
+            )
+
+    def report(self, test: unittest.TestCase, events: Sequence[Event]) -> None:
+        for event in events:
+            if event.error is not None:
+                self._prepare(test, event, event.error)
+            self._add(test, event)
+
+    def add_evidence(self, verdict: Sequence[Event], evidence: Evidence) -> None:
+        """Of a compiled variant, before its verdict is reported."""
+        if verdict[0].is_problem and verdict[0].error is not None and evidence.seconds:
+            tracebacks.add_note(verdict[0].error, f"Compiled: {evidence}", replacing="Compiled: ")
+        self.count(standing(verdict), evidence)
+
+    def count(self, standing: str, evidence: Evidence) -> None:
+        """`unittest` has no hook for the end of a run, but its text result prints last."""
+        result = self.result
+        if isinstance(result, unittest.TextTestResult):
+            if not isinstance(result.printErrors, _ErrorsThenSummary):
+                vars(result)["printErrors"] = _ErrorsThenSummary(result)
+            vars(result)["printErrors"].summary.add(standing, evidence)
+
+    def let_go(
+        self, test: unittest.TestCase, attributes: dict[str, Any], events: Sequence[Event]
+    ) -> None:
+        """Frees a finished test's tensors: those on `self`, and those in its tracebacks."""
+        for event in events:
+            if event.error is not None:
+                tracebacks.release(event.error)
+        vars(test).clear()
+        vars(test).update(attributes)
+
+    def terminal(self) -> AbstractContextManager[object]:
+        """While it is open, the original standard streams reach the person at the keyboard."""
+        return nullcontext()
+
+    def rerun_command(self, test: unittest.TestCase) -> str:
+        return rerun.unittest_command(test)
+
+    def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
+        later = _tests_after(test)
+        command = rerun.command_after(test, later or ())
+        tracebacks.add_note(
+            error, stop_notice(test.id(), None if later is None else len(later), command)
+        )
+        if hasattr(self.result, "stop"):
+            self.result.stop()
+
+    def _prepare(self, test: unittest.TestCase, event: Event, error: BaseException) -> None:
+        tracebacks.trim(error)
+        if error.__traceback__ is None:
+            error.with_traceback(tracebacks.rebuild(_definition(test)))
+        if isinstance(error, DeadDevice):
+            self.stop(test, error)
+        if event.is_problem:
+            tracebacks.add_note(error, f"Rerun: {self.rerun_command(test)}", replacing="Rerun: ")
+
+    def _add(self, test: unittest.TestCase, event: Event) -> None:
+        result, error = self.result, event.error
+        info = None if error is None else (type(error), error, error.__traceback__)
+        if event.kind is Kind.PASS:
+            result.addSuccess(test)
+        elif event.kind is Kind.SKIP:
+            with _outcome_in_place(test):
+                result.addSkip(event.subtest or test, event.reason)
+        elif event.kind is Kind.EXPECTED_FAILURE:
+            self.add_expected_failure(test, info, event.reason)
+        elif event.kind is Kind.UNEXPECTED_SUCCESS:
+            result.addUnexpectedSuccess(test)
+        elif event.subtest is not None and hasattr(result, "addSubTest"):
+            with _outcome_in_place(test):
+                result.addSubTest(test, event.subtest, info)
+        elif event.kind is Kind.FAILURE:
+            result.addFailure(test, info)
+        else:
+            result.addError(test, info)
+
+    def add_expected_failure(self, test: unittest.TestCase, info: object, reason: str) -> None:
+        self.result.addExpectedFailure(test, info)
+
+
+class _ErrorsThenSummary:
+    def __init__(self, result: Any) -> None:
+        self.summary = Summary()
+        self._print_errors, self._stream = result.printErrors, result.stream
+
+    def __call__(self) -> None:
+        self._print_errors()
+        self._stream.write("".join(f"{line}\n" for line in ["-" * 70, *self.summary.lines()]))
+
+
+class _outcome_in_place:
+    """On Python 3.10, pytest reads the `_outcome` that a test has only while it runs."""
+
+    def __init__(self, test: Any) -> None:
+        self.test = test
+
+    def __enter__(self) -> None:
+        self.test._outcome = types.SimpleNamespace(errors=[], skipped=[])
+
+    def __exit__(self, *info: object) -> None:
+        self.test._outcome = None
+
+
+def _definition(test: unittest.TestCase) -> list[tracebacks.Place]:
+    """The `def` of a test: the user's line, for an error that none of their code raised."""
+    function = inspect.unwrap(getattr(test, test._testMethodName))
+    try:
+        lines, first = inspect.getsourcelines(function)
+        code = function.__code__
+    except (OSError, TypeError, AttributeError):
+        return []
+    starts = (n for n, line in enumerate(lines) if line.lstrip().startswith(("def ", "async def ")))
+    return [tracebacks.Place(code.co_filename, first + next(starts, 0), code.co_name)]
+
+
+def _tests_after(test: unittest.TestCase) -> list[unittest.TestCase] | None:
+    """`unittest` never tells a test about its suite, so this finds it among the callers."""
+    outermost = None
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code is unittest.TestSuite.run.__code__:
+            outermost = frame.f_locals["self"]
+        frame = frame.f_back
+    tests = list(tests_in(outermost or unittest.TestSuite()))
+    return next((tests[n:] for n, other in enumerate(tests, 1) if other is test), None)
+
+
+def prune(suite: Any, is_wanted: Callable[[unittest.TestCase], bool]) -> None:
+    """In place, because a suite may be of the user's own class."""
+    for member in suite:
+        if isinstance(member, unittest.BaseTestSuite):
+            prune(member, is_wanted)
+    suite._tests = [m for m in suite if isinstance(m, unittest.BaseTestSuite) or is_wanted(m)]
+
+
+def tests_in(suite: Any) -> Iterator[unittest.TestCase]:
+    for member in suite:
+        if isinstance(member, unittest.BaseTestSuite):
+            yield from tests_in(member)
+        elif member is not None:  # A suite forgets the tests that it has run.
+            yield member

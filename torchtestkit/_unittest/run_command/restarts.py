@@ -1,0 +1,209 @@
+"""Starts one child after another until every test has had its turn."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from ... import _expect
+from ..._base.errors import UsageError
+from ..._base.words import counted
+from ..._ci.journal import records
+from ..._ci.journal.writer import Journal
+from ..._outcomes import crashes
+from .ledger import Attempt, Ledger, Outcome
+
+_POLL = 0.05
+_EXIT_SECONDS = 30.0  # For a child that has run its tests, and whose threads may never end.
+
+
+def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise UsageError("torchrun's workers cannot restart alone. Write torchrun -m unittest.")
+    _expect.begin()
+    ledger, journal, began = Ledger(), Journal.if_wanted("run"), time.perf_counter()
+    try:
+        notice = _Run(arguments, ledger, journal).to_the_end(after, max_restarts)
+    except _Misused:
+        return 2  # The child has said why.
+    if journal is not None:
+        journal.close()
+    sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
+    return 1 if ledger.problems or notice else 0 if ledger.has_run else 5
+
+
+class _Misused(Exception):
+    pass
+
+
+class _Run:
+    def __init__(self, arguments: Sequence[str], ledger: Ledger, journal: Journal | None) -> None:
+        self._arguments, self._ledger, self._journal = list(arguments), ledger, journal
+        self._interrupted = False
+        self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
+        """A crash between two tests: of the first's class, unless the second's crashes alone."""
+
+    def to_the_end(self, after: str | None, max_restarts: int) -> str | None:
+        """Returns why some tests did not run, if some did not."""
+        ledger = self._ledger
+        for _ in range(max_restarts + 1):
+            status, last_words = self._run_child(after)
+            attempt, after = ledger.close_attempt(), None
+            if attempt.ending == "misused":
+                raise _Misused
+            if self._interrupted or attempt.ending == "interrupted":
+                return self._stopped("it was interrupted")
+            self._account_for(attempt, status, last_words)
+            if not attempt.is_loaded:
+                return self._stopped("the tests could not be loaded")
+            has_failed_fast = ledger.stops_at_a_failure and (ledger.problems or self._doubtful)
+            if attempt.ending == "finished" or not ledger.remaining or has_failed_fast:
+                self._settle()
+                return None
+        return self._stopped(f"it has had its {counted(max_restarts, 'restart')} (--max-restarts)")
+
+    def _stopped(self, why: str) -> str:
+        self._settle()
+        left = self._ledger.remaining
+        rest = "The tests" if left is None else counted(len(left), "test")
+        return f"The run stopped because {why}. {rest} did not run."
+
+    def _settle(self) -> None:
+        if self._doubtful is not None:
+            self._blame(*self._doubtful)
+        self._doubtful = None
+
+    def _account_for(self, attempt: Attempt, status: int | None, last_words: str) -> None:
+        ledger, latest = self._ledger, attempt.latest
+        if latest is not None or attempt.ending or not attempt.is_loaded:
+            self._settle()
+        if attempt.ending == "dead device" or (attempt.ending and status == 0):
+            return
+        kind, text = _crash(status, last_words)
+        if attempt.ending or not attempt.is_loaded:
+            title = "leaving the process" if attempt.ending else "loading the tests"
+            self._blame(Outcome(kind, title, text), [title], {"scope": ""})
+        elif latest is None:
+            self._doubtful = None
+            left = ledger.remaining or [""]
+            in_module = " in setUpModule\n" in last_words
+            depth, name = (2, "setUpModule") if in_module else (1, "setUpModule or setUpClass")
+            owner = left[0].rsplit(".", depth)[0]
+            members = [test for test in left if test.rsplit(".", depth)[0] == owner]
+            self._blame(Outcome(kind, f"{name} ({owner})", text), members, {})
+        elif attempt.in_test:
+            text += f"Rerun: {latest['fields']['rerun']}\n"
+            ledger.outcomes += attempt.unreported
+            crash, earlier = (
+                Outcome(kind, latest["title"], text),
+                attempt.reported + attempt.unreported,
+            )
+            self._blame(crash, [latest["id"]], latest["fields"], earlier)
+            print(kind, file=sys.stderr)  # Ends the line of progress that the child began.
+        else:
+            owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
+            outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
+            self._doubtful = outcome, [f"{owner}.tearDownClass"], {"scope": owner}
+
+    def _blame(
+        self,
+        outcome: Outcome,
+        tests: list[str],
+        fields: dict[str, Any],
+        earlier: Sequence[Outcome] = (),
+    ) -> None:
+        """Says what the child could not. `earlier` are the test's problems before `outcome`."""
+        self._ledger.add(outcome)
+        if self._journal is not None:
+            name = "Timeout" if outcome.kind == "FAIL" else "Crash"
+            failures = list(filter(None, (records.from_traceback(each.text) for each in earlier)))
+            failures.append(records.crash(f"torchtestkit.{name}", outcome.text, outcome.text))
+            verdict = "failure" if (*earlier, outcome)[0].kind == "FAIL" else "error"
+            for test in tests:
+                told = fields | {"verdict": verdict, "failures": failures}
+                self._journal.finish(self._ledger.journal_ids.get(test, test), told)
+
+    def _run_child(self, after: str | None) -> tuple[int | None, str]:
+        """Returns its exit status, or `None` if it had to be killed, and its last words."""
+        ledger = self._ledger
+        with tempfile.TemporaryDirectory(prefix="torchtestkit-") as name:
+            folder = Path(name)
+            orders = {
+                "arguments": self._arguments,
+                "after": after,
+                "journal": self._journal and str(self._journal.path),
+                "remaining": ledger.remaining,
+                "ran": ledger.ran,
+                "failed": len(ledger.problems),
+            }
+            (folder / "orders").write_text(json.dumps(orders))
+            (folder / "last_words").touch()
+            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+            command = [sys.executable, *flags, "-m", f"{__package__}.runner_process", name]
+            with (folder / "records").open("x+b") as messages, subprocess.Popen(command) as child:
+                try:
+                    with self._passing_on_signals(child):
+                        status = self._follow(child, messages)
+                finally:
+                    child.kill()
+            if self._journal is not None:
+                self._journal.drop_torn_line()
+            return status, (folder / "last_words").read_text(errors="replace")
+
+    def _follow(self, child: subprocess.Popen[bytes], messages: IO[bytes]) -> int | None:
+        """The child keeps the tests' deadlines, through a watchdog process."""
+        deadline, partial = math.inf, b""
+        while time.monotonic() < deadline:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_POLL)
+            *lines, partial = (partial + messages.read()).split(b"\n")
+            for line in lines:
+                self._ledger.note(json.loads(line))
+            if child.returncode is not None:
+                break
+            if self._ledger.attempt.ending or self._interrupted:
+                deadline = min(deadline, time.monotonic() + _EXIT_SECONDS)
+        return child.returncode
+
+    @contextlib.contextmanager
+    def _passing_on_signals(self, child: subprocess.Popen[bytes]) -> Iterator[None]:
+        def end(number: int, frame: object) -> None:
+            # A terminal interrupts the child too, whose debugger may well take it and go on.
+            if number != signal.SIGINT or not _is_in_the_foreground():
+                self._interrupted = True
+                child.send_signal(number)
+
+        handlers = {n: signal.signal(n, end) for n in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+def _is_in_the_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except AttributeError:  # A Windows console interrupts all its processes.
+        return True
+    except OSError:
+        return False
+
+
+def _crash(status: int | None, last_words: str) -> tuple[str, str]:
+    stacks = crashes.users_stacks(last_words)
+    if status is None:
+        return "ERROR", f"The process had not exited {_EXIT_SECONDS:g} s after its last test.\n"
+    if said := [line for line in last_words.splitlines() if line.startswith("Timeout: ")]:
+        return "FAIL", f"{said[0]}\n{stacks}\n"
+    return "ERROR", f"{crashes.describe('The process', status, 'without a verdict')}\n{stacks}\n"

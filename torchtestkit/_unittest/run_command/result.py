@@ -1,0 +1,184 @@
+"""The child's result: it shows progress, keeps every deadline, and leaves the summary to others."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import shutil
+import sys
+import traceback
+import unittest
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from ... import _settings
+from ..._ci.journal import records
+from ..._execution.guards import health, timeout
+from ..._execution.recorder import WITNESS_ATTRIBUTE
+from ..._outcomes import rerun, tracebacks
+from ..._outcomes.events import DeadDevice, Event, Kind
+from ..._outcomes.evidence import Evidence
+from ..reporter import RUNNER_ATTRIBUTE, Runner
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class TextRunner(unittest.TextTestRunner):
+    stream: Any
+    make_result: ClassVar[Callable[..., Result]]
+
+    def _makeResult(self) -> Any:
+        return type(self).make_result(self.stream, self.descriptions, self.verbosity)
+
+    def _printDurations(self, result: Any) -> None:
+        self.stream.stream = sys.stderr
+        super()._printDurations(result)  # type: ignore[misc]
+        self.stream.stream = io.StringIO()
+
+
+class Result(unittest.TextTestResult):
+    stream: Any
+
+    def __init__(
+        self, record: Callable[..., None], ran: int, total: int, failed: int, *args: Any
+    ) -> None:
+        """`ran` and `failed` count what earlier processes did."""
+        super().__init__(*args)
+        self.record, self.ending = record, "finished"
+        self._ran, self._total, self._failed = ran, total, failed
+        self._has_status_line = self.dots and sys.stderr.isatty()
+        self.dots = self.dots and not self._has_status_line
+        self._deadline = contextlib.ExitStack()
+        self._test: unittest.TestCase | None = None
+        setattr(self, RUNNER_ATTRIBUTE, _Runner(self))
+        setattr(self, WITNESS_ATTRIBUTE, self._witness)
+        settings = _settings.current()
+        self._seconds = settings.timeout or timeout.IN_A_CHILD
+        _settings.adopt(dataclasses.replace(settings, timeout=self._seconds))
+
+    def startTestRun(self) -> None:
+        self._limit("A class or module fixture")
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        self._test = test
+        fields = {"rerun": rerun.unittest_command(test), **records.about(test)}
+        self.record(start={"id": test.id(), "title": self.getDescription(test), "fields": fields})
+        super().startTest(test)
+        self._status(
+            f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed] {test.id()} "
+        )
+        self._limit(None if _is_the_kits(test) else test.id())
+
+    def stopTest(self, test: unittest.TestCase) -> None:
+        self._blame_dead_device(test)
+        self._limit("A class or module fixture")
+        super().stopTest(test)
+        self._status("")
+        self._test = None
+        self.record(stop=True)
+
+    def stopTestRun(self) -> None:
+        self._limit(None)
+        if self.shouldStop and self.ending == "finished" and self.wasSuccessful():
+            self.ending = "interrupted"  # By a first Ctrl-C under `--catch`.
+
+    def lose_device(self) -> None:
+        self.ending = "dead device"
+        self.stop()
+
+    def printErrors(self) -> None:
+        self.stream.stream = io.StringIO()
+
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        if not self._blame_dead_device(test):
+            super().addSuccess(test)
+
+    def addError(self, test: Any, err: Any) -> None:
+        if self._test is not None or self.ending != "dead device":  # Or it is the device again.
+            super().addError(test, err)
+            self._add("ERROR", *self.errors[-1])
+        if self._test is None and not health.is_usable():
+            self.lose_device()
+
+    def addFailure(self, test: Any, err: Any) -> None:
+        super().addFailure(test, err)
+        self._add("FAIL", *self.failures[-1])
+
+    def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+        failures = len(self.failures)
+        super().addSubTest(test, subtest, err)
+        if len(self.failures) > failures:
+            self._add("FAIL", *self.failures[-1])
+        elif err is not None:
+            self._add("ERROR", *self.errors[-1])
+
+    def addUnexpectedSuccess(self, test: Any) -> None:
+        super().addUnexpectedSuccess(test)
+        self._add("UNEXPECTED SUCCESS", test, "")
+
+    def addSkip(self, test: Any, reason: str) -> None:
+        super().addSkip(test, reason)
+        self.record(outcome=["skip", self.getDescription(test), reason])
+
+    def addExpectedFailure(self, test: Any, err: Any) -> None:
+        if isinstance(err[1], timeout.Timeout):
+            self.addError(test, err)
+        else:
+            super().addExpectedFailure(test, err)
+            self.record(outcome=["expected failure", self.getDescription(test)])
+
+    def _witness(self, event: Event) -> None:
+        """A kit test reports nothing before it ends, which it may not live to do."""
+        if event.is_problem and not event.foreseen and event.error and self._test is not None:
+            kind = "FAIL" if event.kind is Kind.FAILURE else "ERROR"
+            title = self.getDescription(event.subtest or self._test)
+            self.record(unreported=[kind, title, _as_text(event.error)])
+
+    def _blame_dead_device(self, test: unittest.TestCase) -> bool:
+        """The health guard, for a test that has none."""
+        if not _is_the_kits(test) and self.ending != "dead device":
+            try:
+                health.check()
+            except DeadDevice as error:
+                self.addError(test, (DeadDevice, error, None))
+                self.lose_device()
+                return True
+        return False
+
+    def _add(self, kind: str, test: Any, text: str) -> None:
+        self._failed += 1
+        self.record(outcome=[kind, self.getDescription(test), text])
+        self._status(f"{kind}: {test.id()}", end="\n")
+
+    def _status(self, text: str, end: str = "") -> None:
+        if self._has_status_line:
+            self.stream.write(_CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1] + end)
+            self.stream.flush()
+
+    def _limit(self, what: str | None) -> None:
+        """Ends one deadline and begins the next. The kit's own tests keep theirs."""
+        with contextlib.suppress(timeout.Timeout):  # It has been reported where it was raised.
+            self._deadline.close()
+        if what is not None:
+            self._deadline.enter_context(timeout.limited(what, self._seconds))
+
+
+def _as_text(error: BaseException) -> str:
+    """With the user's frames alone. The error may be on its way out, so it is left as it is."""
+    entries = tracebacks.users_entries(error.__traceback__)
+    stack = traceback.StackSummary.extract((entry.tb_frame, entry.tb_lineno) for entry in entries)
+    heading = "Traceback (most recent call last):\n"
+    return "".join([heading, *stack.format(), *traceback.format_exception_only(error)])
+
+
+def _is_the_kits(test: unittest.TestCase) -> bool:
+    return hasattr(test, "_ttk_case")
+
+
+class _Runner(Runner):
+    def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
+        self.result.lose_device()
+
+    def count(self, standing: str, evidence: Evidence) -> None:
+        self.result.record(compiled=standing, evidence=vars(evidence))

@@ -1,0 +1,105 @@
+"""One process of a run: loads the tests as `python -m unittest` does, and runs those left."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import sys
+import unittest
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..._base.errors import suggest
+from ..._ci.journal.writer import Journal
+from ..._outcomes.ids import id_of
+from ..._processes import watchdog
+from .. import program
+from ..reporter import prune, tests_in
+
+_LOADING_SECONDS = 600.0
+_PR_SET_PDEATHSIG = 1
+
+
+def main(folder: Path) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    orders = json.loads((folder / "orders").read_text())
+    records, last_words = (
+        os.open(folder / name, os.O_WRONLY | os.O_APPEND) for name in ("records", "last_words")
+    )
+    owner, write, getpid, dumps = os.getpid(), os.write, os.getpid, json.dumps  # Tests mock these.
+
+    def record(**fields: object) -> None:
+        if getpid() == owner:
+            write(records, dumps(fields).encode() + b"\n")
+
+    faulthandler.enable(last_words)
+    watchdog.report_to(last_words)
+    watchdog.arm(_LOADING_SECONDS, f"Loading the tests took over {_LOADING_SECONDS:g} s.")
+    sys.argv[:] = ["torchtestkit run", *orders["arguments"]]
+    try:
+        _Program(orders, record)
+    except KeyboardInterrupt:
+        record(ending="interrupted")
+    except SystemExit as exit:
+        if exit.code == 2:  # From argparse, if the tests have not been loaded yet.
+            record(ending="misused")
+        raise
+
+
+class _Program(unittest.TestProgram):
+    test: unittest.TestSuite
+
+    def __init__(self, orders: dict[str, Any], record: Callable[..., None]) -> None:
+        self._orders, self._record = orders, record
+        journal = orders["journal"] and Journal(Path(orders["journal"]))
+        is_partial = orders["after"] is not None or orders["remaining"] is not None
+        program.adopt(self, journal, is_partial=is_partial)
+        super().__init__(module=None, exit=False)
+
+    def runTests(self) -> None:
+        from .result import Result, TextRunner  # Late, so that the tests are first to import torch.
+
+        ids = [test.id() for test in tests_in(self.test)]
+        wanted = Counter(self._wanted(ids))
+        prune(self.test, partial(_take, wanted))
+        plan = [test.id() for test in tests_in(self.test)]
+        self._record(
+            plan=plan,
+            journal_ids={t.id(): id_of(t) for t in tests_in(self.test) if self._orders["journal"]},
+            failfast=bool(self.failfast),
+            empty_shard=getattr(self.test, "is_an_empty_shard", False),
+        )
+        for lost in wanted.elements():
+            text = "This test did not exist when the tests were loaded again.\n"
+            self._record(outcome=["ERROR", lost, text])
+        ran, failed = self._orders["ran"], self._orders["failed"]
+        TextRunner.make_result = partial(Result, self._record, ran, ran + len(plan), failed)
+        self.testRunner = TextRunner
+        super().runTests()
+        self._record(ending=self.result.ending)  # type: ignore[attr-defined]
+
+    def _wanted(self, ids: list[str]) -> list[str]:
+        after, remaining = self._orders["after"], self._orders["remaining"]
+        if after is None:
+            return ids if remaining is None else list(remaining)
+        if after not in ids:
+            guess = suggest(after, ids).partition("Known: ")[0]
+            print(f"torchtestkit: --after {after} is none of these tests. {guess}", file=sys.stderr)
+            sys.exit(2)
+        return ids[ids.index(after) + 1 :]
+
+
+def _take(wanted: Counter[str], test: unittest.TestCase) -> bool:
+    wanted[test.id()] -= 1
+    return wanted[test.id()] >= 0
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
