@@ -1,6 +1,7 @@
 """The shape of the package: its surface, its layers, and what importing it costs."""
 
 import ast
+import graphlib
 import importlib.util
 import unittest
 
@@ -29,6 +30,7 @@ SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase OperatorTestCase Sample Variant UsageError
     parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
     isolated sequential fake_world capture_graph register_device snapshot
+    register_guard register_state
     always_compile never_compile known_not_to_work_with_torch_compile
     ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION
 """.split()  # noqa: SIM905
@@ -43,6 +45,27 @@ def imports_of(path):
         elif isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def import_graph():
+    """For each module of the kit, the modules of the kit that it imports, even in a function."""
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "torchtestkit").rglob("*.py")
+    }
+    return {
+        module: {name if name in files else name.rpartition(".")[0] for name in imports_of(path)}
+        & files.keys()
+        for module, path in files.items()
+    }
+
+
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
 
 
 class TestShape(unittest.TestCase):
@@ -77,6 +100,30 @@ class TestShape(unittest.TestCase):
                     self.assertLess(height[inside[0]], height[own], f"{path} imports {name}")
                 if height[own] <= height["_outcomes"]:
                     self.assertNotEqual(top, "torch", path)
+
+    def test_no_files_import_each_other_in_a_circle(self):
+        graph = import_graph()
+        self.assertIn("torchtestkit._execution.judge", graph["torchtestkit._execution.engine"])
+        self.assertIsNone(circle_in(graph))
+
+    def test_a_circle_inside_one_package_is_noticed(self):
+        graph = import_graph()
+        graph["torchtestkit._execution.recorder"].add("torchtestkit._execution.body")
+        self.assertIn("torchtestkit._execution.recorder", circle_in(graph))
+
+    def test_the_two_sides_of_the_fork_share_only_the_protocol(self):
+        def side(module):
+            return module.split(".")[2] if module.startswith("torchtestkit._ranks.") else None
+
+        barred = {"parent": {"child"}, "child": {"parent", "diagnosis"}}
+        barred |= dict.fromkeys(("protocol", "diagnosis"), frozenset({"parent", "child"}))
+        for module, imported in import_graph().items():
+            self.assertFalse(barred.get(side(module), set()) & set(map(side, imported)), module)
+
+    def test_each_package_of_tests_is_named_after_one_of_the_kit(self):
+        packages = {path.parent.name for path in ROOT.glob("test/*/__init__.py")}
+        ours = {path.parent.name for path in ROOT.glob("torchtestkit/*/__init__.py")}
+        self.assertEqual(packages - ours, {"composition", "gpu"})
 
 
 class TestCost(unittest.TestCase):

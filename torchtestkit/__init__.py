@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ._cases.operator import OperatorTestCase
     from ._compile.explicit import capture_graph
     from ._devices.vendors import register_device
+    from ._execution.plugins import register_guard, register_state
     from ._ranks.fake_world import fake_world
     from ._suites.operators.sample import Sample
     from ._values.snapshot import snapshot
@@ -67,6 +68,8 @@ __all__ = [
     "never_compile",
     "parametrize",
     "register_device",
+    "register_guard",
+    "register_state",
     "requires",
     "sequential",
     "skip",
@@ -78,7 +81,7 @@ __all__ = [
     "xfail",
 ]
 
-_HOMES = {
+_MODULES = {
     "DeviceTestCase": "_cases.device",
     "MultiProcessTestCase": "_cases.multiprocess",
     "OperatorTestCase": "_cases.operator",
@@ -89,6 +92,8 @@ _HOMES = {
     "capture_graph": "_compile.explicit",
     "fake_world": "_ranks.fake_world",
     "register_device": "_devices.vendors",
+    "register_guard": "_execution.plugins",
+    "register_state": "_execution.plugins",
     "snapshot": "_values.snapshot",
 }
 
@@ -97,8 +102,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = _HOMES.get(name, "_variants.dtype_groups" if name.isupper() else "_variants.marks")
-        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        module = _MODULES.get(
+            name, "_variants.dtype_groups" if name.isupper() else "_variants.marks"
+        )
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
         return value
 
     def __dir__() -> list[str]:

@@ -10,9 +10,11 @@ import torch
 
 import torchtestkit as kit
 from test._execution.support import Result, machine, run, suite_of
-from torchtestkit._execution import engine as lifecycle
+from torchtestkit._outcomes.events import Event, Kind, Subtest
 from torchtestkit._outcomes.evidence import Evidence
 from torchtestkit._unittest import reporter
+from torchtestkit._unittest.method_test import MethodTest
+from torchtestkit._unittest.running import run_and_report
 from torchtestkit._variants.case import Case, Source
 from torchtestkit._variants.variant import Variant
 
@@ -131,8 +133,8 @@ class TestWhatTheRunnerIsTold(OnAPlainMachine):
 
     def test_a_result_that_knows_no_subtests(self):
         result = mock.Mock(spec=["addFailure"])
-        event = lifecycle.Event(lifecycle.Kind.FAILURE, AssertionError(), subtest=self)
-        reporter.Runner(result).report(self, [event])
+        event = Event(Kind.FAILURE, AssertionError(), subtest=Subtest(None, {}))
+        reporter.Reporter(result).report(self, [event])
         result.addFailure.assert_called_once()
 
     def test_pytest_without_the_plugin_is_an_error(self):
@@ -141,11 +143,13 @@ class TestWhatTheRunnerIsTold(OnAPlainMachine):
         self.assertEqual(sample()("test_passes").run(result).told, {"passes": ["error"]})
 
     def test_a_runner_may_bring_its_own_reporter_and_listener(self):
-        result, own, listener = Result(), mock.Mock(), mock.Mock()
-        vars(result).update({reporter.RUNNER_ATTRIBUTE: own, reporter.LISTENER_ATTRIBUTE: listener})
+        result, own, listener = Result(), mock.Mock(**{"refusal.return_value": None}), mock.Mock()
+        vars(result).update(
+            {reporter.REPORTER_ATTRIBUTE: own, reporter.LISTENER_ATTRIBUTE: listener}
+        )
         (test := sample()("test_passes")).run(result)
         (told,) = own.report.call_args.args[1]
-        self.assertEqual(told.kind, lifecycle.Kind.PASS)
+        self.assertEqual(told.kind, Kind.PASS)
         listener.assert_called_once_with(test, [told], Evidence())
         own.add_evidence.assert_not_called()
 
@@ -180,14 +184,15 @@ class TestReruns(OnAPlainMachine):
         """How often a variant that fails is executed, and the evidence that its runner gets."""
         reasons, executed = iter(reasons), []
 
-        def execute(recorder):
+        def execute(test, recorder):
             executed.append(recorder)
-            recorder.raised(self, AssertionError("no"))
+            recorder.raised(AssertionError("no"))
 
         case = Case("test", Variant(compiled=compiled), Source("T", "test", print, []))
-        own = mock.Mock(may_rerun=may_rerun)
-        result = SimpleNamespace(startTest=id, stopTest=id, **{reporter.RUNNER_ATTRIBUTE: own})
-        lifecycle.run(unittest.TestCase(), case, result, lambda: next(reasons, None), execute)
+        own = mock.Mock(may_rerun=may_rerun, **{"refusal.return_value": None})
+        result = SimpleNamespace(startTest=id, stopTest=id, **{reporter.REPORTER_ATTRIBUTE: own})
+        executor = SimpleNamespace(why_skipped=lambda test: next(reasons, None), execute=execute)
+        run_and_report(MethodTest(unittest.TestCase(), case, id), result, executor)
         return len(executed), own.add_evidence.call_count
 
     def test_only_a_compiled_failure_is_tried_again(self):

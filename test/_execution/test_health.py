@@ -6,9 +6,9 @@ from unittest import mock
 
 import torchtestkit as kit
 from test._execution.support import Accelerator, Result, machine, run
-from torchtestkit._execution.guards import health
+from torchtestkit._devices import health
 from torchtestkit._outcomes.events import DeadDevice, Event, Kind
-from torchtestkit._unittest.reporter import Runner, stop_notice
+from torchtestkit._unittest.reporter import Reporter, stop_notice
 
 
 class TestHealth(unittest.TestCase):
@@ -96,7 +96,7 @@ class TestStop(unittest.TestCase):
 
     def test_a_result_that_cannot_stop_is_still_told(self):
         result = mock.Mock(spec=["addError"])
-        Runner(result).report(self, [Event(Kind.ERROR, DeadDevice())])
+        Reporter(result).report(self, [Event(Kind.ERROR, DeadDevice())])
         result.addError.assert_called_once()
 
     def test_the_notice(self):

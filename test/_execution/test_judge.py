@@ -5,14 +5,14 @@ import unittest
 from dataclasses import replace
 
 from torchtestkit._execution.judge import EXPECTED_FAILURE, judge
-from torchtestkit._outcomes.events import Event, Kind
+from torchtestkit._outcomes.events import Event, Kind, Subtest
 from torchtestkit._outcomes.evidence import Evidence
 from torchtestkit._variants.axes import Compilation
 from torchtestkit._variants.case import Case, Source
 from torchtestkit._variants.rules import Where, Xfail
 from torchtestkit._variants.variant import Variant
 
-SUBTEST = unittest.TestCase()
+SUBTEST = Subtest(None, {})
 FAILURE, ERROR = Event(Kind.FAILURE, AssertionError()), Event(Kind.ERROR, KeyError())
 FORESEEN = replace(FAILURE, reason="marked", foreseen=True)
 CALLED_XFAIL = Event(Kind.EXPECTED_FAILURE, RuntimeError(), "called")

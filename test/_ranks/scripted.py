@@ -43,7 +43,7 @@ def collective(name="all_reduce", number=1, group="world", members=(0, 1), timeo
     }
 
 
-def snapshot(*pending, issued=None, **fields):
+def progress(*pending, issued=None, **fields):
     """Of a rank that waits for the last of `pending`, or that runs if there are none."""
     return {
         "pending": list(pending),

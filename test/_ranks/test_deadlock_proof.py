@@ -3,7 +3,7 @@
 import unittest
 from functools import partial
 
-from test._ranks.scripted import FAILS_AS_MARKED, SKIPS, SKIPS_A_SUBTEST, collective, snapshot
+from test._ranks.scripted import FAILS_AS_MARKED, SKIPS, SKIPS_A_SUBTEST, collective, progress
 from torchtestkit._ranks.diagnosis.deadlock import find
 from torchtestkit._ranks.diagnosis.rank_log import RankLog
 
@@ -14,9 +14,9 @@ NO_WORD = RankLog(0)
 
 
 def rank(*pending, steady=3, events=(), **fields):
-    taken = snapshot(*pending, **fields)
+    taken = progress(*pending, **fields)
     events = [(0.0, event) for event in events]
-    return RankLog(0, events, done=taken["finished"], snapshot=taken, steady=steady)
+    return RankLog(0, events, done=taken["finished"], progress=taken, steady=steady)
 
 
 finished = partial(rank, finished=True)
@@ -54,7 +54,7 @@ class TestProof(unittest.TestCase):
     def test_ranks_that_may_yet_go_on(self):
         second, short = collective("broadcast", 2), collective(timeout=5)
         for name, logs in {
-            "no snapshots": [NO_WORD, NO_WORD],
+            "no progress reports": [NO_WORD, NO_WORD],
             "all have finished": [finished(), finished()],
             "they left collectives behind": [finished(REDUCE), finished(BROADCAST)],
             "a peer is late": [rank(REDUCE), rank()],
@@ -92,7 +92,7 @@ class TestProof(unittest.TestCase):
         root = rank(of_three("gather"))
         for issued in ({}, {"world": 0}):  # A group that still exists counts as made.
             peer = finished(forgotten=True)
-            peer.snapshot["issued"] = {"busy": 2500} | issued
+            peer.progress["issued"] = {"busy": 2500} | issued
             self.assertIsNone(search(root, peer, rank()), issued)
 
     def test_a_wait_that_is_shorter_than_the_tests_ends_by_itself(self):

@@ -11,9 +11,11 @@ import torchtestkit as kit
 from test._execution.support import Accelerator, Result, machine
 from test._ranks.scripted import FAILS, FAILS_AS_MARKED, SKIPS, ended
 from torchtestkit._compile import backends
-from torchtestkit._ranks.parent import executor
-from torchtestkit._ranks.parent.launcher import ServerLost
+from torchtestkit._execution.interfaces import Ranks
+from torchtestkit._processes.remote import ServerLost
+from torchtestkit._ranks.parent import executor, group
 from torchtestkit._ranks.protocol.job import rank_file
+from torchtestkit._unittest import method_test
 
 
 def team(rank=0, size=2, local_rank=0, local_size=1, **more):
@@ -28,13 +30,11 @@ def in_a_job(worker):
 
 class TestWhetherItRuns(unittest.TestCase):
     def why(self, size, device="cuda", backend="nccl", gpu=None, worker=None, **switches):
-        test = SimpleNamespace(device_type=device, backend=backend)
         with (
             machine(gpu or Accelerator(number=2), Accelerator("xpu", "ucc"), **switches),
-            in_a_job(worker),
             mock.patch("torch.distributed.is_backend_available", lambda name: name != "mpi"),
         ):
-            return executor.why_no_ranks(test, size)
+            return group.why_no_ranks(Ranks(size, device, backend, True), worker)
 
     def test_cpu_ranks_need_no_devices(self):
         self.assertIsNone(self.why(64, "cpu", "gloo"))
@@ -98,15 +98,13 @@ class TestVerdict(unittest.TestCase):
             in_a_job(self.worker),
             mock.patch.multiple(
                 executor,
-                name_in_module=lambda cls: "Runs",
                 launcher_of=lambda pid: self.launcher,
                 Listener=lambda: mock.Mock(port=0, token=""),
                 Connections=mock.Mock(),
                 Supervisor=self.made,
             ),
-            mock.patch.object(
-                executor.rendezvous, "host_store", lambda _: contextlib.nullcontext(0)
-            ),
+            mock.patch.object(group, "_hosted_store", lambda _: contextlib.nullcontext(0)),
+            mock.patch.object(method_test, "name_in_module", lambda cls: "Runs"),
             contextlib.redirect_stdout(io.StringIO()) as self.printed,
         ):
             result = Result()
@@ -138,7 +136,7 @@ class TestVerdict(unittest.TestCase):
 
     def test_the_ranks_are_those_of_the_job(self):
         self.verdict(ended(0), ended(1))
-        self.assertEqual((self.job.ranks, self.job.group["world_size"]), ([0, 1], 2))
+        self.assertEqual((self.job.ranks, self.job.group.world_size), ([0, 1], 2))
         self.assertEqual(self.made.call_args.args[:2], (2, {0: "pid 0", 1: "pid 1"}))
         self.supervisor.watch.assert_called_once_with(300)
         self.launcher.learn.assert_called_once_with(self.supervisor.imported)
@@ -146,12 +144,15 @@ class TestVerdict(unittest.TestCase):
 
     def test_a_caller_may_say_what_ranks_it_wants(self):
         class Wishes(Sample):
-            def _ttk_execute(self, recorder):
-                wishes = SimpleNamespace(device_type="cpu", backend="mine", auto_init=False)
-                executor.execute_apart(self, self._ttk_case, recorder, wishes)
+            _ttk_executor = SimpleNamespace(
+                why_skipped=lambda test: None,
+                execute=lambda test, recorder: executor.execute_in_children(
+                    test, Ranks(2, "cpu", "mine", auto_init=False), recorder
+                ),
+            )
 
         self.verdict(ended(0), ended(1), base=Wishes)
-        self.assertEqual(self.job.group["backend"], "mine")
+        self.assertEqual(self.job.group.backend, "mine")
 
     def test_each_ranks_lines_are_counted(self):
         with mock.patch.object(executor.line_coverage, "merge") as merge:

@@ -16,8 +16,8 @@ from test._ranks.scripted import (
     collective,
     connection_closed,
     ended,
+    progress,
     said,
-    snapshot,
 )
 from torchtestkit._outcomes.events import Kind
 from torchtestkit._ranks.diagnosis.merge import diagnose
@@ -96,7 +96,7 @@ class TestOneRank(unittest.TestCase):
 
 class TestAllRanks(unittest.TestCase):
     def found(self, *logs):
-        return [f"{e.kind.value}: {e.error or e.reason}" for e in diagnose(self, logs)]
+        return [f"{e.kind.value}: {e.error or e.reason}" for e in diagnose(logs)]
 
     def test_ranks_that_pass_say_nothing(self):
         self.assertEqual(self.found(ended(0), ended(1)), [])
@@ -163,7 +163,7 @@ class TestAllRanks(unittest.TestCase):
             (cut_short(0, halt=("deadlock", "Stuck.")), Kind.FAILURE, "AssertionError"),
         ]:
             with self.subTest(str(log.halt)):
-                (event,) = diagnose(self, [log, ended(1)])
+                (event,) = diagnose([log, ended(1)])
                 self.assertEqual((event.kind, type(event.error).__name__), (kind, name))
                 self.assertTrue(event.inexcusable)
 
@@ -178,13 +178,13 @@ class TestAllRanks(unittest.TestCase):
         self.assertEqual(found, ["skip: not here", "error: The server ended."])
 
     def test_a_timeout_names_the_stragglers_first(self):
-        waits = snapshot(collective("broadcast"), collective("barrier", 2))
+        waits = progress(collective("broadcast"), collective("barrier", 2))
         *_, found = self.found(
             ended(0, halt=("timeout", "Late.")),
-            cut_short(1, snapshot=waits, stacks=STACKS),
+            cut_short(1, progress=waits, stacks=STACKS),
             cut_short(2, stacks=STACKS),
-            cut_short(3, snapshot=waits | {"waiting": "no"}, stacks=STACKS),
-            cut_short(4, snapshot=snapshot(waiting="some"), stacks=STACKS),
+            cut_short(3, progress=waits | {"waiting": "no"}, stacks=STACKS),
+            cut_short(4, progress=progress(waiting="some"), stacks=STACKS),
             ended(5, done=False),
         )
         self.assertEqual(

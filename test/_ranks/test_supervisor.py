@@ -18,7 +18,7 @@ from test._ranks.scripted import (
     SKIPS_A_SUBTEST,
     collective,
     ended,
-    snapshot,
+    progress,
 )
 from torchtestkit._ranks.diagnosis.merge import diagnose
 from torchtestkit._ranks.diagnosis.rank_log import RankLog
@@ -26,7 +26,7 @@ from torchtestkit._ranks.parent import supervisor
 
 NEVER = float("inf")
 EPOCH = 5000.0
-WAITS = snapshot(collective())
+WAITS = progress(collective())
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Rank:
     also: list = field(default_factory=list)
     """Further `(time, message)` pairs."""
     doing: dict | None = None
-    """Its snapshot until it is done."""
+    """Its progress until it is done."""
     is_recorded: bool = True
     answers: bool = True
     status: int | None = 0
@@ -71,7 +71,7 @@ class World:
         self.mail = [(at, n, said) for n, rank in enumerate(ranks) for at, said in rank.script()]
         self.orders, self.signals, self.posts, self.relay = [], [], [], mock.Mock()
         clock = SimpleNamespace(monotonic=lambda: EPOCH + self.now, time=lambda: self.now)
-        with mock.patch.multiple(supervisor, time=clock, processes=self, debugger=self):
+        with mock.patch.multiple(supervisor, time=clock, control=self, converse=self.converse):
             self.supervisor = supervisor.Supervisor(
                 len(ranks) + (elsewhere is not None),
                 {n: f"pid {n}" for n in range(len(ranks))},
@@ -83,7 +83,7 @@ class World:
             self.supervisor.watch(seconds)
             self.all_gone = self.supervisor.finish()
         self.logs = self.supervisor.logs
-        events = diagnose(unittest.TestCase(), self.logs)
+        events = diagnose(self.logs)
         self.found = "\n".join(f"{e.kind.value}: {e.error or e.reason}" for e in events)
 
     def receive(self, seconds):
@@ -100,9 +100,9 @@ class World:
         if order.get("release") and rank.status is not None:
             self.mail.append((self.now, n, {"exit_code": rank.status}))
         if order.get("probe") and rank.answers:
-            taken = snapshot(finished=True) if self.now >= rank.done else rank.doing
+            taken = progress(finished=True) if self.now >= rank.done else rank.doing
             taken = taken(self.now) if callable(taken) else taken
-            self.mail.append((self.now, n, {"snapshot": taken if rank.is_recorded else None}))
+            self.mail.append((self.now, n, {"progress": taken if rank.is_recorded else None}))
 
     def times(self, order, rank):
         return [at for at, n, given in self.orders if n == rank and order in given]
@@ -177,7 +177,7 @@ class TestEndings(Check):
     def test_a_failure_is_not_also_a_timeout_or_a_deadlock(self):
         world = World(hangs(doing=WAITS), hangs(FAILS, fails=0.1), seconds=1)
         self.check(world, "failure: rank 1: 1 != 2", at=3.1, signals=["kill pid 0", "kill pid 1"])
-        other = snapshot(collective("barrier"))
+        other = progress(collective("barrier"))
         world = World(hangs(doing=WAITS), hangs(FAILS, fails=0.1, doing=other))
         self.check(world, "failure: rank 1: 1 != 2", at=3.1, signals=["kill pid 0", "kill pid 1"])
 
@@ -270,7 +270,7 @@ class TestProbes(Check):
     KILLED = ("kill pid 0", "kill pid 1")
 
     def test_a_deadlock_takes_about_a_second(self):
-        world = World(hangs(doing=WAITS), hangs(doing=snapshot(collective("broadcast"))))
+        world = World(hangs(doing=WAITS), hangs(doing=progress(collective("broadcast"))))
         self.check(world, "(?s:failure: Deadlock: .*)", at=0.75, signals=self.KILLED)
 
     def test_waiting_for_a_rank_that_skipped_is_a_skip(self):
@@ -279,7 +279,7 @@ class TestProbes(Check):
 
     def test_a_rank_that_moves_is_not_stuck(self):
         def moving(now):
-            return snapshot(collective(number=1 + int(now / 0.35)))
+            return progress(collective(number=1 + int(now / 0.35)))
 
         self.check(World(Rank(doing=moving, done=5), Rank()), "", at=5)
 

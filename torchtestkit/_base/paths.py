@@ -26,3 +26,12 @@ def short_path(path: str | os.PathLike[str]) -> str:
         return str(Path(path).absolute().relative_to(Path.cwd()))
     except ValueError:
         return os.fspath(path)
+
+
+@functools.cache
+def dotted(file: str) -> str:
+    """Returns `test.ops.test_x` for `test/ops/test_x.py`. The id of each test in it begins so."""
+    path = Path(from_root(file))
+    return ".".join(
+        path.with_suffix("").parts if path.suffix == ".py" else path.parts
+    ).removesuffix(".__init__")

@@ -8,22 +8,20 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from .. import _devices, _expect, _settings
+from .. import _devices, _expect
+from .._base.kit_class import KitClass, own_catalog
 from .._ci.known_failures import entries
 from .._collection.catalog import catalog_of, is_abstract
 from .._collection.discovery import watch_module_of
 from .._compile import backends
-from .._execution import guards
-from .._execution.engine import debug, expectations, run
-from .._execution.gate import why_skipped
-from .._execution.guards.leak import say_if_nothing_is_counted
-from .._execution.in_process import execute_here
-from .._execution.recorder import Recorder
-from .._ranks.child import main
-from .._ranks.parent import torchrun
-from .._ranks.parent.executor import execute_apart, time_limit
-from .._ranks.protocol import job
+from .._execution import engine, plugins
+from .._execution.interfaces import Executor
+from .._ranks.child.assignment import Assignment
+from .._ranks.choose_executor import choose_executor
 from .._unittest import program
+from .._unittest.ids import id_of
+from .._unittest.method_test import MethodTest
+from .._unittest.running import run_and_report
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
@@ -32,16 +30,25 @@ from .device_faults import DeviceFaults
 from .numerics import Numerics
 
 
-class TestCase(Compiling, DeviceFaults, Numerics):
+class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
     """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
 
     __test__: ClassVar[bool] = False
+
+    _ttk_executor: ClassVar[Executor | None] = None
+    """Replaces the usual choice between this process and children."""
+    _ttk_needs_class_fixtures: ClassVar[bool | None] = None
+    """Whether `setUpClass` runs. By default it does if one of the tests runs in this process."""
+    _ttk_template: ClassVar[type | None] = None
+    """The class from which compat made this one, for one device type."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.__test__ = vars(cls).get("__test__", True)  # pytest would let it be inherited.
         if not cls.__module__.startswith("torchtestkit."):
-            _devices.selected()  # A bad switch is an error of the import, not of each test.
+            # A bad plugin or switch is an error of the import, and not of each test.
+            plugins.load()
+            _devices.selected()
             entries.entries()
             _expect.take_over(sys.modules.get(cls.__module__))
             program.adopt_running_program()
@@ -57,7 +64,7 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         catalog = catalog_of(cls)
 
         def build(case: Case) -> unittest.TestCase:
-            test: Any = object.__new__(catalog.home_of(case))
+            test: Any = object.__new__(catalog.class_for(case))
             others = {key: value for key, value in kwargs.items() if key != "methodName"}
             test.__init__(case.name, *args[1:], **others)
             return test  # type: ignore[no-any-return]
@@ -66,10 +73,10 @@ class TestCase(Compiling, DeviceFaults, Numerics):
 
     def __init__(self, methodName: str = "runTest", *args: Any, **kwargs: Any) -> None:
         super().__init__(methodName, *args, **kwargs)
-        catalog = vars(type(self)).get("_ttk_catalog")
+        catalog = own_catalog(type(self))
         if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
             program.adopt_running_program()  # A script defines its classes before that exists.
-            self._ttk_case = entries.with_known_failures(self, case)
+            self._ttk_case = entries.with_known_failures(case, partial(self._ttk_spellings, case))
             self._ttk_take(case.variant)
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
@@ -80,24 +87,16 @@ class TestCase(Compiling, DeviceFaults, Numerics):
                 return TestCase.run(self, result)
             finally:
                 result.stopTestRun()
-        case = self._ttk_bound_case()
-        if job.importing:
-            raise SystemExit  # A child that started children of its own would never stop.
-        if main.recorder is not None and main.test is self:
-            # The parent has gated this test, and will judge it.
-            main.recorder.expectations = expectations(self, case)
-            execute_here(self, case, main.recorder, guards.IN_WORKER, super().run)
-        elif main.recorder is None and (team := torchrun.team()) is not None:
-            team.mute(result)
-            gate = partial(team.gate, self.id(), self._ttk_why_skipped)
-            execute = partial(team.execute, self, self._ttk_execute, time_limit(case))
-            run(self, case, result, gate, execute)
-        else:
-            run(self, case, result, self._ttk_why_skipped, self._ttk_execute)
+        self._ttk_run(MethodTest(self, self._ttk_bound_case(), super().run, result), result)
         return result
 
     def debug(self) -> None:
-        debug(self, self._ttk_bound_case(), self._ttk_why_skipped, self._ttk_execute)
+        test = MethodTest(self, self._ttk_bound_case(), super().run)
+        engine.debug(test, choose_executor(test.case, self._ttk_executor))
+
+    def _ttk_run(self, test: MethodTest, result: unittest.TestResult) -> None:
+        """A child process replaces this on the one instance that it was started for."""
+        run_and_report(test, result, self._ttk_executor)
 
     def _ttk_bound_case(self) -> Case:
         if self._ttk_case is None:
@@ -111,23 +110,22 @@ class TestCase(Compiling, DeviceFaults, Numerics):
         return Scope(_devices.names(), backends.mode_for(cls))
 
     @classmethod
-    def _ttk_make_homes(cls) -> Mapping[str, type]:
+    def _ttk_make_device_classes(cls) -> Mapping[str, type]:
         return {}
 
     def _ttk_take(self, variant: Variant) -> None:
         self._ttk_show(variant)
 
-    def _ttk_why_skipped(self) -> str | None:
-        program.check_adopted()
-        return why_skipped(type(self), self._ttk_bound_case())
+    def _ttk_spellings(self, case: Case) -> list[str]:
+        """Returns the ids by which a known failure may name this variant or its source."""
+        owner = type(self).__qualname__
+        module = id_of(self).removesuffix(f".{owner}.{case.name}")
+        names = [f"{owner}.{case.name}", f"{owner}.{case.source.name}", str(case.source)]
+        if self._ttk_template is not None:
+            names.append(f"{self._ttk_template.__qualname__}.{case.source.name}")
+        return [self.id(), *names, *(f"{module}.{name}" for name in names)]
 
-    def _ttk_execute(self, recorder: Recorder) -> None:
-        case = self._ttk_bound_case()
-        if case.variant.compiled:
-            backends.require(case.variant.device, self.id())
-        if _settings.current().leak_check:
-            say_if_nothing_is_counted()
-        if case.runs_apart:
-            execute_apart(self, case, recorder)
-        else:
-            execute_here(self, case, recorder, guards.IN_PROCESS, super().run)
+    @classmethod
+    def _ttk_enter_child(cls, assignment: Assignment) -> None:
+        """Is called in a rank or an isolated process, before the class's fixtures."""
+        cls._ttk_needs_class_fixtures = True

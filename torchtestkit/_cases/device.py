@@ -23,11 +23,11 @@ class _DefaultDtype:
         return torch.get_default_dtype()
 
 
-class _Home:
+class _DeviceClass:
     """Keeps a device class from a user's `__init_subclass__`, which has run for its template."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        if "_ttk_is_home" not in vars(cls):
+        if "_ttk_is_device_class" not in vars(cls):
             super().__init_subclass__(**kwargs)
 
 
@@ -97,11 +97,13 @@ class DeviceTestCase(TestCase):
         return dataclasses.replace(super()._ttk_scope(), devices=kinds, device_rules=device_rules)
 
     @classmethod
-    def _ttk_make_homes(cls) -> Mapping[str, type]:
-        return {kind: cls._ttk_make_home(_devices.KNOWN[kind]) for kind in _devices.selected()}
+    def _ttk_make_device_classes(cls) -> Mapping[str, type]:
+        return {
+            kind: cls._ttk_make_device_class(_devices.KNOWN[kind]) for kind in _devices.selected()
+        }
 
     @classmethod
-    def _ttk_make_home(cls, device: _devices.Device) -> Any:
+    def _ttk_make_device_class(cls, device: _devices.Device) -> Any:
         suffix = device.type.upper()
         namespace: dict[str, object] = {
             "__module__": cls.__module__,
@@ -109,11 +111,11 @@ class DeviceTestCase(TestCase):
             "__doc__": cls.__doc__,
             "_class_cleanups": [],  # What `unittest`'s own `__init_subclass__` would have set.
             "_classSetupFailed": False,
-            "_ttk_is_home": True,
+            "_ttk_is_device_class": True,
             "device": device.name(),
             "device_type": device.type,
         }
-        return type(cls)(cls.__name__ + suffix, (_Home, cls), namespace)  # type: ignore[misc]
+        return type(cls)(cls.__name__ + suffix, (_DeviceClass, cls), namespace)  # type: ignore[misc]
 
     def _ttk_take(self, variant: Variant) -> None:
         super()._ttk_take(variant)

@@ -9,8 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from .. import _devices
 from .._base.errors import UsageError
 from .._compile.pause import Paused
-from .._devices import leaks
-from .._execution.guards import health
+from .._devices import health, leaks
 from .._outcomes.events import DeadDevice
 from .assertions import Assertions
 
@@ -29,7 +28,7 @@ class DeviceFaults(Assertions):
         On CPU the same fault raises at once, so there it expects an `IndexError` or a
         `RuntimeError`. `match` is a pattern for the error's text.
         """
-        if self._ttk_case is None or not self._ttk_case.runs_apart:
+        if self._ttk_case is None or not self._ttk_case.runs_in_children:
             raise UsageError(
                 f"{self.id()}: assertDeviceAssert() leaves the device unusable, so the test needs "
                 "a process of its own. Add @isolated."

@@ -12,8 +12,8 @@ import torch.distributed as dist
 
 from .. import _devices
 from .._base.errors import UsageError
+from .._ranks.child.assignment import Assignment
 from .._ranks.child.gather import from_every_rank
-from .._ranks.parent.executor import why_no_ranks
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
 from .device import DeviceTestCase
@@ -79,20 +79,19 @@ class MultiProcessTestCase(DeviceTestCase):
         return dataclasses.replace(super()._ttk_scope(), has_ranks=True)
 
     @classmethod
-    def _ttk_make_home(cls, device: _devices.Device) -> Any:
-        home = super()._ttk_make_home(device)
-        home.backend = cls.backend or device.backend
-        return home
+    def _ttk_make_device_class(cls, device: _devices.Device) -> Any:
+        device_class = super()._ttk_make_device_class(device)
+        device_class.backend = cls.backend or device.backend
+        return device_class
 
     @classmethod
-    def _ttk_become_rank(cls, rank: int, world_size: int, device: str, shared_dir: Path) -> None:
-        cls.rank, cls.world_size, cls.device, cls.shared_dir = rank, world_size, device, shared_dir
+    def _ttk_enter_child(cls, assignment: Assignment) -> None:
+        super()._ttk_enter_child(assignment)
+        if (place := assignment.place) is not None:
+            cls.rank, cls.world_size = place.rank, place.world_size
+            cls.device, cls.shared_dir = place.device, place.shared_dir
 
     def _ttk_take(self, variant: Variant) -> None:
         super()._ttk_take(variant)
         if variant.world_size is not None:
             self.world_size = variant.world_size
-
-    def _ttk_why_skipped(self) -> str | None:
-        reason = super()._ttk_why_skipped()
-        return reason if reason is not None else why_no_ranks(self, self.world_size)

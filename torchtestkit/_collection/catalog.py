@@ -13,21 +13,23 @@ from types import MethodType
 from typing import Any
 
 from .._base.garbage_collector import collector_paused
+from .._base.kit_class import own_catalog
+from .._base.overlay import Overlay
 from .._unittest.class_fixtures import ClassFixtures
 from .._variants.attach import names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import expand
-from .overlay import Family, ListedFamily, Overlay
+from .families import Family, ListedFamily
 
 Families = Mapping[str, list[Case]]
 
 
 def catalog_of(cls: Any) -> Catalog:
-    if "_ttk_catalog" not in vars(cls):
+    if own_catalog(cls) is None:
         with collector_paused():  # Expansion makes many objects, and no garbage.
             families = expand(cls, names_of_tests(cls), cls._ttk_scope())
-            Catalog(cls, families, cls._ttk_make_homes())
-    catalog: Catalog = vars(cls)["_ttk_catalog"]
+            Catalog(cls, families, cls._ttk_make_device_classes())
+    catalog: Catalog = own_catalog(cls)
     return catalog
 
 
@@ -38,18 +40,18 @@ def is_abstract(cls: type) -> bool:
 
 
 class Catalog:
-    def __init__(self, cls: Any, families: Families, homes: Mapping[str, Any]) -> None:
-        """`homes` has the class per device type, if `cls` is only their template."""
-        self.cls, self.homes = cls, homes
+    def __init__(self, cls: Any, families: Families, device_classes: Mapping[str, Any]) -> None:
+        """`device_classes` has the class per device type, if `cls` is only their template."""
+        self.cls, self.device_classes = cls, device_classes
         self.families: dict[str, list[Case]] = {}
         self.cases: dict[str, Case] = {}
         self.published = False
         self._overlays: dict[str, Overlay] = {}
         cls._ttk_catalog = self
-        for home in homes.values():
-            Catalog(home, {}, {})
+        for device_class in device_classes.values():
+            Catalog(device_class, {}, {})
         self._add(families)
-        if not homes:
+        if not device_classes:
             ClassFixtures(cls, self.cases.values())
 
     def publish(self) -> None:
@@ -59,14 +61,16 @@ class Catalog:
         has listed those names already, and `instantiate` gives it a suite for each.
         """
         self.published = True
-        for home in self.homes.values():
-            catalog_of(home).publish()
+        for device_class in self.device_classes.values():
+            catalog_of(device_class).publish()
 
-    def home_of(self, case: Case) -> Any:
+    def class_for(self, case: Case) -> Any:
         """A case with no device stands in for a whole test, and goes to the first class."""
-        if not self.homes:
+        if not self.device_classes:
             return self.cls
-        return self.homes.get(case.variant.device or "") or next(iter(self.homes.values()))
+        return self.device_classes.get(case.variant.device or "") or next(
+            iter(self.device_classes.values())
+        )
 
     def instantiate(self, name: str, build: Callable[[Case], unittest.TestCase]) -> Any:
         """What `cls(name)` gives: a test that is yet to be initialised, or a suite."""
@@ -77,7 +81,7 @@ class Catalog:
             self._add(expand(self.cls, [name], self.cls._ttk_scope()))
         family = self.families.get(name, [])
         if name in self.cases and (self.published or family in ([], [self.cases[name]])):
-            return object.__new__(self.home_of(self.cases[name]))
+            return object.__new__(self.class_for(self.cases[name]))
         return unittest.TestSuite(map(build, family))
 
     def _add(self, families: Families) -> None:
@@ -88,12 +92,12 @@ class Catalog:
             for case in family:
                 self.cases[case.name] = case
                 self._cover(case.name)
-        for home in self.homes.values():
+        for device_class in self.device_classes.values():
             own = {
-                name: [case for case in family if self.home_of(case) is home]
+                name: [case for case in family if self.class_for(case) is device_class]
                 for name, family in families.items()
             }
-            catalog_of(home)._add(own)
+            catalog_of(device_class)._add(own)
 
     def _cover(self, name: str) -> None:
         if name not in self._overlays:

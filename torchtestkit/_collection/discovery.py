@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import sys
 import types
-from typing import Any, TypeGuard
+from typing import Any
 
 from .. import _devices
 from .._base.errors import UsageError
+from .._base.kit_class import is_kit_class
 from .catalog import catalog_of, is_abstract
 
 
@@ -25,17 +26,16 @@ def watch_module_of(cls: type) -> None:
         module.__class__ = type(type(module).__name__, (_TestModule, type(module)), {})
 
 
-def is_kit_class(value: object) -> TypeGuard[type]:
-    return issubclass(type(value), type) and hasattr(value, "_ttk_case")
-
-
 def collect(name: str, cls: type) -> dict[str, type]:
     """The classes that a runner should see for the module attribute `name`, by their names."""
     if is_abstract(cls):
         return {}
     catalog = catalog_of(cls)
     catalog.publish()
-    return {name + device.upper(): home for device, home in catalog.homes.items()} or {name: cls}
+    return {
+        name + device.upper(): device_class
+        for device, device_class in catalog.device_classes.items()
+    } or {name: cls}
 
 
 class _TestModule(types.ModuleType):
@@ -49,8 +49,8 @@ class _TestModule(types.ModuleType):
         for device in _devices.KNOWN:
             stem = name.removesuffix(device.upper())
             template = vars(self).get(stem)
-            if is_kit_class(template) and (home := collect(stem, template).get(name)):
-                return home
+            if is_kit_class(template) and (device_class := collect(stem, template).get(name)):
+                return device_class
         if fallback := getattr(super(), "__getattr__", None):
             return fallback(name)
         raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")

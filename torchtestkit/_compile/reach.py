@@ -6,7 +6,6 @@ import functools
 import inspect
 import re
 import sys
-import unittest
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
@@ -74,7 +73,7 @@ def modules_compiled() -> Iterator[None]:
 
 
 @contextmanager
-def blocks_compiled(test: unittest.TestCase, method: Callable[..., Any]) -> Iterator[None]:
+def blocks_compiled(test: object, method: Callable[..., Any]) -> Iterator[None]:
     """Compiles what is inside the loops and `with` blocks of a test and of its helpers."""
     layers = list(_layers(method))
     helpers = _helpers_that_break(type(test), layers[-1:])
@@ -106,7 +105,10 @@ def _is_a_frame_of(functions: list[FunctionType]) -> Callable[[Any], bool]:
 @contextmanager
 def checks_not_traced(test: Any) -> Iterator[None]:
     """An assertion's own tensor operations must not count as the test's, or be miscompiled."""
-    owners = type(test), type(test._outcome.result)  # The result hears of each subtest.
+    owners = (
+        type(test),
+        type(getattr(getattr(test, "_outcome", None), "result", None)),
+    )  # The result hears of each subtest.
     hidden = [f for cls in owners for name, f in _methods(cls, True) if name.startswith(_HELPERS)]
     for home, paths in _CHECKERS.items():
         for path in paths:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unittest
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,10 +84,8 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
 
 
 @contextmanager
-def opened(
-    test: unittest.TestCase, method: Callable[..., Any], backend: str, evidence: Evidence
-) -> Iterator[Session]:
-    session = Session(backend)
+def opened(method: Callable[..., Any], backend: str, evidence: Evidence) -> Iterator[Session]:
+    session, test = Session(backend), getattr(method, "__self__", None)
     dynamo.forget()  # What fixtures compiled would be run from the cache, and go unseen.
     with (
         dynamo.strict_settings(),

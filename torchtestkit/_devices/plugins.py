@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 
+from .._base import entry_points
 from .._base.errors import UsageError
 from .registry import KNOWN, registrations
 
@@ -18,7 +19,7 @@ _SIM = EntryPoint("sim", "torchtestkit._sim:register", GROUP)
 @functools.cache
 def offered() -> dict[str, EntryPoint]:
     """By the device type, which is the entry point's name."""
-    return {entry.name: entry for entry in (*entry_points(group=GROUP), _SIM)}
+    return {entry.name: entry for entry in (*entry_points.in_group(GROUP), _SIM)}
 
 
 def load(named: Sequence[str]) -> None:
@@ -47,8 +48,7 @@ def _try(name: str) -> UsageError | None:
 
 
 def _broken(entry: EntryPoint, how: str) -> UsageError:
-    source = f" of the package {entry.dist.name}" if entry.dist else ""
     return UsageError(
-        f'The device plugin "{entry.name} = {entry.value}"{source} {how.rstrip(".")}. '
+        f"The device plugin {entry_points.describe(entry)} {how.rstrip('.')}. "
         "To run without it, name the other devices, as in TORCHTESTKIT_DEVICES=cpu."
     )

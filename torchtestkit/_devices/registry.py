@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .._base.module_files import ModuleFile
 from .accelerators import Cuda, Mps, Xpu
 from .cpu import Cpu
 from .interface import Device
@@ -15,9 +16,9 @@ KNOWN: dict[str, Device] = {device.type: device for device in (Cpu(), *ACCELERAT
 @dataclass
 class Registrations:
     is_open: bool = True
-    """Until the run has chosen its devices."""
-    origins: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """By type, the name and file of the module whose import registered it. Plugins need none."""
+    """Whether a type may still be registered, which it may until the run has chosen its devices."""
+    origins: dict[str, ModuleFile] = field(default_factory=dict)
+    """The module whose import registered each type, for children to import. Plugins need none."""
 
 
 registrations = Registrations()

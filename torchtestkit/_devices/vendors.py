@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,6 +9,7 @@ from fnmatch import fnmatchcase
 import torch
 
 from .._base.errors import UsageError
+from .._base.module_files import being_imported
 from .._variants.rules import Rule
 from .._variants.wrapping import Decorator
 from . import registry
@@ -61,19 +60,8 @@ def register_device(
     except UsageError as error:
         raise UsageError(f"register_device({type!r}) {error}") from None
     registry.add(device)
-    if (origin := _module_being_imported()) is not None:
+    if (origin := being_imported()) is not None:
         registry.registrations.origins[type] = origin
-
-
-def _module_being_imported() -> tuple[str, str] | None:
-    """Rules may hold lambdas, so ranks cannot be sent a registration. They repeat that import."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    names = frame.f_globals if frame is not None else {}
-    if names.get("__name__") == "__main__" or not names.get("__file__"):
-        return None
-    return names["__name__"], os.path.abspath(names["__file__"])
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,1 +1,4 @@
-"""What surrounds a test: the gate before it, guards around it, and the verdict after it."""
+"""The engine, which takes one test of any kind from its gate to its verdict.
+
+Start with `interfaces.py` for what a test is, and `engine.py` for the order of the steps.
+"""

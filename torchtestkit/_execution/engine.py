@@ -1,81 +1,58 @@
-"""One test, from `startTest` to `stopTest`: gate it, execute it somewhere, judge it, report it."""
+"""Takes one test through its steps: the gate, an executor, triage, and the judge."""
 
 from __future__ import annotations
 
-import time
 import unittest
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from .._outcomes.events import Event, Kind
-from .._unittest.reporter import LISTENER_ATTRIBUTE, runner_for
-from .._variants.case import Case
-from .._variants.rules import Xfail
-from .judge import EXPECTED_FAILURE, judge
+from .interfaces import Executor, Test
+from .judge import judge
 from .recorder import Recorder
 from .triage import triage
 
-Gate = Callable[[], str | None]
-"""Says why the test is skipped, if it is."""
-Execute = Callable[[Recorder], None]
 
+def run(
+    test: Test, executor: Executor, recorder: Recorder, *, may_rerun: bool = True
+) -> Sequence[Event]:
+    """Returns the verdict. Only Ctrl-C is raised, and `recorder` then has the events so far.
 
-def run(test: unittest.TestCase, case: Case, result: Any, gate: Gate, execute: Execute) -> None:
-    runner, recorder = runner_for(result), Recorder(result)
-    attributes = vars(test).copy()
-    result.startTest(test)
+    `may_rerun` says whether triage may execute a compiled variant again after it has failed.
+    """
+    recorder.failure_type = test.failure_type
     try:
-        started = time.perf_counter()
-        try:
-            runner.check_usable()
-            if (reason := gate()) is not None:
-                recorder.add(Event(Kind.SKIP, reason=reason))
-            else:
-                recorder.expectations = expectations(test, case)
-                execute(recorder)
-                if case.variant.compiled and runner.may_rerun:
-                    triage(test, case, attributes, recorder, partial(_attempt, gate, execute))
-        except KeyboardInterrupt:
-            runner.report(test, [e for e in recorder.events if e.is_problem and not e.foreseen])
-            raise
-        except BaseException as error:
-            recorder.raised(test, error)
-        if hasattr(result, "addDuration"):
-            result.addDuration(test, time.perf_counter() - started)
-        verdict = judge(
-            case, recorder.events, recorder.expectations, recorder.body_ended, recorder.evidence
-        )
-        if case.variant.compiled:
-            runner.add_evidence(verdict, recorder.evidence)
-        runner.report(test, verdict)
-        if (listener := getattr(result, LISTENER_ATTRIBUTE, None)) is not None:
-            listener(test, verdict, recorder.evidence)
-        runner.let_go(test, attributes, recorder.events)
-    finally:
-        result.stopTest(test)
+        if (reason := executor.why_skipped(test)) is not None:
+            recorder.add(Event(Kind.SKIP, reason=reason))
+        else:
+            recorder.expected_failures = test.expected_failures()
+            executor.execute(test, recorder)
+            if test.case.variant.compiled and may_rerun:
+                triage(test, recorder, partial(_attempt, test, executor))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        recorder.raised(error)
+    return _verdict(test, recorder)
 
 
-def _attempt(gate: Gate, execute: Execute, recorder: Recorder) -> None:
-    """Through the gate, which is where torchrun's workers begin a test together."""
-    if (reason := gate()) is not None:
-        raise unittest.SkipTest(reason)
-    execute(recorder)
-
-
-def expectations(test: unittest.TestCase, case: Case) -> list[Xfail]:
-    rules = case.rules(Xfail)
-    for holder in (type(test), case.source.function):
-        if getattr(holder, "__unittest_expecting_failure__", False):
-            return [*rules, EXPECTED_FAILURE]
-    return rules
-
-
-def debug(test: unittest.TestCase, case: Case, gate: Gate, execute: Execute) -> None:
-    """Raises the first thing that goes wrong, with its frames whole, and reports to nobody."""
-    _attempt(gate, execute, recorder := Recorder())
-    for event in judge(case, recorder.events, (), recorder.body_ended, recorder.evidence):
+def debug(test: Test, executor: Executor) -> None:
+    """Raises the first thing that goes wrong, with its frames whole, whatever the marks expect."""
+    _attempt(test, executor, recorder := Recorder(failure_type=test.failure_type))
+    for event in _verdict(test, recorder):
         if event.error is not None:
             raise event.error
         if event.kind is Kind.SKIP and event.subtest is None:
             raise unittest.SkipTest(event.reason)
+
+
+def _attempt(test: Test, executor: Executor, recorder: Recorder) -> None:
+    """A rerun passes the gate again, because torchrun's workers begin each attempt there."""
+    if (reason := executor.why_skipped(test)) is not None:
+        raise unittest.SkipTest(reason)
+    executor.execute(test, recorder)
+
+
+def _verdict(test: Test, recorder: Recorder) -> Sequence[Event]:
+    expected = recorder.expected_failures
+    return judge(test.case, recorder.events, expected, recorder.body_ended, recorder.evidence)

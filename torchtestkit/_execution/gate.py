@@ -1,4 +1,4 @@
-"""Decides, when a case's turn comes, whether it runs."""
+"""The gate decides, when a test's turn comes, whether the test runs or is skipped."""
 
 from __future__ import annotations
 
@@ -8,17 +8,28 @@ from .. import _devices, _settings
 from .._base.errors import UsageError
 from .._variants.case import Case
 from .._variants.rules import Requires, Skip, Slow
+from .interfaces import Test
 from .requirements import unmet
 
 # Memory may come free, but by then `setUpClass` may have been left out for the lack of it.
 _found_unmet: dict[tuple[Requires, str | None], str] = {}
 
 
-def why_skipped(cls: type, case: Case, *, ask_when: bool = True) -> str | None:
-    """Raises `UsageError` for a case that stands in for a misused test."""
-    for holder in (cls, case.source.function):
-        if getattr(holder, "__unittest_skip__", False):
-            return str(getattr(holder, "__unittest_skip_why__", ""))
+def why_skipped(test: Test) -> str | None:
+    """Returns the reason to skip `test`, if there is one. Raises `UsageError` if it is misused."""
+    reason = test.why_skipped()
+    return _by_case(test.case, ask_when=True) if reason is None else reason
+
+
+def may_run(case: Case) -> bool:
+    """Looks ahead, before a class's fixtures. It asks no `when=`, which may depend on them."""
+    try:
+        return _by_case(case, ask_when=False) is None
+    except Exception:
+        return False  # The test reports the error when its turn comes.
+
+
+def _by_case(case: Case, *, ask_when: bool) -> str | None:
     obstacle = case.obstacle
     if obstacle is None:
         return _by_marks(case, ask_when) or _by_device(case)
@@ -30,14 +41,6 @@ def why_skipped(cls: type, case: Case, *, ask_when: bool = True) -> str | None:
             if reason := _by_marks(case, ask_when):
                 return reason
     raise UsageError(obstacle.text)
-
-
-def may_run(cls: type, case: Case) -> bool:
-    """For before `setUpClass`, which could yet change the answer of a `when=`."""
-    try:
-        return why_skipped(cls, case, ask_when=False) is None
-    except Exception:
-        return False  # The case reports it, when its turn comes.
 
 
 def _by_marks(case: Case, ask_when: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""Turns all that happened in a test into what the runner is told. A pure function."""
+"""Decides the verdict of a test from its events. The judge is a pure function."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from .._variants.case import Case
 from .._variants.rules import Where, Xfail
 
 EXPECTED_FAILURE = Xfail(Where(), "expectedFailure")
-"""`unittest.expectedFailure`, as a rule."""
+"""The rule that stands for `unittest.expectedFailure`, under which a pass has its own verdict."""
 
 
 def judge(
     case: Case,
     events: Sequence[Event],
-    expectations: Sequence[Xfail],
+    expected_failures: Sequence[Xfail],
     body_ended: bool,
     evidence: Evidence,
 ) -> Sequence[Event]:
@@ -39,9 +39,9 @@ def judge(
         return [Event(Kind.SKIP, reason=why)]
     if skipped_subtests:
         return skipped_subtests  # As in `unittest`, such a test is not counted as a pass.
-    if not expectations:
+    if not expected_failures:
         return [PASSED]
-    rule = expectations[0]
+    rule = expected_failures[0]
     if rule is EXPECTED_FAILURE:
         return [Event(Kind.UNEXPECTED_SUCCESS)]
     text = f"{STALE} {rule.spelling} says that it fails ({rule.reason}). Remove the mark."

@@ -9,16 +9,15 @@ from contextlib import ExitStack
 from types import FunctionType
 from typing import Any
 
-from .peers import Peers
+from .subject import Subject
 
-__all__ = ["Peers", "call"]
+__all__ = ["Subject", "call"]
 
 
 def call(
-    test: Any,
+    test: Subject,
     method: Callable[..., Any],
     keywords: Mapping[str, Any],
-    peers: Peers | None,
     run: Callable[..., Any] | None = None,
 ) -> Any:
     """`run` makes the calls to the user's own function, if they are to be compiled."""
@@ -32,16 +31,17 @@ def call(
         if hasattr(method, "hypothesis"):
             from .examples import explore
 
-            return explore(test, method, keywords, peers, run)
+            return explore(test, method, keywords, run)
         return method(**keywords) if run is None else run(method, **keywords)
 
 
-def _other_properties(test: Any, method: Any) -> list[Any]:
+def _other_properties(test: Subject, method: Any) -> list[Any]:
     """The `@given` methods that a test may call: helpers, and what it overrides."""
-    bases = [base for base in type(test).__mro__ if hasattr(base, test._ttk_case.source.name)]
-    overridden = [getattr(base, test._ttk_case.source.name) for base in bases]
+    cls: type = type(test.instance)
+    bases = [base for base in cls.__mro__ if hasattr(base, test.name)]
+    overridden = [getattr(base, test.name) for base in bases]
     own = getattr(method, "__func__", method)
-    found = [*_helpers(test.__class__), *filter(_is_property, overridden)]
+    found = [*_helpers(cls), *filter(_is_property, overridden)]
     return [function for function in dict.fromkeys(found) if function is not own]
 
 

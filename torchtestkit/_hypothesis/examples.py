@@ -12,23 +12,22 @@ from hypothesis import settings
 from hypothesis.errors import StopTest
 
 from .. import _devices, _settings
-from .._execution.guards import health
-from .._execution.recorder import kind_of
-from .._outcomes.events import DeadDevice
+from .._devices import health
+from .._outcomes.events import DeadDevice, kind_of
 from .._outcomes.tracebacks import add_note
 from . import adapter
 from .lockstep import Abandoned, ExampleFailed, Lockstep, SharedDatabase
-from .peers import Peers
 from .skips import ENDS_THE_TEST, Skips
+from .subject import Subject
 
 
 def explore(
-    test: Any,
+    test: Subject,
     method: Any,
     keywords: Mapping[str, Any],
-    peers: Peers | None,
     run: Callable[..., Any] | None,
 ) -> Any:
+    peers = test.peers
     # Explaining a failure traces every line, the compiler's too.
     chosen = adapter.settings_of(method, explain=peers is None and run is None)
     lockstep = peers and Lockstep(peers)
@@ -38,7 +37,7 @@ def explore(
         chosen = settings(chosen, database=database, report_multiple_bugs=False, deadline=None)
     written = method.hypothesis.inner_test
     body = written if run is None else functools.partial(run, written)
-    seed, skips = _settings.current().seed, Skips(test)
+    seed, skips = _settings.current().seed, Skips(test.instance)
 
     @functools.wraps(written)
     def example(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +59,7 @@ def explore(
 
     torch.manual_seed(seed)
     try:
-        with adapter.configured(method, chosen, example, key=test.id()):
+        with adapter.configured(method, chosen, example, key=test.database_key):
             return method(**keywords)
     except Abandoned as stop:
         own = stop.error

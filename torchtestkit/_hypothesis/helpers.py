@@ -9,17 +9,18 @@ from typing import Any
 
 from . import adapter
 from .skips import Skips
+from .subject import Subject
 
 
 @contextmanager
-def called_by(test: Any, methods: Iterable[Any]) -> Iterator[None]:
+def called_by(test: Subject, methods: Iterable[Any]) -> Iterator[None]:
     with ExitStack() as stack:
         for method in methods:
-            skips = Skips(test)
+            skips = Skips(test.instance)
             stack.callback(skips.report_a_subtest)
             chosen = adapter.settings_of(method, explain=True)
             example = _under(skips, method.hypothesis.inner_test)
-            stack.enter_context(adapter.configured(method, chosen, example, key=test.id()))
+            stack.enter_context(adapter.configured(method, chosen, example, key=test.database_key))
         yield
 
 

@@ -15,7 +15,7 @@ from hypothesis.database import ExampleDatabase
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 
 from .._base.errors import UsageError
-from .._execution.guards.timeout import Timeout
+from .._outcomes.events import Timeout
 from . import adapter
 from .peers import Peers
 

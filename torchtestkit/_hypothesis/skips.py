@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import unittest
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 from hypothesis import assume
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 
-from .._execution.recorder import kind_of
-from .._outcomes.events import Kind
+from .._outcomes.events import Kind, kind_of
 from .._outcomes.tracebacks import add_note
 
 ENDS_THE_TEST = (Kind.SKIP, Kind.EXPECTED_FAILURE)
 
 
 class Skips:
-    def __init__(self, test: unittest.TestCase) -> None:
+    def __init__(self, test: Any) -> None:
+        """`test` is the object whose `subTest` method is replaced, if it has one."""
         self._has_failed = False
-        self._test, self._real_subtest = test, test.subTest
+        self._test, self._real_subtest = test, getattr(test, "subTest", None)
         self._skipped: tuple[str, tuple[Any, ...], dict[str, Any]] | None = None
 
     @contextmanager
     def example(self) -> Iterator[None]:
         try:
-            with mock.patch.object(self._test, "subTest", self._subtest):
+            replaced = mock.patch.object(self._test, "subTest", self._subtest)
+            with replaced if self._real_subtest else nullcontext():
                 yield
         except BaseException as error:
             if kind_of(error) in ENDS_THE_TEST:
@@ -53,7 +54,7 @@ class Skips:
 
     def report_a_subtest(self) -> None:
         """One skip for all the examples, so that the test is not counted as a pass."""
-        if self._skipped is not None:
+        if self._skipped is not None and self._real_subtest is not None:
             reason, msg, params = self._skipped
             with self._real_subtest(*msg, **params):
                 raise unittest.SkipTest(reason)

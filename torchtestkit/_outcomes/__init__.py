@@ -1,1 +1,1 @@
-"""What happened in a test, and how a runner is told. Nothing here imports torch."""
+"""What can happen in a test, and the text that tells a person. Nothing here imports torch."""

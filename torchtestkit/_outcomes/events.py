@@ -1,10 +1,13 @@
-"""The things that can happen in a test."""
+"""The events of a test: its failures, errors and skips. A verdict is a list of events too."""
 
 from __future__ import annotations
 
 import enum
+import sys
 import unittest
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 class Kind(enum.Enum):
@@ -16,19 +19,34 @@ class Kind(enum.Enum):
     UNEXPECTED_SUCCESS = "unexpected success"
 
 
+@dataclass(frozen=True, eq=False)
+class Subtest:
+    """Names a part of a test that can fail or skip while the rest of the test goes on."""
+
+    message: str | None
+    params: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        params = ", ".join(f"{name}={value!r}" for name, value in self.params.items())
+        parts = [f"[{self.message}]"] * (self.message is not None) + [f"({params})"] * bool(params)
+        return " ".join(parts) or "(<subtest>)"
+
+
 @dataclass(frozen=True)
 class Event:
+    """One thing that happened in a test. A failure or an error is called a problem."""
+
     kind: Kind
     error: BaseException | None = None
     reason: str = ""
-    """Why a test was skipped, or why its failure is expected."""
-    subtest: unittest.TestCase | None = None
+    """Why the test was skipped, or why its failure is expected."""
+    subtest: Subtest | None = None
     foreseen: bool = False
-    """For a problem: an expected-failure mark describes it."""
+    """Whether an expected-failure mark describes this problem."""
     in_body: bool = False
-    """For a problem: an expected-failure mark could have described it."""
+    """Whether this problem is of a sort that an expected-failure mark could have described."""
     inexcusable: bool = False
-    """For a problem: not even a runner's own expected-failure marks may cover it."""
+    """Whether this problem fails the test even under a runner's own expected-failure marks."""
 
     @property
     def is_problem(self) -> bool:
@@ -36,11 +54,36 @@ class Event:
 
 
 PASSED = Event(Kind.PASS)
+
 STALE = "The test passed, but"
-"""How the failure of a test that was expected to fail begins."""
+"""The first words of the failure of a test that was expected to fail."""
 
 
 class DeadDevice(RuntimeError):
     """The device raised on being synchronised, so nothing more can run in this process."""
 
     __module__ = "torchtestkit"
+
+
+class Timeout(BaseException):
+    """The test ran too long. This is no `Exception`, so that a retry loop lets it through."""
+
+    __module__ = "torchtestkit"
+
+
+def kind_of(error: BaseException, failure_type: type[BaseException] = AssertionError) -> Kind:
+    """Returns what raising `error` means for a test."""
+    if isinstance(error, unittest.SkipTest):
+        return Kind.SKIP
+    if isinstance(error, failure_type | AssertionError | Timeout):
+        return Kind.FAILURE
+    # `pytest.skip()` and its kin mean the same under every runner, and in ranks.
+    if (pytest := sys.modules.get("pytest")) is not None:
+        for outcome, kind in (
+            (pytest.skip, Kind.SKIP),
+            (pytest.xfail, Kind.EXPECTED_FAILURE),
+            (pytest.fail, Kind.FAILURE),
+        ):
+            if isinstance(error, outcome.Exception):
+                return kind
+    return Kind.ERROR

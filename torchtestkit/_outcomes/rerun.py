@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-import glob
-import os
 import shlex
-import site
-import sys
-import unittest
-from collections.abc import Sequence
-from pathlib import Path
 
 from .. import _settings
-from .._base.paths import short_path
 
 _OF_A_WHOLE_RUN = ("TORCHTESTKIT_SHARD", "TORCHTESTKIT_TIMINGS", "TORCHTESTKIT_REPORT")
 
@@ -23,54 +15,3 @@ def command(*arguments: str, whole_run: bool = False, **variables: str) -> str:
     variables = {k: v for k, v in switches if whole_run or k not in _OF_A_WHOLE_RUN} | variables
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     return " ".join([*assignments, "python", shlex.join(arguments)])
-
-
-def unittest_command(test: unittest.TestCase) -> str:
-    cls, method = type(test), getattr(test, "_testMethodName", "")
-    name, *narrowed = _selection(name_in_module(cls) or cls.__qualname__, method)
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if file is not None and cls.__module__ == "__main__":
-        return command(short_path(file), name, *narrowed)
-    arguments = ("-m", "unittest", f"{cls.__module__}.{name}", *narrowed)
-    if file is None:
-        return command(*arguments)
-    # `discover -s tests` puts a folder on the path that a run by name would lack.
-    path = Path(file).absolute()
-    root = path.parents[cls.__module__.count(".") + (path.stem == "__init__")]
-    given = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    if any(root == Path(known).absolute() for known in (".", *given, *site.getsitepackages())):
-        return command(*arguments)
-    return command(*arguments, PYTHONPATH=os.pathsep.join([short_path(root), *given]))
-
-
-def _selection(cls: str, method: str) -> tuple[str, ...]:
-    """`unittest` splits a name at every dot, and a migrated test's id may hold some."""
-    return (cls, "-k", f"*.{glob.escape(method)}") if "." in method else (f"{cls}.{method}",)
-
-
-def command_after(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
-    """Runs the tests that come after `test`, in a way that outlives a dead device."""
-    if sys.argv[0].endswith(" -m unittest"):
-        return command(
-            "-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:], whole_run=True
-        )
-    # A script, or a runner whose arguments mean nothing to `unittest`.
-    script = Path(short_path(sys.argv[0]))
-    modules = {type(each).__module__.replace("__main__", script.stem): 0 for each in (test, *later)}
-    after = test.id().replace("__main__", script.stem, 1)
-    path = [str(script.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    variables = {} if script.parent == Path() else {"PYTHONPATH": os.pathsep.join(path)}
-    return command(
-        "-m", "torchtestkit", "run", "--after", after, *modules, whole_run=True, **variables
-    )
-
-
-def name_in_module(cls: type) -> str | None:
-    """The dotted name under which `cls` can be had from its module, if there is one."""
-    module = sys.modules.get(cls.__module__)
-    found: object = module
-    for part in cls.__qualname__.split("."):
-        found = getattr(found, part, None)
-    if found is cls:
-        return cls.__qualname__
-    return next((name for name in dir(module) if getattr(module, name, None) is cls), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType, TracebackType
 
@@ -114,3 +114,11 @@ def add_note(error: BaseException, note: str, replacing: str | None = None) -> N
     notes = vars(error).get("__notes__", [])
     kept = [old for old in notes if replacing is None or not str(old).startswith(replacing)]
     vars(error)["__notes__"] = [*kept, note]
+
+
+def safe_text(show: Callable[[object], str], value: object) -> str:
+    """Returns `show(value)`, or a stand-in if a user's `__str__` or `__repr__` raises."""
+    try:
+        return str(show(value))
+    except Exception:
+        return f"<{type(value).__name__} that cannot be printed>"

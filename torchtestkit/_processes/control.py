@@ -10,9 +10,10 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
+
+from .surroundings import Surroundings
 
 _PR_SET_CHILD_SUBREAPER = 36
 _ORDER = "_TTK_ORDER"
@@ -24,15 +25,14 @@ importlib.import_module(module).main(*arguments)
 
 
 def start_interpreter(
-    module: str, arguments: list[object], environ: Mapping[str, str], output: IO[bytes]
+    module: str, arguments: list[object], surroundings: Surroundings, output: IO[bytes] | None
 ) -> subprocess.Popen[bytes]:
-    """Calls `main(*arguments)` of a sibling module. They stay off the public command line."""
-    path = [entry for entry in sys.path if isinstance(entry, str)]
-    order = json.dumps([path, f"torchtestkit._ranks.child.{module}", arguments])
+    """Calls `main(*arguments)` of `module`. The arguments stay off the public command line."""
+    order = json.dumps([surroundings.path, module, arguments])
     optimize = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
     return subprocess.Popen(
         [sys.executable, *optimize, "-c", _BOOT],
-        env={**environ, _ORDER: order},
+        env={**surroundings.environ, _ORDER: order},
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,

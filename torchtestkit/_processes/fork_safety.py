@@ -41,8 +41,8 @@ class Footprint:
         return cls(len(os.listdir("/proc/self/task")), frozenset(streams))
 
 
-def hazard(before: Footprint) -> str | None:
-    """What an import did to this process, as the rest of a sentence about that import."""
+def left_by_an_import(before: Footprint) -> str | None:
+    """Returns what makes a fork unsafe, as the rest of a sentence about the latest import."""
     from .. import _devices
 
     now = Footprint.take()
@@ -53,6 +53,15 @@ def hazard(before: Footprint) -> str | None:
     for device in _devices.ACCELERATORS:
         if device.is_initialized():
             return f"initialises {device.type}"
+    return None
+
+
+def hazard(before: Footprint) -> str | None:
+    """Does the same, and also tries each device of the run in a fork, which fixes those devices."""
+    from .. import _devices
+
+    if found := left_by_an_import(before):
+        return found
     for device in _devices.present_accelerators():
         if not _usable_after_fork(device.name()):
             return f"makes {device.type} unusable after a fork"

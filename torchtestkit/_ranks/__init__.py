@@ -1,8 +1,9 @@
-"""Where a multi-process test runs.
+"""Runs a test in child processes: as several ranks, or as one isolated process.
 
-    runner's process          fork server              ranks, new for each test
-    supervisor, launcher ---- server ----- forks ----> worker
-        '------------------- one channel each ----------'
+- `parent/` runs in the runner. It has the executors, and the supervisor that keeps every deadline.
+- `child/` runs beyond the fork. `server.py` forks the ranks, and each rank starts in `main.py`.
+- `protocol/` runs on both sides. It has the job that goes down, and the events that come back.
+- `diagnosis/` runs in the runner. Its pure functions turn the ranks' logs into the test's events.
 
-The server must start without torch, so nothing is imported here.
+The server may have to start without torch, so nothing is imported here.
 """

@@ -9,21 +9,21 @@ from __future__ import annotations
 import unittest
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
-from .._collection.overlay import Overlay
+from .._base.overlay import Overlay
 from .._execution.gate import may_run
 from .._execution.guards.seed import reseed
-from .._execution.recorder import kind_of
-from .._outcomes.events import Kind
-from .._ranks.child import main
+from .._outcomes.events import Kind, kind_of
 from .._ranks.parent import torchrun
 from .._variants.case import Case
+from .method_test import skip_reason
 
 __unittest = True  # Runners report these errors themselves, and hide the frames of such modules.
 
 
 class ClassFixtures:
-    def __init__(self, cls: type, cases: Iterable[Case]) -> None:
+    def __init__(self, cls: Any, cases: Iterable[Case]) -> None:
         self._cls, self._cases = cls, cases
         self._is_set_up = False
         Overlay(cls, "setUpClass", lambda overlay, *_: partial(self._set_up, overlay))
@@ -31,7 +31,7 @@ class ClassFixtures:
 
     def _set_up(self, overlay: Overlay) -> None:
         attempt = partial(self._attempt, overlay)
-        if main.recorder is None and (team := torchrun.team()) is not None:
+        if (team := torchrun.team()) is not None:
             # A worker that left this class out alone would be out of step from then on.
             reason = team.gate(f"{self._cls.__qualname__}.setUpClass", attempt)
         else:
@@ -41,12 +41,9 @@ class ClassFixtures:
 
     def _attempt(self, overlay: Overlay) -> str | None:
         """Returns why the class is skipped, if it is."""
-        if main.recorder is not None:
-            self._is_set_up = getattr(self._cls, "_ttk_class_fixtures_in_ranks", True)
-        else:
-            self._is_set_up = any(
-                not case.runs_apart and may_run(self._cls, case) for case in self._cases
-            )
+        self._is_set_up = self._cls._ttk_needs_class_fixtures
+        if self._is_set_up is None:
+            self._is_set_up = any(map(self._will_run_here, self._cases))
         if self._is_set_up:
             reseed()
             try:
@@ -57,6 +54,9 @@ class ClassFixtures:
                     return str(error)
                 raise
         return None
+
+    def _will_run_here(self, case: Case) -> bool:
+        return not case.runs_in_children and skip_reason(self._cls, case) is None and may_run(case)
 
     def _tear_down(self, overlay: Overlay) -> None:
         if self._is_set_up:

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from .._base.kit_class import case_of
 from .._ci.journal import records
 from .._ci.journal.writer import Journal
 from .._outcomes import rerun, tracebacks
 from .._outcomes.events import PASSED, Event, Kind
-from .._outcomes.ids import id_of, id_of_module
+from . import rerun_commands, subtests
+from .ids import id_of, id_of_module
 from .reporter import LISTENER_ATTRIBUTE
 
 _FIXTURE = re.compile(r"(?P<name>(?P<phase>setUp|tearDown)(Class|Module)) \((?P<owner>.+)\)")
@@ -75,7 +77,7 @@ class Observer:
     def _add_subtest(self, test: Any, subtest: unittest.TestCase, err: Any) -> None:
         if err is not None:
             kind = Kind.FAILURE if isinstance(err[1], test.failureException) else Kind.ERROR
-            self._add(test, Event(kind, err[1], subtest=subtest))
+            self._add(test, Event(kind, err[1], subtest=subtests.from_unittest(subtest)))
 
     def _add(self, test: Any, event: Event) -> None:
         if event.error is not None:
@@ -95,7 +97,9 @@ class Observer:
             fields["rerun"] = rerun.command("-m", "unittest", owner)
         if fixture["phase"] == "setUp":
             for member in members:
-                self._journal.finish(member, fields | records.about(self._waiting.get(member)))
+                self._journal.finish(
+                    member, fields | records.about(case_of(self._waiting.get(member)))
+                )
         else:
             scope = members[0].rsplit(".", 1 if fixture["name"].endswith("Class") else 2)[0]
             self._journal.finish(f"{scope}.{fixture['name']}", fields | {"scope": scope})
@@ -104,7 +108,7 @@ class Observer:
         events, self._events, self._test = self._events, [], None
         if self._told is None and not events:
             return  # It was interrupted.
-        fields = self._told or records.outcome(events)
+        fields = self._told or records.outcome(events, test)
         fields["seconds"] = round(perf_counter() - self._began, 6)
         if stands_for_a_module(test):
             fields["scope"] = self._id
@@ -112,7 +116,7 @@ class Observer:
                 failure.update(records.from_traceback(str(events[0].error)))
                 fields["rerun"] = rerun.command("-m", "unittest", test._testMethodName)
         elif "failures" in fields:
-            fields["rerun"] = rerun.unittest_command(test)
+            fields["rerun"] = rerun_commands.for_test(test)
         self._journal.finish(self._id, fields)
 
 

@@ -12,8 +12,8 @@ from .._base.errors import UsageError
 from .._ci import shards
 from .._ci.journal.writer import Journal
 from .._ci.known_failures import coverage
-from .._outcomes.ids import id_of
-from . import reporter
+from . import suites
+from .ids import id_of
 from .observer import Observer, stands_for_a_module
 
 _NO_TESTS = 5
@@ -87,10 +87,10 @@ def _whole_places(program: Any) -> list[str]:
 class WholeRun(unittest.TestSuite):
     def __init__(self, suite: unittest.TestSuite, begun: Journal | None, places: list[str]) -> None:
         super().__init__([suite])
-        ids = [id_of(test) for test in reporter.tests_in(self) if not stands_for_a_module(test)]
+        ids = [id_of(test) for test in suites.tests_in(self) if not stands_for_a_module(test)]
         own, split = shards.select(ids)
         # The tests of a module that cannot be imported might have been in any shard.
-        reporter.prune(self, lambda test: stands_for_a_module(test) or id_of(test) in own)
+        suites.prune(self, lambda test: stands_for_a_module(test) or id_of(test) in own)
         self.is_an_empty_shard = bool(ids) and not own
         self.journal, self._is_ours = begun or Journal.if_wanted("unittest"), begun is None
         if self.journal is not None:
@@ -99,7 +99,7 @@ class WholeRun(unittest.TestSuite):
     def run(self, result: Any, debug: bool = False) -> Any:
         if self.journal is None:
             return super().run(result, debug)
-        Observer(self.journal, list(reporter.tests_in(self))).listen_to(result)
+        Observer(self.journal, list(suites.tests_in(self))).listen_to(result)
         super().run(result, debug)
         self.journal.close(is_whole=self._is_ours)
         return result

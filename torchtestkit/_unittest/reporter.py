@@ -1,28 +1,28 @@
-"""Tells a runner how a test ended. This is `unittest`'s way; the pytest plugin refines it."""
+"""Tells a runner the verdict of a test, through the methods of a `unittest` result."""
 
 from __future__ import annotations
 
 import inspect
-import sys
 import types
 import unittest
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .._base.errors import UsageError
-from .._outcomes import rerun, tracebacks
+from .._outcomes import tracebacks
 from .._outcomes.events import DeadDevice, Event, Kind
 from .._outcomes.evidence import Evidence, Summary, standing
+from . import rerun_commands, subtests, suites
 
-RUNNER_ATTRIBUTE = "_ttk_runner"
-"""Where a result object keeps its own `Runner`, if it has one."""
+REPORTER_ATTRIBUTE = "_ttk_reporter"
+"""The attribute in which a result object may keep a `Reporter` of its own."""
 LISTENER_ATTRIBUTE = "_ttk_listener"
-"""And a function that wants each kit test with its verdict and, if compiled, its evidence."""
+"""The attribute for a function that is called with each kit test, its verdict and its evidence."""
 
 
-def runner_for(result: Any) -> Runner:
-    return getattr(result, RUNNER_ATTRIBUTE, None) or Runner(result)
+def reporter_for(result: Any) -> Reporter:
+    return getattr(result, REPORTER_ATTRIBUTE, None) or Reporter(result)
 
 
 def stop_notice(culprit: str, not_run: int | None, command: str) -> str:
@@ -31,19 +31,27 @@ def stop_notice(culprit: str, not_run: int | None, command: str) -> str:
     return notice if not_run == 0 else f"{notice}\nGo on: {command}"
 
 
-class Runner:
+class Reporter:
+    """Reports to a plain `unittest` result. `run` and the pytest plugin each have a subclass."""
+
     may_rerun = True
     """Whether a test that failed may be run again before it is reported."""
 
     def __init__(self, result: Any) -> None:
         self.result = result
 
-    def check_usable(self) -> None:
-        if hasattr(self.result, "ihook"):
-            raise UsageError(
-                "pytest is running without torchtestkit's plugin, so tests could go missing. "
-                "Install the package, and pass -p torchtestkit if plugin autoloading is off."
-            )
+    def refusal(self) -> list[Event] | None:
+        """Returns an error, as the verdict of every test, if this runner cannot be trusted."""
+        if not hasattr(self.result, "ihook"):
+            return None
+        error = UsageError(
+            "pytest is running without torchtestkit's plugin, so tests could go missing. "
+            "Install the package, and pass -p torchtestkit if plugin autoloading is off."
+        )
+        return [Event(Kind.ERROR, error, inexcusable=True)]
+
+    def hear(self, test: unittest.TestCase, event: Event) -> None:
+        """Is told of each event as it happens, long before the verdict."""
 
     def report(self, test: unittest.TestCase, events: Sequence[Event]) -> None:
         for event in events:
@@ -52,7 +60,7 @@ class Runner:
             self._add(test, event)
 
     def add_evidence(self, verdict: Sequence[Event], evidence: Evidence) -> None:
-        """Of a compiled variant, before its verdict is reported."""
+        """Takes the evidence of a compiled variant, before its verdict is reported."""
         if verdict[0].is_problem and verdict[0].error is not None and evidence.seconds:
             tracebacks.add_note(verdict[0].error, f"Compiled: {evidence}", replacing="Compiled: ")
         self.count(standing(verdict), evidence)
@@ -65,26 +73,23 @@ class Runner:
                 vars(result)["printErrors"] = _ErrorsThenSummary(result)
             vars(result)["printErrors"].summary.add(standing, evidence)
 
-    def let_go(
-        self, test: unittest.TestCase, attributes: dict[str, Any], events: Sequence[Event]
-    ) -> None:
-        """Frees a finished test's tensors: those on `self`, and those in its tracebacks."""
+    def let_go(self, reset: Callable[[], None], events: Sequence[Event]) -> None:
+        """Frees a finished test's tensors: those in its tracebacks, and those on `self`."""
         for event in events:
             if event.error is not None:
                 tracebacks.release(event.error)
-        vars(test).clear()
-        vars(test).update(attributes)
+        reset()
 
     def terminal(self) -> AbstractContextManager[object]:
-        """While it is open, the original standard streams reach the person at the keyboard."""
+        """Inside this context, the original standard streams reach the person at the keyboard."""
         return nullcontext()
 
     def rerun_command(self, test: unittest.TestCase) -> str:
-        return rerun.unittest_command(test)
+        return rerun_commands.for_test(test)
 
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
-        later = _tests_after(test)
-        command = rerun.command_after(test, later or ())
+        later = suites.tests_after(test)
+        command = rerun_commands.for_the_rest(test, later or ())
         tracebacks.add_note(
             error, stop_notice(test.id(), None if later is None else len(later), command)
         )
@@ -107,14 +112,14 @@ class Runner:
             result.addSuccess(test)
         elif event.kind is Kind.SKIP:
             with _outcome_in_place(test):
-                result.addSkip(event.subtest or test, event.reason)
+                result.addSkip(subtests.as_unittest(test, event.subtest), event.reason)
         elif event.kind is Kind.EXPECTED_FAILURE:
             self.add_expected_failure(test, info, event.reason)
         elif event.kind is Kind.UNEXPECTED_SUCCESS:
             result.addUnexpectedSuccess(test)
         elif event.subtest is not None and hasattr(result, "addSubTest"):
             with _outcome_in_place(test):
-                result.addSubTest(test, event.subtest, info)
+                result.addSubTest(test, subtests.as_unittest(test, event.subtest), info)
         elif event.kind is Kind.FAILURE:
             result.addFailure(test, info)
         else:
@@ -148,7 +153,7 @@ class _outcome_in_place:
 
 
 def _definition(test: unittest.TestCase) -> list[tracebacks.Place]:
-    """The `def` of a test: the user's line, for an error that none of their code raised."""
+    """Finds the `def` of a test, as the line to show for an error that no user code raised."""
     function = inspect.unwrap(getattr(test, test._testMethodName))
     try:
         lines, first = inspect.getsourcelines(function)
@@ -157,31 +162,3 @@ def _definition(test: unittest.TestCase) -> list[tracebacks.Place]:
         return []
     starts = (n for n, line in enumerate(lines) if line.lstrip().startswith(("def ", "async def ")))
     return [tracebacks.Place(code.co_filename, first + next(starts, 0), code.co_name)]
-
-
-def _tests_after(test: unittest.TestCase) -> list[unittest.TestCase] | None:
-    """`unittest` never tells a test about its suite, so this finds it among the callers."""
-    outermost = None
-    frame: types.FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_code is unittest.TestSuite.run.__code__:
-            outermost = frame.f_locals["self"]
-        frame = frame.f_back
-    tests = list(tests_in(outermost or unittest.TestSuite()))
-    return next((tests[n:] for n, other in enumerate(tests, 1) if other is test), None)
-
-
-def prune(suite: Any, is_wanted: Callable[[unittest.TestCase], bool]) -> None:
-    """In place, because a suite may be of the user's own class."""
-    for member in suite:
-        if isinstance(member, unittest.BaseTestSuite):
-            prune(member, is_wanted)
-    suite._tests = [m for m in suite if isinstance(m, unittest.BaseTestSuite) or is_wanted(m)]
-
-
-def tests_in(suite: Any) -> Iterator[unittest.TestCase]:
-    for member in suite:
-        if isinstance(member, unittest.BaseTestSuite):
-            yield from tests_in(member)
-        elif member is not None:  # A suite forgets the tests that it has run.
-            yield member

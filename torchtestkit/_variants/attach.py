@@ -6,10 +6,10 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from .._base.errors import UsageError
+from .._base.kit_class import is_kit_class, own_catalog
 from .wrapping import preceded
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -40,15 +40,20 @@ class Mark:
         return guarded
 
 
-@dataclass
-class Running:
-    """The test whose body is running in this process."""
+class _Running:
+    """What `require_seen` knows of the test that is running in this process."""
 
     cls: type | None = None
-    marks: Sequence[Mark] = ()
+    marks: Sequence[Mark] | None = None
 
 
-running = Running()
+def expect_marks(
+    cls: type | None, marks: Sequence[Mark] | None
+) -> tuple[type | None, Sequence[Mark] | None]:
+    """Says which class and marks the running test has. Returns the arguments that undo this."""
+    outer = _Running.cls, _Running.marks
+    _Running.cls, _Running.marks = cls, marks
+    return outer
 
 
 def marks_on(function: object) -> tuple[Mark, ...]:
@@ -100,13 +105,13 @@ def _attach(mark: Mark, target: Any) -> Any:
 
 
 def _attach_to_class(mark: Mark, cls: type) -> type:
-    if "_ttk_catalog" in vars(cls):
+    if own_catalog(cls) is not None:
         raise UsageError(
             f"{cls.__qualname__}: {mark.spelling} comes after the class was collected. "
             "Put it on the class statement, or on a subclass."
         )
     setattr(cls, _MARKS, (mark, *vars(cls).get(_MARKS, ())))
-    if not hasattr(cls, "_ttk_case"):
+    if not is_kit_class(cls):
         # A mixin, or a class that never meets the kit. Only running it will tell.
         names = names_of_tests(cls)
         if not names:
@@ -119,12 +124,12 @@ def _attach_to_class(mark: Mark, cls: type) -> type:
 
 def require_seen(mark: Mark, name: str, *call: object) -> None:
     """The step before a marked test: it refuses a call that expansion did not see `mark` for."""
-    if running.cls is None:
+    if _Running.marks is None:
         raise UsageError(_outside_the_kit(mark, name))
-    if mark in running.marks:
+    if mark in _Running.marks:
         return
     # One test may call another, as `super().test_x()` does: those marks were seen, elsewhere.
-    for base in running.cls.__mro__:
+    for base in getattr(_Running.cls, "__mro__", ()):
         if any(mark in marks_on(getattr(base, test)) for test in names_of_tests(base)):
             return
     raise UsageError(

@@ -83,9 +83,11 @@ class Case:
     keywords: tuple[str, ...] = ()
     """Which of `device`, `dtype` and the parameters the body takes."""
     obstacle: Obstacle | None = None
+    known_patterns: tuple[str, ...] = ()
+    """The patterns in the known-failures file that match this case, for the journal."""
 
     @property
-    def runs_apart(self) -> bool:
+    def runs_in_children(self) -> bool:
         """Whether it runs in processes of its own, and not in the runner's."""
         return self.variant.world_size is not None or self.source.is_isolated
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._base.errors import UsageError
+from .._base.kit_class import case_of
 from .._variants import arguments
 from .._variants.attach import Mark, Target, marks_on
 from .._variants.axes import Axis, Choice, Dtypes, Parametrize, axis_over
@@ -136,7 +137,7 @@ class DtypeLists(Dtypes):
         return preceded(test, check)
 
     def _is_lost(self, args: tuple[Any, ...]) -> bool:
-        case = getattr(args[0], "_ttk_case", None) if args else None
+        case = case_of(args[0]) if args else None
         return case is None or self not in case.source.marks
 
 

@@ -16,6 +16,7 @@ import torch
 
 from .. import _settings
 from .._base.errors import UsageError
+from .._base.kit_class import case_of
 from .._variants.attach import Mark
 from .._variants.rules import Skip, Slow, Where, Xfail
 from .._variants.variant import Variant
@@ -26,7 +27,7 @@ from ._device_types import is_among
 def variant_of(args: tuple[Any, ...]) -> Variant:
     """Of the test that a call with `args` belongs to. A class may name its own device type."""
     test = args[0] if args else None
-    variant: Variant = getattr(getattr(test, "_ttk_case", None), "variant", Variant())
+    variant: Variant = getattr(case_of(test), "variant", Variant())
     if variant.device is None and isinstance(own := getattr(test, "device_type", None), str):
         return dataclasses.replace(variant, device=own)
     return variant
@@ -108,7 +109,7 @@ class Floors(Mark):
 
 
 def _raise_floors(args: tuple[Any, ...], kwargs: object) -> None:
-    case = getattr(args[0], "_ttk_case", None)
+    case = case_of(args[0])
     if case is not None and case.variant.device is not None:
         marks = [mark for mark in reversed(case.source.marks) if isinstance(mark, Floors)]
         # One that gives both numbers beats one that gives only the precision, in any order.

@@ -12,20 +12,22 @@ import tempfile
 import unittest
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, ClassVar
 from unittest import mock
 
 from .._base.errors import UsageError
 from .._cli.migration.names import HOOKS
-from .._compile import backends
-from .._execution import guards
-from .._execution.guards.timeout import enforce_timeout
-from .._execution.in_process import execute_here
+from .._execution import gate
+from .._execution.in_process import check_switches, execute_guarded
+from .._execution.interfaces import Ranks, Test
 from .._execution.recorder import Recorder
-from .._ranks.child import main
+from .._execution.running import Execution
+from .._ranks.child.assignment import Assignment
 from .._ranks.parent import torchrun
-from .._ranks.parent.executor import execute_apart, why_no_ranks
+from .._ranks.parent.executor import execute_in_children
+from .._ranks.parent.group import why_no_ranks
+from .._unittest.method_test import MethodTest
+from .._unittest.running import hand_over
 from .._variants import arguments
 from .._variants.case import Case
 from ._case import TestCase
@@ -34,10 +36,6 @@ from ._helpers import set_rng_seed
 from ._translation import decorated
 
 _FILE_NAME = "_TTK_FILE_NAME"
-# These tests choose their own devices and backend, and make their own group.
-_NO_GROUP = SimpleNamespace(device_type="cpu", backend="gloo", auto_init=False)
-# The supervisor keeps the time, and says more about a rank that is late.
-_PARENT_GUARDS = [guard for guard in guards.IN_PROCESS if guard is not enforce_timeout]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +50,31 @@ class _RankEnded(BaseException):
     """Leaves `_run` after a failure or a skip, before a barrier that its peers may never reach."""
 
 
+class _FixturesInTheParent:
+    """The `Executor` that runs a test's fixtures here, with its ranks in the place of its body."""
+
+    def why_skipped(self, test: Test) -> str | None:
+        return gate.why_skipped(test)
+
+    def execute(self, test: Test, recorder: Recorder) -> None:
+        check_switches(test)
+        instance, case, ended = test.instance, test.case, False
+
+        def launch() -> None:
+            nonlocal ended
+            recorder.in_body = False  # Only what a rank raises can be an expected failure.
+            instance._ttk_launch(test, recorder)
+            ended = recorder.body_ended
+
+        eager = dataclasses.replace(case.variant, compiled=False)
+        here = dataclasses.replace(case, variant=eager, keywords=())
+        with mock.patch.object(instance, case.name, launch):
+            fixtures = MethodTest(instance, here, partial(unittest.TestCase.run, instance))
+            # The supervisor keeps the time, and says more about a rank that is late.
+            execute_guarded(Execution(fixtures, recorder, seconds=None))
+        recorder.body_ended = ended
+
+
 class Spawning(TestCase):
     __test__ = False
 
@@ -61,10 +84,11 @@ class Spawning(TestCase):
     file_name: str
     """An empty file that all the ranks see, for a `FileStore`."""
 
-    _ttk_class_fixtures_in_ranks = False
+    _ttk_executor = _FixturesInTheParent()
+    _ttk_assignment: ClassVar[Assignment | None] = None
     _ttk_request: _Request | None = None
     _ttk_place: ClassVar[tuple[int, int, str]]
-    """In a rank: which it is, of how many, and the file."""
+    """In a rank, this has its number, the number of ranks, and `file_name`."""
     _ttk_shared_dir: ClassVar[Path | None] = None
 
     def setUp(self) -> None:
@@ -74,7 +98,7 @@ class Spawning(TestCase):
         self.addCleanup(Path(self.file_name).unlink, missing_ok=True)
 
     def run(self, result: Any = None) -> Any:
-        if main.recorder is None or main.test is not self:
+        if (assignment := self._ttk_assignment) is None:
             return super().run(result)
         rank, _, file_name = self._ttk_place
         try:
@@ -82,7 +106,7 @@ class Spawning(TestCase):
         except _RankEnded:
             pass
         except BaseException as error:
-            main.recorder.raised(self, error)
+            assignment.recorder.raised(error)
         return result
 
     # In the parent.
@@ -98,25 +122,7 @@ class Spawning(TestCase):
         shared = {_FILE_NAME: "" if torchrun.team() else str(self.file_name)}
         self._ttk_request = _Request(count, os.environ | shared)
 
-    def _ttk_execute(self, recorder: Recorder) -> None:
-        case = self._ttk_bound_case()
-        if case.variant.compiled:
-            backends.require(case.variant.device, self.id())
-        ended = False
-
-        def launch() -> None:
-            nonlocal ended
-            recorder.in_body = False  # Only what a rank raises can be an expected failure.
-            self._ttk_launch(case, recorder)
-            ended = recorder.body_ended
-
-        eager = dataclasses.replace(case.variant, compiled=False)
-        here = dataclasses.replace(case, variant=eager, keywords=())
-        with mock.patch.object(self, case.name, launch):
-            execute_here(self, here, recorder, _PARENT_GUARDS, partial(unittest.TestCase.run, self))
-        recorder.body_ended = ended
-
-    def _ttk_launch(self, case: Case, recorder: Recorder) -> None:
+    def _ttk_launch(self, test: Test, recorder: Recorder) -> None:
         for hook in filter(partial(hasattr, self), HOOKS):
             raise UsageError(
                 f"{self.id()}: {hook} is never called here. Move its work to tearDown."
@@ -126,18 +132,23 @@ class Spawning(TestCase):
                 f"{self.id()}: no ranks were started, so the test did not run. Call "
                 "super().setUp() and then self._spawn_processes() in setUp."
             )
-        if reason := why_no_ranks(_NO_GROUP, request.size):
+        # These tests choose their own devices and backend, and make their own group.
+        ranks = Ranks(request.size, "cpu", "gloo", auto_init=False)
+        if reason := why_no_ranks(ranks, torchrun.team()):
             raise unittest.SkipTest(reason)
-        variant = dataclasses.replace(case.variant, world_size=request.size)
         with mock.patch.dict(os.environ, request.environ, clear=True):
-            execute_apart(self, dataclasses.replace(case, variant=variant), recorder, _NO_GROUP)
+            execute_in_children(test, ranks, recorder)
 
     # In a rank.
 
     @classmethod
-    def _ttk_become_rank(cls, rank: int, world_size: int, device: str, shared_dir: Path) -> None:
-        cls._ttk_place = rank, world_size, os.environ.pop(_FILE_NAME) or str(shared_dir / "store")
-        cls._ttk_shared_dir = shared_dir
+    def _ttk_enter_child(cls, assignment: Assignment) -> None:
+        place = assignment.place
+        assert place is not None
+        file_name = os.environ.pop(_FILE_NAME) or str(place.shared_dir / "store")
+        cls._ttk_assignment, cls._ttk_needs_class_fixtures = assignment, False
+        cls._ttk_place = place.rank, place.world_size, file_name
+        cls._ttk_shared_dir = place.shared_dir
 
     @classmethod
     def _ttk_translate(cls, case: Case) -> Case:
@@ -150,7 +161,7 @@ class Spawning(TestCase):
         except SystemExit as exit:
             if exit.code:  # Many a `_run` ends with `sys.exit(0)`.
                 raise
-        if main.recorder is not None and not main.recorder.body_ended:
+        if self._ttk_assignment is not None and not self._ttk_assignment.recorder.body_ended:
             raise UsageError(
                 f"{self.id()}: _run ended without calling self.run_test(test_name, parent_pipe), "
                 "so the test did not run."
@@ -164,10 +175,11 @@ class Spawning(TestCase):
         test.run_test(test_name, parent_pipe)
 
     def run_test(self, test_name: str, parent_pipe: Any) -> None:
-        if (recorder := main.recorder) is None:
+        if (assignment := self._ttk_assignment) is None:
             raise UsageError(f"{self.id()}: run_test belongs in _run, which the ranks call.")
-        main.test = self
+        hand_over(self, assignment)
+        recorder = assignment.recorder
         with mock.patch.multiple(self, setUp=set_rng_seed, tearDown=lambda: None):
-            super().run(recorder)
+            super().run(unittest.TestResult())
         if any(event.is_problem for event in recorder.events) or not recorder.body_ended:
             raise _RankEnded

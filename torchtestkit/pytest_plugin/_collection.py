@@ -10,13 +10,14 @@ from typing import Any
 import pytest
 
 from .._base.errors import UsageError
+from .._base.kit_class import is_kit_class, own_catalog
 
 Node = pytest.Item | pytest.Collector
 
 
-def case_of(node: Node) -> Any:
+def case_of_node(node: Node) -> Any:
     """The kit's `Case` behind a pytest item, if it has one."""
-    catalog = vars(getattr(node, "cls", None) or object).get("_ttk_catalog")
+    catalog = own_catalog(getattr(node, "cls", None) or object)
     return catalog.cases.get(node.name) if catalog and isinstance(node, pytest.Item) else None
 
 
@@ -38,7 +39,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: Any) -> list[Node] | None:
-        if not (issubclass(type(obj), type) and hasattr(obj, "_ttk_case")):
+        if not is_kit_class(obj):
             return None
         from .._collection.discovery import collect
 
@@ -73,7 +74,7 @@ class Collection:
             return  # Its members are one family already.
         families: dict[str, list[Node]] = {}
         for node in report.result:
-            case = case_of(node)
+            case = case_of_node(node)
             if case and case.source.name in self._asked_for and case.source.name != case.name:
                 families.setdefault(case.source.name, []).append(node)
         for name, members in families.items():
@@ -83,7 +84,9 @@ class Collection:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         """A class that was also asked for whole has given its selected tests twice."""
         if self._selected:
-            unique = {item.nodeid if case_of(item) else n: item for n, item in enumerate(items)}
+            unique = {
+                item.nodeid if case_of_node(item) else n: item for n, item in enumerate(items)
+            }
             items[:] = unique.values()
 
     def _select(

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from .._outcomes import rerun
-from .._unittest.reporter import RUNNER_ATTRIBUTE, stop_notice
+from .._unittest.reporter import REPORTER_ATTRIBUTE, stop_notice
 
 _REPLACEABLE = "torchtestkit_replaceable"
 _CAN_REQUEUE = ("load", "worksteal")
@@ -53,10 +53,10 @@ class DeadDevices:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        runner = getattr(item, RUNNER_ATTRIBUTE, None)
-        if runner is None or self._must_leave or item.session.shouldfail:
+        reporter = getattr(item, REPORTER_ATTRIBUTE, None)
+        if reporter is None or self._must_leave or item.session.shouldfail:
             return
-        if runner.killed_device or (report.failed and call.when != "call" and not _is_usable()):
+        if reporter.killed_device or (report.failed and call.when != "call" and not _is_usable()):
             report.ttk_killed_device = True  # Reports travel from xdist's workers.
             if getattr(self._config, "workerinput", {}).get(_REPLACEABLE):
                 self._must_leave = True
@@ -111,6 +111,6 @@ class DeadDevices:
 
 
 def _is_usable() -> bool:
-    from .._execution.guards import health
+    from .._devices import health
 
     return health.is_usable()

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from .._base import paths
+from .._base.kit_class import case_of
 from .._ci.journal import records
 from .._ci.journal.writer import Journal
 from .._ci.known_failures import coverage
@@ -41,7 +42,7 @@ class Describing:
         told = item.stash.get(_TOLD, None) if call.when == "call" else None
         report.ttk_journal = _phases.describe(report, call.excinfo and call.excinfo.value, told)
         if call.when == "setup":
-            report.ttk_journal |= records.about(getattr(item, "instance", None))
+            report.ttk_journal |= records.about(case_of(getattr(item, "instance", None)))
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect":

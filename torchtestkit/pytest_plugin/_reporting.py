@@ -14,15 +14,16 @@ from typing import Any
 import pytest
 
 from .._base import paths
+from .._base.kit_class import is_kit_class
 from .._base.words import counted
 from .._outcomes import rerun, tracebacks
 from .._outcomes.events import DeadDevice, Event, Kind
 from .._outcomes.evidence import Evidence, Summary
 from .._processes import watchdog
-from .._unittest.reporter import RUNNER_ATTRIBUTE, Runner
+from .._unittest.reporter import REPORTER_ATTRIBUTE, Reporter
 
 
-class PytestRunner(Runner):
+class PytestReporter(Reporter):
     """pytest's result object is the item. It shows one outcome a phase, and drops the rest."""
 
     def __init__(self, item: pytest.Item) -> None:
@@ -33,8 +34,8 @@ class PytestRunner(Runner):
         self.compiled: tuple[str, dict[str, Any]] | None = None
         self.may_rerun = not item.config.getoption("usepdb", False)  # Which puts `tearDown` off.
 
-    def check_usable(self) -> None:
-        pass
+    def refusal(self) -> None:
+        return None
 
     def report(self, test: unittest.TestCase, events: Sequence[Event]) -> None:
         self.inexcusable = any(event.inexcusable for event in events)
@@ -48,7 +49,7 @@ class PytestRunner(Runner):
         own = [event for event in problems if event.subtest is None or not shows_subtests]
         for event in problems:
             if event.subtest is not None and event.error is not None:  # JUnit XML would not say.
-                tracebacks.add_note(event.error, f"In {event.subtest}.")
+                tracebacks.add_note(event.error, f"In {test} {event.subtest}.")
         if not own:
             own = [
                 Event(Kind.FAILURE, AssertionError(f"{counted(len(subtests), 'subtest')} failed."))
@@ -74,11 +75,9 @@ class PytestRunner(Runner):
         self.compiled = standing, vars(evidence)
         self.result.user_properties.append(("torch.compile", str(evidence)))
 
-    def let_go(
-        self, test: unittest.TestCase, attributes: dict[str, Any], events: Sequence[Event]
-    ) -> None:
+    def let_go(self, reset: Callable[[], None], events: Sequence[Event]) -> None:
         # Still to come: the report, a debugger, and fixtures that read what the test put on self.
-        self.deferred = partial(super().let_go, test, attributes, events)
+        self.deferred = partial(super().let_go, reset, events)
 
     @contextlib.contextmanager
     def terminal(self) -> Iterator[None]:
@@ -110,27 +109,27 @@ class Reporting:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        if not hasattr(getattr(item, "cls", None), "_ttk_case"):
+        if not is_kit_class(getattr(item, "cls", None)):
             yield
             return
-        runner = PytestRunner(item)
-        setattr(item, RUNNER_ATTRIBUTE, runner)
+        reporter = PytestReporter(item)
+        setattr(item, REPORTER_ATTRIBUTE, reporter)
         yield
-        delattr(item, RUNNER_ATTRIBUTE)
-        if runner.deferred is not None:
-            runner.deferred()
+        delattr(item, REPORTER_ATTRIBUTE)
+        if reporter.deferred is not None:
+            reporter.deferred()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        runner = getattr(item, RUNNER_ATTRIBUTE, None)
-        if runner is None or call.when != "call":
+        reporter = getattr(item, REPORTER_ATTRIBUTE, None)
+        if reporter is None or call.when != "call":
             return
-        if runner.compiled is not None:
-            report.ttk_compiled = runner.compiled
-        if runner.inexcusable:
+        if reporter.compiled is not None:
+            report.ttk_compiled = reporter.compiled
+        if reporter.inexcusable:
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
 

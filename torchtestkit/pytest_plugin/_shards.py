@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
+from .._base.paths import dotted
 from .._ci import shards
-from .._outcomes.ids import dotted
 from ._options import as_usage_errors
 
 _KEY = "torchtestkit_shard"

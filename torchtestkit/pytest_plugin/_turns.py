@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ._collection import case_of
+from ._collection import case_of_node
 
 _KEY = "torchtestkit_locks"
 
@@ -35,7 +35,7 @@ class Turns:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        if not self._needed or case_of(item) is None:
+        if not self._needed or case_of_node(item) is None:
             yield
             return
         # Tests share the room, and a sequential one takes all of it. While it waits it holds the
@@ -60,5 +60,5 @@ class Turns:
 
 
 def _is_sequential(item: pytest.Item) -> bool:
-    case = case_of(item)
+    case = case_of_node(item)
     return case is not None and bool(case.source.is_sequential)

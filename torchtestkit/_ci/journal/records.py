@@ -7,12 +7,16 @@ import os
 import re
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..._base.kit_class import case_of
 from ..._base.paths import from_root
 from ..._outcomes import tracebacks
 from ..._outcomes.events import Event, Kind
 from ..._outcomes.evidence import Evidence
+
+if TYPE_CHECKING:
+    from ..._variants.case import Case
 
 _MESSAGE_LIMIT, _TEXT_LIMIT = 2_000, 20_000
 _EXPECTTEST = os.path.join(os.sep, "expecttest", "__init__.py")
@@ -21,25 +25,30 @@ _ENDING = re.compile(
 )
 
 
-def outcome(events: Sequence[Event]) -> dict[str, Any]:
+def outcome(events: Sequence[Event], test: object = None) -> dict[str, Any]:
+    """Returns the fields for a verdict. The text of `test` begins the title of each subtest."""
     problems = [event for event in events if event.is_problem]
     decisive = (problems or [event for event in events if event.kind is not Kind.PASS] or events)[0]
     fields: dict[str, Any] = {"verdict": decisive.kind.value}
     if decisive.reason:
         fields["reason"] = str(decisive.reason)  # `skipIf` takes anything.
     if problems:
-        fields["failures"] = [failure(e.error, e.subtest, e.in_body) for e in problems if e.error]
+        fields["failures"] = [
+            failure(e.error, e.subtest and f"{test} {e.subtest}", e.in_body)
+            for e in problems
+            if e.error
+        ]
     return fields
 
 
 def of_kit_test(test: Any, verdict: Sequence[Event], evidence: Evidence) -> dict[str, Any]:
-    fields = outcome(verdict) | about(test)
+    fields = outcome(verdict, test) | about(case_of(test))
     return fields | {"compile": vars(evidence)} if "compiled" in fields["variant"] else fields
 
 
-def about(test: Any) -> dict[str, Any]:
-    """Nothing, unless it is the kit's."""
-    if (case := getattr(test, "_ttk_case", None)) is None:
+def about(case: Case | None) -> dict[str, Any]:
+    """Returns the fields that say which variant of which kit test this is."""
+    if case is None:
         return {}
     stable_text, variant = _stable_text(), case.variant
     axes = {
@@ -50,7 +59,7 @@ def about(test: Any) -> dict[str, Any]:
         "params": {k: text for k, v in variant.params.items() if (text := stable_text(v))},
     }
     fields = {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
-    return fields | {"known": test._ttk_known} if "_ttk_known" in vars(test) else fields
+    return fields | {"known": case.known_patterns} if case.known_patterns else fields
 
 
 @functools.cache

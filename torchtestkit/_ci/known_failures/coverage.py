@@ -9,8 +9,7 @@ from pathlib import Path
 
 from ... import _settings
 from ..._base.errors import UsageError
-from ..._base.paths import from_root
-from ..._outcomes.ids import dotted
+from ..._base.paths import dotted, from_root
 from ..._settings import toml
 
 

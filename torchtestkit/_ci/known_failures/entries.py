@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-import unittest
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,7 +16,6 @@ import torch
 from ... import _devices, _settings
 from ..._base.errors import UsageError, suggest
 from ..._base.paths import short_path
-from ..._outcomes.ids import id_of
 from ..._settings import toml
 from ..._variants import arguments as checked
 from ..._variants.case import Case
@@ -51,23 +50,18 @@ def entries() -> list[Entry]:
     return [] if path is None else load(Path(path))
 
 
-def with_known_failures(test: unittest.TestCase, case: Case) -> Case:
-    """A pattern may spell the variant or the test as written, with or without its module."""
+def with_known_failures(case: Case, ids: Callable[[], Sequence[str]]) -> Case:
+    """Returns `case` with a rule for each entry that matches one of the test's `ids`."""
     if not (known := entries()):
         return case
-    owner = type(test).__qualname__
-    module = id_of(test).removesuffix(f".{owner}.{case.name}")
-    names = {f"{owner}.{case.name}", f"{owner}.{case.source.name}", str(case.source)}
-    if template := getattr(test, "_ttk_template", None):  # Of a migrated device class.
-        names.add(f"{template.__qualname__}.{case.source.name}")
-    ids = [test.id(), *names, *(f"{module}.{name}" for name in names)]
-    matched = [entry for entry in known if any(_matches(each, entry.pattern) for each in ids)]
+    spellings = ids()
+    matched = [e for e in known if any(_matches(spelling, e.pattern) for spelling in spellings)]
     if not matched:
         return case
-    vars(test)["_ttk_known"] = [entry.pattern for entry in matched]  # For the journal.
     rules = [entry.rule for entry in matched]
     source = dataclasses.replace(case.source, levels=[*case.source.levels, rules])
-    return dataclasses.replace(case, source=source)
+    patterns = tuple(entry.pattern for entry in matched)
+    return dataclasses.replace(case, source=source, known_patterns=patterns)
 
 
 def _matches(name: str, pattern: str) -> bool:

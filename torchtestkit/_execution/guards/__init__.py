@@ -1,26 +1,16 @@
-"""Context managers around `setUp`, the body, `tearDown` and cleanups. What one raises fails it."""
+"""The kit's own guards: context managers that surround a test with its fixtures.
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+To add a guard, give it a file here and a line below. Other packages call `register_guard` too.
+"""
 
-from ..._variants.case import Case
-from .compiler import forget_compiled
-from .health import check_devices
-from .seed import seed_generators
-from .state import restore_state
-from .timeout import enforce_timeout
+from ..plugins import register_guard
+from . import compiler, health, leak, seed, state, timeout
 
-Guard = Callable[[Case], AbstractContextManager[None]]
-
-# Outermost first. The health check can hang, so it is inside the timeout; and it asks the
-# current device, so it is inside the guard that restores which one that is.
-IN_PROCESS: tuple[Guard, ...] = (
-    restore_state,
-    forget_compiled,
-    seed_generators,
-    enforce_timeout,
-    check_devices,
-)
-
-# A rank or an isolated process runs one test and ends, and its parent keeps the time.
-IN_WORKER: tuple[Guard, ...] = (seed_generators, check_devices)
+# The first is outermost. The health check can hang, so it is inside the timeout. It also asks the
+# current device, so it is inside the guard that restores which device is current.
+register_guard(leak.check_leaks)
+register_guard(state.restore_state)
+register_guard(compiler.forget_compiled)
+register_guard(seed.seed_generators)
+register_guard(timeout.enforce_timeout)
+register_guard(health.check_devices)

@@ -1,4 +1,4 @@
-"""Keeps what one test compiled from the next, whose recompiles it would hide or use up."""
+"""Resets dynamo after a test that compiled, so that the next test compiles everything anew."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..._compile import dynamo
-from ..._variants.case import Case
+from ..._variants.variant import Variant
+from .. import running
 
 
 @contextmanager
-def forget_compiled(case: Case) -> Iterator[None]:
+def forget_compiled(test_id: str, variant: Variant) -> Iterator[None]:
     before = dynamo.cached_frames()
     try:
         yield
     finally:
-        if case.variant.compiled or dynamo.cached_frames() != before:
+        has_compiled = variant.compiled or dynamo.cached_frames() != before
+        if has_compiled and not running.current().is_in_child:
             dynamo.forget()

@@ -1,48 +1,15 @@
-"""Blames a dead device on the test that killed it.
-
-A device-side assert is asynchronous and sticky: left alone, it fails some later test, and then
-every test after that one.
-"""
+"""Blames a dead device on the test that killed it, and not on the next test to use it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ... import _devices
-from ..._outcomes.events import DeadDevice
-from ..._variants.case import Case
-
-_is_excused = False
+from ..._devices import health
+from ..._variants.variant import Variant
 
 
 @contextmanager
-def check_devices(case: Case) -> Iterator[None]:
+def check_devices(test_id: str, variant: Variant) -> Iterator[None]:
     yield
-    check()
-
-
-def excuse() -> None:
-    """For a process that ends with its test, which expected the device to die."""
-    global _is_excused
-    _is_excused = True
-
-
-def is_usable() -> bool:
-    try:
-        check()
-    except DeadDevice:
-        return False
-    return True
-
-
-def check() -> None:
-    for device in _devices.ACCELERATORS:
-        if device.is_initialized() and not _is_excused:
-            try:
-                device.synchronize()
-            except Exception as error:
-                raise DeadDevice(
-                    f"The {device.type} device is unusable after this test: "
-                    f"synchronize() raised {type(error).__name__}: {error}"
-                ) from None
+    health.check()

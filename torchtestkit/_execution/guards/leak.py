@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import functools
-import unittest
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from ... import _settings
 from ..._compile import dynamo
 from ..._devices import leaks
-from ..._variants.case import Case
-from ..recorder import Recorder
+from ..._variants.variant import Variant
+from .. import running
+
+
+def check_leaks(test_id: str, variant: Variant) -> AbstractContextManager[None]:
+    return _checked(running.current()) if _settings.current().leak_check else nullcontext()
 
 
 @contextmanager
-def check_leaks(test: unittest.TestCase, recorder: Recorder, case: Case) -> Iterator[None]:
-    baseline, attributes = leaks.Baseline(leaks.counting()), vars(test).copy()
+def _checked(execution: running.Execution) -> Iterator[None]:
+    baseline, case = leaks.Baseline(leaks.counting()), execution.test.case
 
     def let_go() -> None:
-        vars(test).clear()
-        vars(test).update(attributes)
+        execution.test.reset()
         dynamo.forget()
 
     yield
     # The traceback of a failure or a skip holds the test's tensors until it has been reported.
-    if not recorder.events and (leaked := baseline.leaked(let_go)):
+    if not execution.recorder.events and (leaked := baseline.leaked(let_go)):
         raise AssertionError(f"{case.source.owner}.{case.name} leaked {leaked}.")
 
 

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import torch
 
 from ... import _devices, _settings
-from ..._variants.case import Case
+from ..._variants.variant import Variant
 
 
 @contextmanager
-def seed_generators(case: Case) -> Iterator[None]:
+def seed_generators(test_id: str, variant: Variant) -> Iterator[None]:
     reseed()
     yield
 

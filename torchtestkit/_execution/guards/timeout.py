@@ -12,26 +12,23 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
 from ... import _settings
+from ..._outcomes.events import Timeout
 from ..._processes import watchdog
 from ..._variants import rules
 from ..._variants.case import Case
+from ..._variants.variant import Variant
+from .. import running
 
 IN_A_CHILD = 300.0
-"""The default, in a process that the kit has started."""
+"""The default timeout, in seconds, of a test in a process that the kit has started."""
 
 _AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _GRACE = 10.0  # The least time that native code gets to come back and be interrupted.
 _NO_LIMIT = nullcontext()
 
 
-class Timeout(BaseException):
-    """Not an `Exception`, so that a retry loop in the code under test lets it through."""
-
-    __module__ = "torchtestkit"
-
-
 _raised: list[Timeout] = []
-"""The interruptions of the running test."""
+"""The exceptions with which the running test has been interrupted so far."""
 
 
 def has_expired() -> bool:
@@ -43,9 +40,16 @@ def seconds_for(case: Case) -> float | None:
     return marks[0].seconds if marks else _settings.current().timeout
 
 
-def enforce_timeout(case: Case) -> AbstractContextManager[None]:
-    seconds = seconds_for(case)
-    return _NO_LIMIT if seconds is None else limited(f"{case.source.owner}.{case.name}", seconds)
+def seconds_in_a_child(case: Case) -> float:
+    return seconds_for(case) or IN_A_CHILD
+
+
+def enforce_timeout(test_id: str, variant: Variant) -> AbstractContextManager[None]:
+    execution = running.current()
+    if execution.seconds is None:
+        return _NO_LIMIT
+    case = execution.test.case
+    return limited(f"{case.source.owner}.{case.name}", execution.seconds)
 
 
 @contextmanager

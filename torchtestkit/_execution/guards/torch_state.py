@@ -1,12 +1,11 @@
-"""The global settings that a test may leak, with how to read and write each."""
+"""Registers the global state of torch and of the process that a test may leak to the next."""
 
 from __future__ import annotations
 
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from ... import _devices
+from ..plugins import register_state
 
 # Set on first use, by torch and the libraries below it, and relied on from then on.
 _SET_BY_TORCH = ("CUDA_MODULE_LOADING", "TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH")
@@ -27,26 +27,25 @@ _FP32_PRECISIONS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Global:
-    name: str
-    read: Callable[[], Any]
-    write: Callable[[Any], object]
-
-
 @functools.cache
-def tracked() -> tuple[Global, ...]:
-    """In the order of restoring: a setting comes before those that writing it can change."""
-    return (*_modes(), *_autocast(), *_numerics(), *_process())
+def register() -> None:
+    """Registers in the order of restoring: a setting comes before those that its setter changes.
+
+    This waits for the first test, because some settings exist once for each device of the run.
+    """
+    _modes()
+    _autocast()
+    _numerics()
+    _process()
 
 
-def _modes() -> Iterator[Global]:
-    yield Global("the default dtype", torch.get_default_dtype, torch.set_default_dtype)
-    yield Global("torch function modes", _function_modes, _leave_function_modes)
-    yield Global("the default device", _default_device, torch.set_default_device)
-    yield Global("inference mode", torch.is_inference_mode_enabled, _set_inference_mode)
-    yield Global("grad mode", torch.is_grad_enabled, torch.set_grad_enabled)
-    yield Global(
+def _modes() -> None:
+    register_state("the default dtype", torch.get_default_dtype, torch.set_default_dtype)
+    register_state("torch function modes", _function_modes, _leave_function_modes)
+    register_state("the default device", _default_device, torch.set_default_device)
+    register_state("inference mode", torch.is_inference_mode_enabled, _set_inference_mode)
+    register_state("grad mode", torch.is_grad_enabled, torch.set_grad_enabled)
+    register_state(
         "anomaly detection",
         lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
         lambda value: torch.set_anomaly_enabled(*value),
@@ -80,7 +79,7 @@ def _set_inference_mode(enabled: bool) -> None:
     _entered_for_good[-1].__enter__()
 
 
-def _autocast() -> Iterator[Global]:
+def _autocast() -> None:
     for device in dict.fromkeys(
         ["cpu", "cuda", *(d.type for d in _devices.present_accelerators())]
     ):
@@ -88,11 +87,11 @@ def _autocast() -> Iterator[Global]:
             ("autocast", torch.is_autocast_enabled, torch.set_autocast_enabled),
             ("the autocast dtype", torch.get_autocast_dtype, torch.set_autocast_dtype),
         ):
-            yield Global(f"{name} on {device}", partial(read, device), partial(write, device))
-    yield Global(
+            register_state(f"{name} on {device}", partial(read, device), partial(write, device))
+    register_state(
         "the autocast cache", torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled
     )
-    yield Global("autocast nesting", _autocast_depth, _unwind_autocast)
+    register_state("autocast nesting", _autocast_depth, _unwind_autocast)
 
 
 def _autocast_depth() -> int:
@@ -107,8 +106,8 @@ def _unwind_autocast(depth: int) -> None:
     torch.clear_autocast_cache()
 
 
-def _numerics() -> Iterator[Global]:
-    yield Global(
+def _numerics() -> None:
+    register_state(
         "deterministic algorithms",
         lambda: (
             torch.are_deterministic_algorithms_enabled(),
@@ -118,13 +117,15 @@ def _numerics() -> Iterator[Global]:
     )
     cudnn = torch.backends.cudnn
     for flag in ("enabled", "benchmark", "deterministic"):
-        yield Global(f"cudnn.{flag}", partial(getattr, cudnn, flag), partial(setattr, cudnn, flag))
-    yield _older_spelling(
+        register_state(
+            f"cudnn.{flag}", partial(getattr, cudnn, flag), partial(setattr, cudnn, flag)
+        )
+    _older_spelling(
         "the float32 matmul precision",
         torch.get_float32_matmul_precision,
         torch.set_float32_matmul_precision,
     )
-    yield _older_spelling(
+    _older_spelling(
         "cudnn.allow_tf32",
         partial(getattr, cudnn, "allow_tf32"),
         partial(setattr, cudnn, "allow_tf32"),
@@ -132,14 +133,14 @@ def _numerics() -> Iterator[Global]:
     # From torch 2.9. The public attributes call these, at ten times the cost.
     if hasattr(torch._C, "_get_fp32_precision_getter"):
         for key in _FP32_PRECISIONS:
-            yield Global(
+            register_state(
                 f"fp32_precision of {'.'.join(key)}",
                 partial(torch._C._get_fp32_precision_getter, *key),
                 partial(torch._C._set_fp32_precision_setter, *key),
             )
 
 
-def _older_spelling(name: str, read: Callable[[], Any], write: Callable[[Any], object]) -> Global:
+def _older_spelling(name: str, read: Callable[[], Any], write: Callable[[Any], object]) -> None:
     """An older TF32 getter raises while the newer flags disagree with it. It then reads `None`."""
 
     def careful_read() -> Any:
@@ -148,20 +149,20 @@ def _older_spelling(name: str, read: Callable[[], Any], write: Callable[[Any], o
         except RuntimeError:
             return None
 
-    return Global(name, careful_read, lambda value: value is None or write(value))
+    register_state(name, careful_read, lambda value: value is None or write(value))
 
 
-def _process() -> Iterator[Global]:
-    yield Global("the thread count", torch.get_num_threads, torch.set_num_threads)
+def _process() -> None:
+    register_state("the thread count", torch.get_num_threads, torch.set_num_threads)
     for device in _devices.present_accelerators():
         if device.count() > 1:
-            yield Global(
+            register_state(
                 f"the current {device.type} device", device.current_index, device.set_index
             )
-    yield Global("os.environ", _environment, _restore_environment)
-    yield Global("the working directory", _working_directory, lambda path: os.chdir(path or "."))
+    register_state("os.environ", _environment, _restore_environment)
+    register_state("the working directory", _working_directory, lambda path: os.chdir(path or "."))
     if dist.is_available():
-        yield Global(
+        register_state(
             "the default process group",
             dist.is_initialized,
             lambda existed: existed or dist.destroy_process_group(),

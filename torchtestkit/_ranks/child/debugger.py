@@ -36,12 +36,3 @@ def install(link: Link, label: str) -> None:
         debugger.set_trace(sys._getframe(1))
 
     sys.breakpointhook = hook
-
-
-def converse(prompt: str) -> str:
-    """In the supervisor. The original streams get past `unittest -b`."""
-    if sys.__stdout__ is None or sys.__stdin__ is None:
-        return ""
-    sys.__stdout__.write(prompt)
-    sys.__stdout__.flush()
-    return sys.__stdin__.readline()

@@ -44,5 +44,5 @@ class Link:
                 else:
                     finished = self.finished  # Read first: no collective is issued after it.
                     taken = progress.take(self._test_thread)
-                    self.send(snapshot=taken and {**taken, "finished": finished})
+                    self.send(progress=taken and {**taken, "finished": finished})
         control.kill(self._pid)  # The supervisor is gone.

@@ -6,28 +6,53 @@ import ast
 import importlib
 import importlib.machinery
 import importlib.util
+import operator
 import os
 import sys
 from types import CodeType, ModuleType
+from typing import Any
 
 from ..._base import pytest_asserts
+from ..._base.errors import UsageError
+from ..._base.module_files import SCRIPT, ModuleFile
+from ..protocol.job import Job
 
-SCRIPT = "__mp_main__"
-"""The name of a test file that was run as a script. `multiprocessing` knows it too."""
+is_importing = False
+"""Whether this process is a child, and is importing a test module at this moment."""
+
+_loaded: dict[str, ModuleType] = {}
 
 
-def name_for_children(module: ModuleType) -> str:
-    if module.__name__ != "__main__":
-        return module.__name__
-    return module.__spec__.name if module.__spec__ else SCRIPT
+def import_holder(job: Job) -> Any:
+    """Repeats the runner's imports, and returns the class or the function that has the test."""
+    global is_importing
+    is_importing = True
+    try:
+        for module in job.imports:
+            load(module)
+        return operator.attrgetter(job.holder)(load(job.module))
+    except SystemExit:
+        raise UsageError(
+            f"{job.module.file} runs its tests, or exits, when a rank imports it. "
+            'Put unittest.main() under if __name__ == "__main__".'
+        ) from None
+    finally:
+        is_importing = False
 
 
-def load(name: str, file: str, *, pytest_asserts: bool) -> ModuleType:
-    """Straight from the file, which its name may not lead to, as in pytest's importlib mode."""
-    on_the_path = _leads_to(name, file)  # Imports its packages, which may import it.
+def load(module: ModuleFile) -> ModuleType:
+    """Imports each file once, although two files such as conftests may share a name."""
+    if module.file not in _loaded:
+        _loaded[module.file] = _from_file(*module)
+    return _loaded[module.file]
+
+
+def _from_file(name: str, file: str, has_pytest_asserts: bool) -> ModuleType:
+    """The name alone may not lead to the file, as in pytest's importlib mode."""
+    on_the_path = _leads_to(name, file)  # This imports its packages, which may import it.
     if on_the_path and name in sys.modules:
         return sys.modules[name]
-    loader = _AssertRewriter(name, file) if pytest_asserts else None
+    loader = _AssertRewriter(name, file) if has_pytest_asserts else None
     spec = importlib.util.spec_from_file_location(name, file, loader=loader)
     if spec is None or spec.loader is None:
         raise ImportError(f"{file} is not a Python module")

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .rendezvous import Group
+from ..protocol.job import Group
 
 _FIRST_POLL, _SLOWEST_POLL = 1e-4, 0.02
 

@@ -1,13 +1,14 @@
-"""Proves, from the ranks' snapshots, that some can never go on. What it cannot prove, it leaves.
+"""Proves, from the ranks' reports of their progress, that some ranks can never go on.
 
-A collective is *impossible* if another member of its group
+What cannot be proved is left to the timeout. A collective is *impossible* if another member of its
+group
 
 1. has a different collective pending under the same number;
-2. has finished its test without issuing it; or
-3. has not issued it, and surely waits for an impossible one itself.
+2. has finished its test without issuing the collective; or
+3. has not issued it, and surely waits for an impossible collective itself.
 
-A rank is *stuck* if it waits, has not moved for several snapshots, and all that it may be waiting
-for is impossible. Each fact stays true once it is, so snapshots need not be simultaneous.
+A rank is *stuck* if it waits, has not moved for several reports, and all that it may be waiting for
+is impossible. Each fact stays true once it is, so the reports need not be simultaneous.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from ..._processes.channel import Message
 from .rank_log import RankLog, name_ranks
 
 STEADY = 3
-"""How many equal snapshots in a row show that a rank is not just passing through."""
+"""How many equal progress reports in a row show that a rank is not just passing through."""
 
 _TORCH_TIMEOUT = 1800.0  # A group's default, which no test means to wait out.
 
@@ -35,13 +36,13 @@ class Deadlock:
 
 def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
     """`seconds` is the test's timeout. A collective with a shorter one ends by itself."""
-    seen = {log.rank: log.snapshot for log in logs if log.snapshot is not None}
-    finished = {rank for rank, snapshot in seen.items() if snapshot["finished"]}
+    seen = {log.rank: log.progress for log in logs if log.progress is not None}
+    finished = {rank for rank, progress in seen.items() if progress["finished"]}
     lasting = min(seconds, _TORCH_TIMEOUT)
     awaited = {
-        rank: snapshot["pending"][-1:] if snapshot["waiting"] == "last" else snapshot["pending"]
-        for rank, snapshot in seen.items()
-        if rank not in finished and snapshot["waiting"] != "no" and logs[rank].steady >= STEADY
+        rank: progress["pending"][-1:] if progress["waiting"] == "last" else progress["pending"]
+        for rank, progress in seen.items()
+        if rank not in finished and progress["waiting"] != "no" and logs[rank].steady >= STEADY
     }
     awaited = {
         r: cs for r, cs in awaited.items() if cs and all(c["timeout"] >= lasting for c in cs)
@@ -103,21 +104,21 @@ def _clashes(collective: Message, seen: Mapping[int, Message]) -> bool:
     )
 
 
-def _has_not_issued(snapshot: Message, collective: Message) -> bool:
-    last = snapshot["issued"].get(collective["group"])
-    if snapshot["forgotten"] and not last:
+def _has_not_issued(progress: Message, collective: Message) -> bool:
+    last = progress["issued"].get(collective["group"])
+    if progress["forgotten"] and not last:
         return False  # Other groups' collectives may have pushed this one's out of the record.
     return last is None or bool(last < collective["number"])
 
 
 def _row(rank: int, seen: Mapping[int, Message], world_size: int) -> tuple[str, ...]:
-    snapshot = seen.get(rank)
-    if snapshot is None or snapshot["finished"]:
-        return ("running" if snapshot is None else "finished", "", "")
-    file, line, source = snapshot["place"]
+    progress = seen.get(rank)
+    if progress is None or progress["finished"]:
+        return ("running" if progress is None else "finished", "", "")
+    file, line, source = progress["place"]
     doing = "running"
-    if snapshot["pending"] and snapshot["waiting"] != "no":
-        collective = snapshot["pending"][-1 if snapshot["waiting"] == "last" else 0]
+    if progress["pending"] and progress["waiting"] != "no":
+        collective = progress["pending"][-1 if progress["waiting"] == "last" else 0]
         doing = " ".join([collective["name"], *map(str, collective["shapes"])])
         if len(collective["members"]) < world_size:
             doing += f" among {name_ranks(collective['members'])}"

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import unittest
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..._execution.guards.timeout import Timeout
 from ..._outcomes.crashes import describe, users_stacks
-from ..._outcomes.events import Event, Kind
+from ..._outcomes.events import Event, Kind, Timeout
 from ..._processes.channel import Message
 from ..protocol import wire
 from .rank_log import RankLog, is_echo, name_ranks
@@ -21,7 +19,9 @@ class RankDied(RuntimeError):
 
 
 def diagnose(
-    test: unittest.TestCase, logs: Sequence[RankLog], name: Namer = name_ranks
+    logs: Sequence[RankLog],
+    name: Namer = name_ranks,
+    failure_type: type[BaseException] = AssertionError,
 ) -> Iterator[Event]:
     alike: dict[str, tuple[float, Message, list[int]]] = {}
     for log in logs:
@@ -30,7 +30,10 @@ def diagnose(
             if not (others_left and is_echo(event)):
                 key = json.dumps(event, sort_keys=True)
                 alike.setdefault(key, (time, event, []))[2].append(log.rank)
-    found = [(time, wire.decode(e, test, f"{name(ranks)}: ")) for time, e, ranks in alike.values()]
+    found = [
+        (time, wire.decode(e, failure_type, f"{name(ranks)}: "))
+        for time, e, ranks in alike.values()
+    ]
     for log in logs:
         if log.died:
             found.append((log.exit_time, _fatal(Kind.ERROR, RankDied(_death(log, name)))))
@@ -41,7 +44,7 @@ def diagnose(
         case ("timeout", text):
             yield _fatal(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
         case ("deadlock", text):
-            yield _fatal(Kind.FAILURE, test.failureException(text))
+            yield _fatal(Kind.FAILURE, failure_type(text))
         case ("lost", text):
             yield _fatal(Kind.ERROR, RankDied(text))
 
@@ -68,11 +71,11 @@ def _whereabouts(logs: Sequence[RankLog], name: Namer) -> list[str]:
     """The stragglers come first: those that keep the rest waiting in a collective."""
     ranks_by_place: dict[tuple[int, str], list[int]] = {}
     for log in logs:
-        snapshot = log.snapshot or {}
+        progress = log.progress or {}
         if log.done:
             place = (2, "had finished")
-        elif snapshot.get("pending") and snapshot["waiting"] != "no":
-            place = (1, f"waiting in {snapshot['pending'][-1]['name']}\n{users_stacks(log.stacks)}")
+        elif progress.get("pending") and progress["waiting"] != "no":
+            place = (1, f"waiting in {progress['pending'][-1]['name']}\n{users_stacks(log.stacks)}")
         else:
             place = (0, f"still running\n{users_stacks(log.stacks)}")
         if not log.died:

@@ -29,9 +29,9 @@ class RankLog:
     evidence: Message = field(default_factory=dict)
 
     at_prompt: bool = False
-    snapshot: Message | None = None
+    progress: Message | None = None
     steady: int = 0
-    """How many snapshots in a row were equal to that one."""
+    """How many progress reports in a row were equal to that one."""
 
     exit_code: int | None = None
     exit_time: float = 0.0

@@ -1,0 +1,1 @@
+"""The side of the fork that stays in the runner: it starts children, and watches them."""

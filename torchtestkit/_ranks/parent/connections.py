@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._processes.channel import Channel, Listener, Message
-from .launcher import Server
+from ..._processes.remote import Remote
 
 
 class Connections:
-    def __init__(self, server: Server, listener: Listener) -> None:
+    def __init__(self, server: Remote, listener: Listener) -> None:
         self._server, self._listener = server, listener
         self._ranks: dict[Channel, int | None] = {}
         """`None` until a connection has proved to be a rank's."""
@@ -26,14 +26,14 @@ class Connections:
 
     def receive(self, seconds: float) -> Iterator[tuple[int, Message]]:
         """Messages from or about each rank. The news of its exit comes after all that it said."""
-        for key, _ in self._selector.select(0 if self._server.inbox else seconds):
+        for key, _ in self._selector.select(0 if self._server.exits else seconds):
             yield from self._drain(key.fileobj)
-        if exits := self._server.inbox[:]:
-            self._server.inbox.clear()
+        if exits := self._server.exits[:]:
+            self._server.exits.clear()
             yield from self._drain(self._listener)
             for channel in list(self._ranks):
                 yield from self._drain(channel)
-            yield from ((message["rank"], message) for message in exits)
+            yield from ((message["child"], message) for message in exits)
 
     def close(self) -> None:
         self._selector.close()
@@ -48,7 +48,7 @@ class Connections:
         elif source is self._server.channel:
             if (messages := source.receive()) is None:
                 raise self._server.lost("ended during the test")
-            self._server.inbox += messages
+            self._server.exits += messages
         else:
             yield from self._drain_rank(source)
 

@@ -1,152 +1,117 @@
-"""The parent's side of the fork server: starts it on first use, and replaces it when it is lost."""
+"""Gets a job's ranks started. It keeps the warm process and the server, and replaces either."""
 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import os
-import subprocess
-import sys
-import tempfile
-import time
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from ... import _settings
 from ..._base.errors import UsageError
-from ..._processes import control, fork_safety
-from ..._processes.channel import Channel, Listener, Message
-from ..protocol.job import Job
+from ..._processes import fork_safety, libraries
+from ..._processes.remote import ChildOfWarm, Refused, Remote, WarmProcess
+from ..._processes.starter import Order
+from ..protocol.job import Job, rank_file
 
-START_SECONDS = 300.0
-"""For importing torch and a test module, from a cold disk on a busy machine."""
-
-_PRELOADABLE = frozenset(
-    {"torch", "sympy", "mpmath", "networkx", "numpy", "coverage", *sys.stdlib_module_names}
-)
-_NOT_PRELOADABLE = ("torch.testing._", "__")  # These change global state at import.
-
-
-class ServerLost(RuntimeError):
-    __module__ = "torchtestkit"
-
-
-class Server:
-    def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.inbox: list[Message] = []
-        with contextlib.closing(Listener()) as listener:
-            arguments: list[object] = [listener.port, listener.token]
-            self._process = control.start_interpreter("server", arguments, os.environ, self._log)
-            try:
-                self.channel = self._accept(listener)
-            except BaseException:
-                self._end()
-                raise
-
-    def _accept(self, listener: Listener) -> Channel:
-        deadline = time.monotonic() + START_SECONDS
-        while self._is_alive() and time.monotonic() < deadline:
-            if (channel := listener.accept(0.1)) is not None:
-                if any(map(listener.knows, channel.receive(10) or ())):
-                    return channel
-                channel.close()
-        raise self.lost("did not start")
-
-    def _is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def answers(self) -> bool:
-        """One that was killed a moment ago still looks alive."""
-        try:
-            return "ping" in self.ask(ping=True)
-        except ServerLost:
-            return False
-
-    def ask(self, **order: object) -> Message:
-        self.channel.send(**order)
-        deadline = time.monotonic() + START_SECONDS
-        while not self.inbox:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise self.lost(f"took over {START_SECONDS:g} s to import the test module")
-            if (messages := self.channel.receive(left)) is None:
-                raise self.lost("ended while it was starting the ranks")
-            self.inbox += messages
-        return self.inbox.pop(0)
-
-    def lost(self, how: str) -> ServerLost:
-        self._log.seek(0)
-        last_words = self._log.read()[-4000:].decode(errors="replace").strip()
-        return ServerLost(f"The process that starts ranks {how}.\n{last_words}".strip())
-
-    def close(self) -> None:
-        self.channel.close()  # On which it ends its ranks and itself, unless it is busy.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        self._end()
-
-    def _end(self) -> None:
-        if self._is_alive():
-            control.kill(self._process.pid)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
-        control.kill_group(self._process.pid)
-        self._log.close()
+_CHILD = f"{__name__.rpartition('.parent.')[0]}.child"
 
 
 class Launcher:
     def __init__(self) -> None:
         self._owner = os.getpid()
-        self._server: Server | None = None
+        self._warm: WarmProcess | None = None
         self._switches: dict[str, str] = {}
+        """The values of torch's variables with which the warm process imported torch."""
+        self._server: ChildOfWarm | None = None
+        self._served: tuple[str, bool] | None = None
+        """The server's test file, and whether the server forks."""
         self._hazards: dict[str, str] = {}
+        """Says, for each test file that rules forking out, why it does."""
         self._announced: set[str] = set()
-        self._preload: dict[str, None] | None = {}
-        """What ranks have imported, in order. `None` once preloading has proved unsafe."""
-        atexit.register(self.discard_server)
+        self._of_ranks: dict[str, None] | None = {}
+        """The modules that ranks have imported. It is `None` once preloading has proved unsafe."""
+        self._of_servers: dict[str, None] | None = {}
+        """The same for the libraries that test files have imported."""
+        atexit.register(self.close)
 
-    def start(self, job: Job, folder: Path) -> tuple[Server, list[int]]:
+    def start(self, job: Job, folder: Path) -> tuple[Remote, list[int]]:
         """Returns the server that will report the ranks' exits, and their process ids."""
-        while True:  # Each refusal rules out its own cause, so this runs three times at most.
+        while True:  # Each refusal rules out its own cause, so this loop ends.
             fork = self._may_fork(job)
-            switches = _torch_switches(job)
-            if self._server is None or switches != self._switches or not self._server.answers():
-                self.discard_server()
-                self._server, self._switches = Server(), switches
             try:
-                reply = self._server.ask(
-                    folder=str(folder), fork=fork, preload=list(self._preload or ())
-                )
+                server = self._server_for(job, fork)
+                answer = server.start(self._order(job, folder, fork))
+            except Refused as refusal:
+                self._give_way(job, str(refusal))
             except BaseException:
-                self.discard_server()
+                self.close()
                 raise
-            if "pids" in reply:
-                return self._server, reply["pids"]
-            self.discard_server()
-            if reply["refused"] == "preload":
-                self._preload = None
             else:
-                self._hazards[job.file] = reply["refused"]
+                if self._of_servers is not None:
+                    self._of_servers |= dict.fromkeys(answer.get("libraries", ()))
+                return server, answer["pids"]
 
     def learn(self, modules: Iterable[str]) -> None:
         """An optimizer's first step imports 800 modules. The server can do that once for all."""
-        if self._preload is not None:
-            self._preload.update(
-                (name, None)
-                for name in modules
-                if name.partition(".")[0] in _PRELOADABLE and not name.startswith(_NOT_PRELOADABLE)
-            )
+        if self._of_ranks is not None:
+            self._of_ranks |= dict.fromkeys(filter(libraries.is_core, modules))
 
     def discard_server(self) -> None:
         if self._server is not None and self._owner == os.getpid():
             self._server.close()
         self._server = None
 
+    def close(self) -> None:
+        self.discard_server()
+        if self._warm is not None and self._owner == os.getpid():
+            self._warm.close()
+        self._warm = None
+
+    def _server_for(self, job: Job, fork: bool) -> Remote:
+        switches, served = _torch_switches(job), (job.module.file, fork)
+        if self._warm is None or switches != self._switches or not self._warm.answers():
+            self.close()
+            self._warm, self._switches = WarmProcess(job.surroundings), switches
+        if self._server is None or served != self._served or not self._server.answers():
+            self.discard_server()
+            preload = [*(self._of_servers or ()), *(self._of_ranks or ())]
+            self._server = ChildOfWarm(
+                self._warm, f"{_CHILD}.server", job.surroundings, fork=fork, preload=preload
+            )
+            self._served = served
+        return self._server
+
+    def _order(self, job: Job, folder: Path, fork: bool) -> Order:
+        children = [
+            {
+                "name": rank,
+                "arguments": [str(folder), rank],
+                "output": str(rank_file(folder, rank, "stderr")),
+            }
+            for rank in job.ranks
+        ]
+        preload = list(self._of_ranks or ())
+        return Order(f"{_CHILD}.main", children, fork, preload, vars(job.surroundings))
+
+    def _give_way(self, job: Job, refusal: str) -> None:
+        if refusal != "preload":
+            self._hazards[job.module.file] = refusal
+            self.discard_server()
+            return
+        if self._of_servers and self._server is None:  # It was the warm process that refused.
+            self._of_servers = None
+        elif self._of_ranks:
+            self._of_ranks = None
+        else:
+            self._hazards[job.module.file] = "importing torch makes forking unsafe"
+        self.close()
+
     def _may_fork(self, job: Job) -> bool:
-        method = _settings.current().start_method
-        hazard = fork_safety.platform_hazard() or self._hazards.get(job.file)
+        method, file = _settings.current().start_method, job.module.file
+        hazard = fork_safety.platform_hazard() or self._hazards.get(file)
         if method == "spawn" or hazard is None:
             return method != "spawn"
         if method == "fork":
@@ -155,20 +120,20 @@ class Launcher:
             self._announced.add(hazard)
             text = f"torchtestkit starts ranks as fresh interpreters, which is slower: {hazard}."
             # Shown, not raised: a filter that makes warnings errors must not fail the test.
-            warnings.showwarning(RuntimeWarning(text), RuntimeWarning, job.file, 1, line="")
+            warnings.showwarning(RuntimeWarning(text), RuntimeWarning, file, 1, line="")
         return False
 
 
 def _torch_switches(job: Job) -> dict[str, str]:
-    """torch reads many of its variables at import, so a server serves one set of them."""
+    """torch reads many of its variables at import, so a warm process serves one set of them."""
     return {
         name: value
-        for name, value in job.environ.items()
+        for name, value in job.surroundings.environ.items()
         if name.startswith(("TORCH", "PYTORCH_")) and not name.endswith("_CACHE_DIR")
     }
 
 
 @functools.cache
 def launcher_of(pid: int) -> Launcher:
-    """One per process: a forked child must not talk to its parent's server."""
+    """Each process has a launcher of its own: a forked one must not use its parent's server."""
     return Launcher()

@@ -10,18 +10,17 @@ from contextlib import AbstractContextManager
 from ..._outcomes.events import Kind
 from ..._processes import control
 from ..._processes.channel import Message
-from ..child import debugger
+from ..._processes.remote import START_SECONDS
 from ..diagnosis import deadlock
 from ..diagnosis.rank_log import RankLog
 from .connections import Connections
-from .launcher import START_SECONDS
-from .output import Relay
+from .output import Relay, converse
 from .torchrun import Team
 
 _GRACE = 3.0  # After a failure: for the other ranks to report their own, and to clean up.
 _EXIT = 30.0  # For ranks that were released or killed to be gone.
 _DUMP = 5.0  # For ranks to write their stacks.
-_PROBE = 0.2  # Between snapshots, and between looks at the ranks' output.
+_PROBE = 0.2  # Between progress reports, and between looks at the ranks' output.
 _TEAM_TICK = 0.01  # Between looks at the ranks of other machines, which cannot wake this one.
 
 
@@ -152,16 +151,16 @@ class Supervisor:
                 log.events.append((time.time(), event))
             case {"warning": warning}:
                 self._relay.warn(warning)
-            case {"snapshot": snapshot}:
-                log.steady = log.steady + 1 if snapshot == log.snapshot else 1
-                log.snapshot = snapshot
+            case {"progress": progress}:
+                log.steady = log.steady + 1 if progress == log.progress else 1
+                log.progress = progress
                 self._probed.discard(log.rank)
             case {"prompt": prompt}:
                 began, log.at_prompt = time.monotonic(), True
                 self._share()
                 with self._terminal():
                     self._relay.forward()
-                    self._connections.send(log.rank, typed=debugger.converse(prompt))
+                    self._connections.send(log.rank, typed=converse(prompt))
                 self._debugged += time.monotonic() - began
                 log.at_prompt = False
             case {"done": body_ended, "events": count}:

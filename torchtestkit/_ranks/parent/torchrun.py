@@ -9,16 +9,18 @@ import json
 import os
 import sys
 import time
-import unittest
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
 
+from ..._execution.guards.timeout import seconds_in_a_child
+from ..._execution.interfaces import Executor, Test
 from ..._execution.recorder import Recorder
 from ..._outcomes.events import Kind
+from ..._processes.remote import START_SECONDS
 from ..protocol import wire
-from .launcher import START_SECONDS
 
 _POLL = 0.005
 _FAREWELL = 60.0
@@ -49,7 +51,6 @@ class Team:
         self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
         self._turn = 0
         self._broken: str | None = None
-        self._muted: list[unittest.TestResult] = []
         atexit.register(self._leave, os.getpid())
 
     def post(self, topic: str, value: object) -> None:
@@ -101,33 +102,6 @@ class Team:
                 raise failure or RuntimeError(f"On torchrun's worker {rank}: {other_failure}")
         return next((reason for _, reason, _ in said if reason is not None), None)
 
-    def execute(
-        self,
-        test: unittest.TestCase,
-        execute: Callable[[Recorder], None],
-        seconds: float,
-        recorder: Recorder,
-    ) -> None:
-        """Executes a test, then takes on whatever happened on other workers and not here."""
-        try:
-            execute(recorder)
-        except Exception as error:
-            recorder.raised(test, error)
-        own = [wire.encode(event) for event in recorder.events]
-        known = set(map(_identity, own))
-        for rank, events in enumerate(self.gather("events", own, seconds + START_SECONDS)):
-            for event in events:
-                if _identity(event) not in known:
-                    known.add(_identity(event))
-                    recorder.add(wire.decode(event, test, f"torchrun's worker {rank}: "))
-
-    def mute(self, result: Any) -> None:
-        """Leaves the report to worker 0."""
-        stream = getattr(result, "stream", None)
-        if self.rank and hasattr(stream, "stream") and result not in self._muted:
-            self._muted.append(result)
-            stream.stream = open(os.devnull, "w")  # type: ignore[union-attr]  # noqa: SIM115
-
     def _break(self, why: str) -> OutOfStep:
         self._broken = why
         return OutOfStep(why)
@@ -136,8 +110,6 @@ class Team:
         """torchrun kills all workers once one has failed, so none goes before the report."""
         if pid != os.getpid():
             return
-        for result in self._muted:
-            self._show_unshared([*result.errors, *result.failures])
         sys.stderr.flush()
         deadline = time.monotonic() + _FAREWELL
         with contextlib.suppress(RuntimeError):  # The store goes with the first node.
@@ -146,11 +118,31 @@ class Team:
             while not self._store.check(everyone) and time.monotonic() < deadline:
                 time.sleep(_POLL)
 
-    def _show_unshared(self, problems: Iterable[tuple[object, str]]) -> None:
-        """Worker 0 never hears of fixtures' errors, nor of tests that are not the kit's."""
-        for test, text in problems:
-            if not hasattr(getattr(test, "test_case", test), "_ttk_case"):
-                print(f"On torchrun's worker {self.rank}, {test}:\n{text}", file=sys.stderr)
+
+@dataclass(frozen=True)
+class UnderTorchrun:
+    """The `Executor` on a worker of torchrun. It keeps another executor in step with the team."""
+
+    team: Team
+    local: Executor
+
+    def why_skipped(self, test: Test) -> str | None:
+        return self.team.gate(test.id, lambda: self.local.why_skipped(test))
+
+    def execute(self, test: Test, recorder: Recorder) -> None:
+        """Executes a test, then takes on whatever happened on other workers and not here."""
+        try:
+            self.local.execute(test, recorder)
+        except Exception as error:
+            recorder.raised(error)
+        own = [wire.encode(event) for event in recorder.events]
+        known, seconds = set(map(_identity, own)), seconds_in_a_child(test.case) + START_SECONDS
+        for rank, events in enumerate(self.team.gather("events", own, seconds)):
+            for event in events:
+                if _identity(event) not in known:
+                    known.add(_identity(event))
+                    prefix = f"torchrun's worker {rank}: "
+                    recorder.add(wire.decode(event, test.failure_type, prefix))
 
 
 def _identity(event: dict[str, Any]) -> str:

@@ -1,90 +1,81 @@
-"""All that a rank needs in order to run one test, and the folder that it comes in."""
+"""The job: all that a child needs in order to run one test. It travels as a file in a folder."""
 
 from __future__ import annotations
 
 import json
-import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ... import _settings
-from ..._base.errors import UsageError
-from ..child import loading
+from ..._base.module_files import ModuleFile
+from ..._processes.channel import LOOPBACK
+from ..._processes.surroundings import Surroundings
 
-importing = False
-"""Whether this process is a child that is importing a test module."""
+
+@dataclass(frozen=True)
+class Group:
+    """A test's default process group, as its ranks on this machine are told about it."""
+
+    world_size: int
+    device: str
+    backend: str
+    auto_init: bool
+    host: str
+    port: int
+    shared_dir: str
+    first_local_rank: int
+    """The number of the first rank on this machine."""
+    local_world_size: int
+
+    def local_rank(self, rank: int) -> int:
+        return rank - self.first_local_rank
 
 
 @dataclass(frozen=True)
 class Job:
-    module: str
-    file: str
-    pytest_asserts: bool
-    cls: str
-    test: str
+    test_id: str
+    module: ModuleFile
+    holder: str
+    front_end: str
+    """With `module` and `holder`, this is the test's `Address`."""
+    case: str
+    """The name of the variant."""
+    imports: list[ModuleFile]
+    """The modules whose import registers a device, a guard or some state, in the runner's order."""
+    registrations: list[dict[str, Any]]
+    """The guards and the state that the child must have too: see `registrations.py`."""
 
     ranks: list[int]
-    """Those that this machine's server starts."""
-    group: dict[str, Any] | None
-    """The fields of a `rendezvous.Group`; `None` for an isolated test."""
+    """The ranks that this machine starts. An isolated process counts as rank 0."""
+    group: Group | None
+    """This is `None` for an isolated test."""
     threads: int
     seconds: float
-
     port: int
     token: str
-
-    settings: dict[str, Any]
-    device_origins: dict[str, tuple[str, str]]
-    """By device type, the name and file of a module whose import registers it."""
-    environ: dict[str, str]
-    cwd: str
-    path: list[str]
-    argv: list[str]
+    surroundings: Surroundings
     warning_filters: list[list[Any]]
     coverage: dict[str, Any] | None
 
     def save(self, folder: Path) -> None:
-        (folder / "job.json").write_text(json.dumps(vars(self)), encoding="ascii")
+        (folder / "job.json").write_text(json.dumps(self, default=vars), encoding="ascii")
 
     @classmethod
     def load(cls, folder: Path) -> Job:
-        return cls(**json.loads((folder / "job.json").read_text(encoding="ascii")))
-
-    def enter(self) -> None:
-        """Gives this process the surroundings that the parent had when the test began."""
-        for name in os.environ.keys() - self.environ.keys():
-            del os.environ[name]
-        os.environ.update(self.environ)
-        os.chdir(self.cwd)
-        sys.path[:], sys.argv[:] = self.path, self.argv
-        _settings.adopt(_settings.Settings(**self.settings))
-
-    def import_class(self) -> Any:
-        global importing
-        importing = True
-        try:
-            self._register_devices()
-            found: Any = loading.load(self.module, self.file, pytest_asserts=self.pytest_asserts)
-        except SystemExit:
-            raise UsageError(
-                f"{self.file} runs its tests, or exits, when a rank imports it. "
-                'Put unittest.main() under if __name__ == "__main__".'
-            ) from None
-        finally:
-            importing = False
-        for name in self.cls.split("."):
-            found = getattr(found, name)
-        return found
-
-    def _register_devices(self) -> None:
-        from ... import _devices
-
-        for kind, (module, file) in self.device_origins.items():
-            if kind not in _devices.KNOWN and file != self.file:
-                loading.load(module, file, pytest_asserts=False)
+        fields = json.loads((folder / "job.json").read_text(encoding="ascii"))
+        fields.update(
+            module=ModuleFile(*fields["module"]),
+            imports=[ModuleFile(*module) for module in fields["imports"]],
+            group=fields["group"] and Group(**fields["group"]),
+            surroundings=Surroundings(**fields["surroundings"]),
+        )
+        return cls(**fields)
 
 
 def rank_file(folder: Path, rank: int, kind: str) -> Path:
+    """Returns where a rank writes its `stdout`, `stderr`, `stacks` or `coverage`."""
     return folder / f"rank{rank}.{kind}"
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("localhost", LOOPBACK, "::1")

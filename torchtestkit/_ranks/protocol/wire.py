@@ -5,12 +5,12 @@ from __future__ import annotations
 import builtins
 import sys
 import traceback
-import unittest
 import warnings
 from typing import Any
 
 from ..._outcomes import tracebacks
-from ..._outcomes.events import Event, Kind
+from ..._outcomes.events import Event, Kind, Subtest
+from ..._outcomes.tracebacks import safe_text
 from ..._processes.channel import Message
 
 # The closest of these stands in for a remote exception's class, so that `raises=` in pytest's
@@ -23,7 +23,6 @@ _BASES: dict[str, type[Exception]] = {
     and not issubclass(base, SyntaxError)
     and not name.endswith("Group")
 }
-_unittest: Any = unittest.case  # `_SubTest` is private, and yet what every runner expects.
 _CHAIN_LIMIT = 10
 
 
@@ -39,33 +38,32 @@ def encode(event: Event) -> Message:
     }
 
 
-def decode(data: Message, test: unittest.TestCase, prefix: str) -> Event:
+def decode(data: Message, failure_type: type[BaseException], prefix: str) -> Event:
     kind, subtest, error = Kind(data["kind"]), data["subtest"], data["error"]
     if subtest is not None:
-        message = subtest.get("message", _unittest._subtest_msg_sentinel)
-        subtest = _unittest._SubTest(test, message, subtest["params"])
+        subtest = Subtest(subtest.get("message"), subtest["params"])
     if error is not None:
-        base = _BASES[error["base"]]
-        if kind is Kind.FAILURE and not issubclass(base, test.failureException):
-            base = test.failureException  # type: ignore[assignment]
+        base: type[BaseException] = _BASES[error["base"]]
+        if kind is Kind.FAILURE and not issubclass(base, failure_type):
+            base = failure_type
         error = _decode_error(error, base, prefix)
     flags = {name: data[name] for name in ("foreseen", "in_body", "inexcusable")}
     return Event(kind, error, data["reason"], subtest, **flags)
 
 
-def _encode_subtest(subtest: Any) -> Message:
+def _encode_subtest(subtest: Subtest) -> Message:
     params = {
-        name: value if type(value) in (bool, int, float, str, type(None)) else _text(repr, value)
+        name: value
+        if type(value) in (bool, int, float, str, type(None))
+        else safe_text(repr, value)
         for name, value in subtest.params.items()
     }
-    if subtest._message is _unittest._subtest_msg_sentinel:
-        return {"params": params}
-    return {"params": params, "message": _text(str, subtest._message)}
+    return {"params": params, "message": subtest.message}
 
 
 def _encode_error(error: BaseException, depth: int) -> Message:
     kind = type(error)
-    notes = [_text(str, note) for note in getattr(error, "__notes__", ())]
+    notes = [safe_text(str, note) for note in getattr(error, "__notes__", ())]
     if isinstance(members := getattr(error, "exceptions", None), tuple):
         notes += ["".join(traceback.format_exception(member)) for member in members]
     linked = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
@@ -74,7 +72,7 @@ def _encode_error(error: BaseException, depth: int) -> Message:
         "base": next(
             (b.__name__ for b in kind.__mro__ if _BASES.get(b.__name__) is b), "Exception"
         ),
-        "text": _text(str, error),
+        "text": safe_text(str, error),
         "notes": notes,
         "places": [
             [entry.tb_frame.f_code.co_filename, entry.tb_lineno or 0, entry.tb_frame.f_code.co_name]
@@ -98,16 +96,9 @@ def _decode_error(data: Message, base: type[BaseException], prefix: str) -> Base
     return error.with_traceback(tracebacks.rebuild(tracebacks.Place(*p) for p in data["places"]))
 
 
-def _text(show: Any, value: object) -> str:
-    try:
-        return str(show(value))
-    except Exception:
-        return f"<{type(value).__name__} that cannot be printed>"
-
-
 def encode_warning(message: object, category: type, file: str, line: int) -> Message:
     bases = [[base.__module__, base.__qualname__] for base in category.__mro__]
-    return {"text": _text(str, message), "bases": bases, "file": file, "line": line}
+    return {"text": safe_text(str, message), "bases": bases, "file": file, "line": line}
 
 
 def decode_warning(data: Message) -> tuple[str, type[Warning], str, int]:

@@ -13,13 +13,15 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ... import _settings
+from ..._base.kit_class import case_of
 from ..._ci.journal import records
-from ..._execution.guards import health, timeout
-from ..._execution.recorder import WITNESS_ATTRIBUTE
-from ..._outcomes import rerun, tracebacks
-from ..._outcomes.events import DeadDevice, Event, Kind
+from ..._devices import health
+from ..._execution.guards import timeout
+from ..._outcomes import tracebacks
+from ..._outcomes.events import DeadDevice, Event, Kind, Timeout
 from ..._outcomes.evidence import Evidence
-from ..reporter import RUNNER_ATTRIBUTE, Runner
+from .. import rerun_commands, subtests
+from ..reporter import REPORTER_ATTRIBUTE, Reporter
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -51,8 +53,7 @@ class Result(unittest.TextTestResult):
         self.dots = self.dots and not self._has_status_line
         self._deadline = contextlib.ExitStack()
         self._test: unittest.TestCase | None = None
-        setattr(self, RUNNER_ATTRIBUTE, _Runner(self))
-        setattr(self, WITNESS_ATTRIBUTE, self._witness)
+        setattr(self, REPORTER_ATTRIBUTE, _Reporter(self))
         settings = _settings.current()
         self._seconds = settings.timeout or timeout.IN_A_CHILD
         _settings.adopt(dataclasses.replace(settings, timeout=self._seconds))
@@ -62,13 +63,13 @@ class Result(unittest.TextTestResult):
 
     def startTest(self, test: unittest.TestCase) -> None:
         self._test = test
-        fields = {"rerun": rerun.unittest_command(test), **records.about(test)}
+        fields = {"rerun": rerun_commands.for_test(test), **records.about(case_of(test))}
         self.record(start={"id": test.id(), "title": self.getDescription(test), "fields": fields})
         super().startTest(test)
         self._status(
             f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed] {test.id()} "
         )
-        self._limit(None if _is_the_kits(test) else test.id())
+        self._limit(None if case_of(test) else test.id())
 
     def stopTest(self, test: unittest.TestCase) -> None:
         self._blame_dead_device(test)
@@ -122,22 +123,15 @@ class Result(unittest.TextTestResult):
         self.record(outcome=["skip", self.getDescription(test), reason])
 
     def addExpectedFailure(self, test: Any, err: Any) -> None:
-        if isinstance(err[1], timeout.Timeout):
+        if isinstance(err[1], Timeout):
             self.addError(test, err)
         else:
             super().addExpectedFailure(test, err)
             self.record(outcome=["expected failure", self.getDescription(test)])
 
-    def _witness(self, event: Event) -> None:
-        """A kit test reports nothing before it ends, which it may not live to do."""
-        if event.is_problem and not event.foreseen and event.error and self._test is not None:
-            kind = "FAIL" if event.kind is Kind.FAILURE else "ERROR"
-            title = self.getDescription(event.subtest or self._test)
-            self.record(unreported=[kind, title, _as_text(event.error)])
-
     def _blame_dead_device(self, test: unittest.TestCase) -> bool:
         """The health guard, for a test that has none."""
-        if not _is_the_kits(test) and self.ending != "dead device":
+        if not case_of(test) and self.ending != "dead device":
             try:
                 health.check()
             except DeadDevice as error:
@@ -158,7 +152,7 @@ class Result(unittest.TextTestResult):
 
     def _limit(self, what: str | None) -> None:
         """Ends one deadline and begins the next. The kit's own tests keep theirs."""
-        with contextlib.suppress(timeout.Timeout):  # It has been reported where it was raised.
+        with contextlib.suppress(Timeout):  # It has been reported where it was raised.
             self._deadline.close()
         if what is not None:
             self._deadline.enter_context(timeout.limited(what, self._seconds))
@@ -172,11 +166,14 @@ def _as_text(error: BaseException) -> str:
     return "".join([heading, *stack.format(), *traceback.format_exception_only(error)])
 
 
-def _is_the_kits(test: unittest.TestCase) -> bool:
-    return hasattr(test, "_ttk_case")
+class _Reporter(Reporter):
+    def hear(self, test: unittest.TestCase, event: Event) -> None:
+        """A kit test reports nothing before it ends, and its process may not live that long."""
+        if event.is_problem and not event.foreseen and event.error:
+            kind = "FAIL" if event.kind is Kind.FAILURE else "ERROR"
+            title = self.result.getDescription(subtests.as_unittest(test, event.subtest))
+            self.result.record(unreported=[kind, title, _as_text(event.error)])
 
-
-class _Runner(Runner):
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
         self.result.lose_device()
 

@@ -17,10 +17,10 @@ from typing import Any
 
 from ..._base.errors import suggest
 from ..._ci.journal.writer import Journal
-from ..._outcomes.ids import id_of
 from ..._processes import watchdog
 from .. import program
-from ..reporter import prune, tests_in
+from ..ids import id_of
+from ..suites import prune, tests_in
 
 _LOADING_SECONDS = 600.0
 _PR_SET_PDEATHSIG = 1

@@ -5,12 +5,11 @@ A module's name depends on how the runner was called, so the id spells the file'
 
 from __future__ import annotations
 
-import functools
 import sys
 import unittest
 from pathlib import Path
 
-from .._base.paths import from_root
+from .._base.paths import dotted
 
 
 def id_of(test: unittest.TestCase) -> str:
@@ -31,9 +30,12 @@ def id_of_module(name: str) -> str:
     return name
 
 
-@functools.cache
-def dotted(file: str) -> str:
-    path = Path(from_root(file))
-    return ".".join(
-        path.with_suffix("").parts if path.suffix == ".py" else path.parts
-    ).removesuffix(".__init__")
+def name_in_module(cls: type) -> str | None:
+    """Returns the dotted name under which `cls` can be had from its module, if there is one."""
+    module = sys.modules.get(cls.__module__)
+    found: object = module
+    for part in cls.__qualname__.split("."):
+        found = getattr(found, part, None)
+    if found is cls:
+        return cls.__qualname__
+    return next((name for name in dir(module) if getattr(module, name, None) is cls), None)

@@ -1,0 +1,30 @@
+"""Tells the kit's test classes from everybody else's, without importing torch.
+
+The `Case` and the `Catalog` that a kit class holds are defined in packages that do import torch,
+so this file knows them only as `Any`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeGuard
+
+
+class KitClass:
+    """A base of `torchtestkit.TestCase`, and so of every class that the kit expands and runs."""
+
+    _ttk_case: Any = None
+
+
+def is_kit_class(value: object) -> TypeGuard[Any]:
+    # `isinstance` would ask a lazy proxy for its `__class__`, and so make the proxy load.
+    return issubclass(type(value), type) and issubclass(value, KitClass)  # type: ignore[arg-type]
+
+
+def case_of(test: object) -> Any:
+    """Returns the `Case` that an instance of a kit class runs, and `None` for any other object."""
+    return test._ttk_case if isinstance(test, KitClass) else None
+
+
+def own_catalog(cls: type) -> Any:
+    """Returns the `Catalog` of a class that has been expanded. A base's catalog does not count."""
+    return vars(cls).get("_ttk_catalog")

@@ -1,0 +1,80 @@
+"""Calls a test's function with its variant's arguments, and records how the call ends."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import TracebackType
+from typing import Any
+
+from .. import _hypothesis
+from .._base.errors import UsageError
+from .._compile import backends, session
+from .interfaces import Test
+from .recorder import Recorder
+
+
+class RecordedBody:
+    """The engine's `Body`. It records an error at once, since a teardown may never return."""
+
+    def __init__(self, test: Test, recorder: Recorder) -> None:
+        self._test, self._recorder = test, recorder
+        self.variant = variant = test.case.variant
+        self._backend = backends.backend_for(variant.device) if variant.compiled else None
+        if variant.compiled and self._backend == backends.NOT_COMPILED:
+            self.variant = dataclasses.replace(variant, compiled=False)
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        test, recorder = self._test, self._recorder
+        with self:
+            subject = _hypothesis.Subject(
+                test.id, test.case.source.name, test.instance, recorder.peers
+            )
+            call = partial(_hypothesis.call, subject, function, self._keywords())
+            if not self._backend:
+                return self._finished(call())
+            with session.opened(function, self._backend, recorder.evidence) as compiled:
+                return self._finished(call(compiled.run))
+
+    async def call_async(self, function: Callable[..., Any]) -> Any:
+        with self:
+            return await function(**self._keywords())
+
+    def __enter__(self) -> None:
+        self._recorder.in_body = True
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        self._recorder.in_body = False
+        if error is None:
+            self._recorder.body_ended = True
+        elif not isinstance(error, (KeyboardInterrupt, *self._test.control_flow)):
+            self._recorder.raised(error, in_body=True)
+
+    def _keywords(self) -> dict[str, Any]:
+        variant = self.variant
+        return {
+            name: variant.params[name]
+            if name in variant.params
+            else (variant.dtype if name == "dtype" else self._test.device())
+            for name in self._test.case.keywords
+        }
+
+    def _finished(self, returned: object) -> object:
+        """Refuses a call that only made a coroutine or a generator, and so ran none of the body."""
+        if returned is None:
+            return None
+        source = self._test.case.source
+        if inspect.isawaitable(returned):
+            getattr(returned, "close", bool)()
+            raise UsageError(
+                f"{source}: nothing awaits this test. Add unittest.IsolatedAsyncioTestCase to "
+                "the class's bases, or call asyncio.run() from a plain method."
+            )
+        if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+            raise UsageError(
+                f"{source}: a generator is not run as a test. Write @parametrize or "
+                "self.subTest() in place of yield."
+            )
+        return returned

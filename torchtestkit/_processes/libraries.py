@@ -1,0 +1,77 @@
+"""Decides which modules may be imported ahead of a fork, and imports them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import site
+import sys
+from collections.abc import Collection, Iterable
+
+from .._base.garbage_collector import collector_paused
+from .starter import Order
+from .surroundings import Surroundings
+
+_TORCH_AND_ITS_KIN = frozenset(
+    {"torch", "sympy", "mpmath", "networkx", "numpy", "coverage", *sys.stdlib_module_names}
+)
+# These change global state, or read the run's devices, as they are imported.
+_NEVER_AHEAD = ("torch.testing._", "torchtestkit", "__")
+
+
+def is_core(name: str) -> bool:
+    """Whether a module is part of torch, of what torch imports, or of the standard library."""
+    return name.partition(".")[0] in _TORCH_AND_ITS_KIN and not name.startswith(_NEVER_AHEAD)
+
+
+def among(names: Iterable[str], project: Collection[str]) -> list[str]:
+    """Returns those of these imported modules that belong to libraries, and not to the project.
+
+    A library is installed in `site-packages`, which an editable install is not. `project` names
+    the top-level packages that hold tests, wherever they are installed.
+    """
+    return [
+        name
+        for name in names
+        if name.partition(".")[0] not in project and (is_core(name) or _is_installed(name))
+    ]
+
+
+def _is_installed(name: str) -> bool:
+    # A lazy module would load all its parts to look for an attribute that it lacks.
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return not name.startswith(_NEVER_AHEAD) and str(file).startswith(_site_folders())
+
+
+@functools.cache
+def _site_folders() -> tuple[str, ...]:
+    return tuple(
+        folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())
+    )
+
+
+def import_torch(order: Order) -> None:
+    """Enters the runner's surroundings, and imports torch in a way that keeps forking safe."""
+    Surroundings(**order.surroundings).enter()
+    # No thread pools, and a check for CUDA that leaves it usable. A test gets the runner's values.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+    with collector_paused():
+        import torch
+
+        gc.freeze()
+    torch.set_num_threads(1)
+
+
+def preload(names: Iterable[str]) -> bool:
+    """Imports those that are missing, and returns whether any was."""
+    missing = [name for name in names if name not in sys.modules]
+    # What libraries make at import is never garbage, and looking for it takes a fifth of the time.
+    with collector_paused():
+        for name in missing:
+            with contextlib.suppress(Exception):  # The child that needs it will try again.
+                importlib.import_module(name)
+        gc.freeze()
+    return bool(missing)

@@ -1,0 +1,161 @@
+"""The loop of a process that starts children on order, reports their exits, and ends them all.
+
+The standard library's fork server will not do: it is shared with user code, hands its children a
+stale environment, and ignores a failed preload.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from . import control, exit_handlers
+from .channel import Channel, Message
+from .surroundings import Surroundings
+
+# How often to look for a dead parent and, where there is no SIGCHLD, for children that ended.
+_PATIENCE = 1.0 if hasattr(signal, "SIGCHLD") else 0.02
+
+
+@dataclass(frozen=True)
+class Order:
+    """Asks a starter for some children. Every field survives a trip through JSON."""
+
+    module: str
+    """The module whose `main` function each child runs."""
+    children: list[dict[str, Any]]
+    """Each has a `name`, the `arguments` of `main`, and perhaps a file for its early `output`."""
+    fork: bool
+    preload: list[str]
+    """The libraries to import before a fork, so that no child has to."""
+    surroundings: dict[str, Any]
+
+
+@dataclass
+class _Child:
+    pid: int
+    fresh: subprocess.Popen[bytes] | None = None
+
+    def poll(self) -> int | None:
+        if self.fresh is not None:
+            return self.fresh.poll()
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if pid else None
+
+
+class Starter:
+    """Serves the runner at the other end of a channel, until the runner or this one's parent goes.
+
+    The answer to an order has the children's `pids`, or says that the order was `refused`. Later,
+    a message with `child` and `exit_code` reports each exit.
+    """
+
+    grace = 0.0
+    """How many seconds the children get to end by themselves, once the runner has gone."""
+
+    def __init__(self, port: int, token: str) -> None:
+        self._parent = os.getppid()
+        self._channel = Channel.connect(port, token, "starter")
+        self._children: dict[object, _Child] = {}
+        self._started_by_imports: set[int] = set()
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+
+    def prepare(self, order: Order) -> Message:
+        """Gets ready for an order, and returns the first fields of the answer."""
+        return {}
+
+    def clean_up(self) -> None:
+        """Is called once every child has ended, just before this process does."""
+
+    def serve(self) -> NoReturn:
+        try:
+            control.adopt_orphans()
+            while os.getppid() == self._parent and self._take_orders():
+                self._report_exits()
+        except BaseException:
+            traceback.print_exc()
+        try:
+            self._end_children()
+            self.clean_up()
+            exit_handlers.run()  # They remove what was made at import.
+        finally:
+            control.kill_group(os.getpid())  # With whatever an import started.
+            os._exit(0)
+
+    def _take_orders(self) -> bool:
+        """Returns whether the runner is still there."""
+        sources: list[Channel | socket.socket] = [self._channel, self._woken]
+        if self._woken in select.select(sources, [], [], _PATIENCE)[0]:
+            self._woken.recv(4096)
+        messages = self._channel.receive()
+        for message in messages or ():
+            self._channel.send(**(message if "ping" in message else self._start(Order(**message))))
+        return messages is not None
+
+    def _start(self, order: Order) -> Message:
+        answer = self.prepare(order)
+        if hasattr(signal, "SIGCHLD"):  # An import may have taken the signal over.
+            signal.signal(signal.SIGCHLD, lambda *_: None)
+            signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
+        if "refused" in answer:
+            return answer
+        if not self._children:
+            self._started_by_imports = control.own_children()
+        start = self._fork if order.fork else self._spawn
+        started = {child["name"]: start(order, child) for child in order.children}
+        self._children |= started
+        return answer | {"pids": [child.pid for child in started.values()]}
+
+    def _fork(self, order: Order, child: Message) -> _Child:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        gc.freeze()  # A collection in the child would copy every page that holds an object.
+        if pid := os.fork():
+            return _Child(pid)
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (self._channel, self._woken, self._waker):
+                inherited.close()
+            exit_handlers.forget_inherited()
+            importlib.import_module(order.module).main(*child["arguments"])
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _spawn(self, order: Order, child: Message) -> _Child:
+        with open(child["output"], "ab") if "output" in child else contextlib.nullcontext() as file:
+            surroundings = Surroundings(**order.surroundings)
+            fresh = control.start_interpreter(order.module, child["arguments"], surroundings, file)
+        return _Child(fresh.pid, fresh)
+
+    def _report_exits(self) -> None:
+        for name, child in list(self._children.items()):
+            if (code := child.poll()) is not None:
+                control.kill_group(self._children.pop(name).pid)
+                if not self._children:
+                    control.end_children(spared=self._started_by_imports)
+                self._channel.send(child=name, exit_code=code)
+
+    def _end_children(self) -> None:
+        deadline = time.monotonic() + self.grace
+        while self._children and time.monotonic() < deadline:
+            time.sleep(0.005)
+            self._report_exits()
+        for child in self._children.values():
+            control.kill(child.pid)
+        control.end_children(spared=set())

@@ -1,0 +1,32 @@
+"""The warm process, which holds torch and other installed libraries and none of the project's code.
+
+Whatever is forked from it finds those libraries imported, and imports the project afresh.
+"""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from . import fork_safety, libraries
+from .channel import Message
+from .starter import Order, Starter
+
+
+def main(port: int, token: str) -> NoReturn:
+    _Warm(port, token).serve()
+
+
+class _Warm(Starter):
+    grace = 3.0  # Its children hear of the runner's end too, and have children and files to remove.
+
+    def prepare(self, order: Order) -> Message:
+        if not order.fork:
+            return {}
+        libraries.import_torch(order)
+        from .. import _devices
+
+        before = fork_safety.Footprint.take()
+        libraries.preload(order.preload)
+        # A library with a test class in it has chosen the devices, before a project could add one.
+        is_spoilt = fork_safety.left_by_an_import(before) or not _devices.registrations.is_open
+        return {"refused": "preload"} if is_spoilt else {}

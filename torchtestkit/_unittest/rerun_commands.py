@@ -1,0 +1,55 @@
+"""Spells the commands that run `unittest`'s tests again: one test, or those after a dead device."""
+
+from __future__ import annotations
+
+import glob
+import os
+import site
+import sys
+import unittest
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._base.paths import short_path
+from .._outcomes.rerun import command
+from .ids import name_in_module
+
+
+def for_test(test: unittest.TestCase) -> str:
+    cls, method = type(test), getattr(test, "_testMethodName", "")
+    name, *narrowed = _selection(name_in_module(cls) or cls.__qualname__, method)
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file is not None and cls.__module__ == "__main__":
+        return command(short_path(file), name, *narrowed)
+    arguments = ("-m", "unittest", f"{cls.__module__}.{name}", *narrowed)
+    if file is None:
+        return command(*arguments)
+    # `discover -s tests` puts a folder on the path that a run by name would lack.
+    path = Path(file).absolute()
+    root = path.parents[cls.__module__.count(".") + (path.stem == "__init__")]
+    given = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    if any(root == Path(known).absolute() for known in (".", *given, *site.getsitepackages())):
+        return command(*arguments)
+    return command(*arguments, PYTHONPATH=os.pathsep.join([short_path(root), *given]))
+
+
+def _selection(cls: str, method: str) -> tuple[str, ...]:
+    """`unittest` splits a name at every dot, and a migrated test's id may hold some."""
+    return (cls, "-k", f"*.{glob.escape(method)}") if "." in method else (f"{cls}.{method}",)
+
+
+def for_the_rest(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
+    """The command runs the tests that come after `test`, in a way that outlives a dead device."""
+    if sys.argv[0].endswith(" -m unittest"):
+        return command(
+            "-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:], whole_run=True
+        )
+    # A script, or a runner whose arguments mean nothing to `unittest`.
+    script = Path(short_path(sys.argv[0]))
+    modules = {type(each).__module__.replace("__main__", script.stem): 0 for each in (test, *later)}
+    after = test.id().replace("__main__", script.stem, 1)
+    path = [str(script.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    variables = {} if script.parent == Path() else {"PYTHONPATH": os.pathsep.join(path)}
+    return command(
+        "-m", "torchtestkit", "run", "--after", after, *modules, whole_run=True, **variables
+    )
