@@ -4,7 +4,7 @@
 
 torch is imported once. Each mutant is a fork that imports one module as changed in memory, and
 runs that module's in-process tests up to the first failure. The status is 1 if a mutant survives
-that `test/verdicts/equivalent.txt` does not list, or if that list is out of date.
+that `equivalent_mutants.txt` does not list, or if that list is out of date.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from typing import Any
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
-EQUIVALENT = ROOT / "test/verdicts/equivalent.txt"
+EQUIVALENT = ROOT / "benchmarks/equivalent_mutants.txt"
 
 
 @dataclass(frozen=True)
@@ -49,33 +49,40 @@ class Target:
         return ROOT / "torchtestkit" / self.file
 
 
-def _verdicts(*names: str) -> list[str]:
-    return [f"test.verdicts.test_{name}" for name in names]
+def _tests(package: str, *names: str) -> list[str]:
+    return [f"test.{package}.test_{name}" for name in names]
 
 
 _VALUES = [f"test.compare.test_{name}" for name in ("assert_equal", "messages", "layouts")]
-_STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "check_usable")
+_STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "refusal")
 TARGETS = [
-    Target("_ranks/log.py", _verdicts("rank_logs", "supervisor")),
-    Target("_ranks/diagnosis.py", _verdicts("rank_logs")),
-    Target("_ranks/deadlock.py", _verdicts("deadlock")),
-    Target("_ranks/supervisor.py", _verdicts("supervisor")),
+    Target("_ranks/diagnosis/rank_log.py", _tests("_ranks", "rank_logs", "supervisor")),
+    Target("_ranks/diagnosis/merge.py", _tests("_ranks", "rank_logs")),
+    Target("_ranks/diagnosis/deadlock.py", _tests("_ranks", "deadlock_proof")),
+    Target("_ranks/parent/supervisor.py", _tests("_ranks", "supervisor")),
     Target(
-        "_ranks/execute.py",
-        _verdicts("apart"),
-        only=("execute_apart", "_supervise", "why_no_ranks", "_ranks_on_this_machine"),
+        "_ranks/parent/executor.py",
+        _tests("_ranks", "executor"),
+        only=("execute_in_children", "_supervise"),
     ),
-    Target("_variants/rules.py", _verdicts("rules")),
-    Target("_lifecycle/verdict.py", _verdicts("judge")),
-    Target("_lifecycle/gate.py", _verdicts("gate")),
-    Target("_lifecycle/requirements.py", _verdicts("requirements")),
-    Target("_lifecycle/run.py", _verdicts("run")),
-    Target("_lifecycle/guards/health.py", _verdicts("early_stop")),
     Target(
-        "_report/runner.py",
-        _verdicts("early_stop", "run"),
-        only=(*_STOP, "runner_for", "stop_notice", "_tests_after", "tests_in"),
+        "_ranks/parent/group.py",
+        _tests("_ranks", "executor"),
+        only=("why_no_ranks", "_ranks_on_this_machine"),
     ),
+    Target("_variants/rules.py", _tests("_variants", "conditions")),
+    Target("_execution/judge.py", _tests("_execution", "judge")),
+    Target("_execution/gate.py", _tests("_execution", "gate")),
+    Target("_execution/requirements.py", _tests("_execution", "requirements")),
+    Target("_execution/engine.py", _tests("_execution", "engine")),
+    Target("_devices/health.py", _tests("_execution", "health")),
+    Target("_unittest/running.py", _tests("_execution", "engine"), only=("run_and_report",)),
+    Target(
+        "_unittest/reporter.py",
+        _tests("_execution", "health", "engine"),
+        only=(*_STOP, "reporter_for", "stop_notice"),
+    ),
+    Target("_unittest/suites.py", _tests("_execution", "health"), only=("tests_after", "tests_in")),
     Target("_compare/quick.py", ["test.compare.test_quick"]),
     Target("_compare/mismatch.py", ["test.compare.test_messages"]),
     Target("_compare/hopeless.py", ["test.numerics.test_assertions.TestWhatIsNeverEqual"]),

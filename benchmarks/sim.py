@@ -202,12 +202,12 @@ def step(options):
 # Imported by each example in the runner and in every rank, to time all of the guard's runs.
 STOPWATCH = """
 import contextlib, os, time
-from torchtestkit._lifecycle import guards
+from torchtestkit._execution import guards, plugins
 
 @contextlib.contextmanager
-def timed(case, guard=guards.check_devices):
+def timed(*test, guard=guards.health.check_devices):
     started = time.perf_counter()
-    with guard(case):
+    with guard(*test):
         entering = time.perf_counter() - started
         yield
         started = time.perf_counter()
@@ -215,9 +215,7 @@ def timed(case, guard=guards.check_devices):
     with open(os.environ["GUARD_TIMES"], "a") as file:
         file.write(f"{seconds}\\n")
 
-for name in ("IN_PROCESS", "IN_WORKER"):
-    listed = getattr(guards, name)
-    setattr(guards, name, tuple(timed if g is guards.check_devices else g for g in listed))
+plugins.kits_guards[plugins.kits_guards.index(guards.health.check_devices)] = timed
 """
 
 
