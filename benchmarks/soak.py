@@ -180,7 +180,8 @@ def main() -> None:
             problems.append(wrong)
         slowest = max(slowest, time.monotonic() - began)
         if (number + 1) % max(1, arguments.tests // 5) == 0:
-            server, *others = sorted(set(descendants()) - load) or [os.getpid()]
+            # The first descendant is the warm process, and its child is the server.
+            _, server, *others = [p for p in descendants() if p not in load] + [os.getpid()] * 0
             samples.append((*usage(os.getpid()), *usage(server), len(others)))
             print("| {} | {:.0f} MB | {} | {:.0f} MB | {} | {} |".format(number + 1, *samples[-1]))
 
