@@ -1,4 +1,4 @@
-"""The error for misuse, and the hint that goes with a misspelt name."""
+"""Defines the error for misuse of the kit, and the hint that goes with a misspelt name."""
 
 from __future__ import annotations
 
@@ -9,7 +9,15 @@ _SYNONYMS = {"gpu": "cuda", "hip": "cuda", "rocm": "cuda"}
 
 
 class UsageError(Exception):
-    """The kit was used wrongly. The message says where, and what to write instead."""
+    """Says that the kit was used wrongly. The message says where, and what to write instead.
+
+    No expected-failure mark excuses this error.
+
+    Example:
+        with self.assertRaisesRegex(UsageError, "rank < world_size"):
+            with fake_world(rank=2, world_size=2):
+                pass
+    """
 
     __module__ = "torchtestkit"
 

@@ -1,1 +1,1 @@
-"""The base classes, and how runners come to see their variants."""
+"""Holds the base classes that users' tests inherit from."""

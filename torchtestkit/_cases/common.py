@@ -1,4 +1,4 @@
-"""The base of every kit class."""
+"""Defines `TestCase`, the base of every kit class."""
 
 from __future__ import annotations
 
@@ -31,16 +31,28 @@ from .numerics import Numerics
 
 
 class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
-    """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
+    """Extends `unittest.TestCase` with marks, compiled variants, guards and tensor assertions.
+
+    Every test starts with seeded generators, and torch's global state is restored after the test.
+
+    Args:
+        methodName: The name of a test or of one variant. Runners pass this argument.
+
+    Example:
+        class TestRelu(TestCase):
+            @parametrize("size", [1, 8])
+            def test_clears_negatives(self, size):
+                self.assertEqual(torch.relu(-torch.ones(size)), torch.zeros(size))
+    """
 
     __test__: ClassVar[bool] = False
 
     _ttk_executor: ClassVar[Executor | None] = None
-    """Replaces the usual choice between this process and children."""
+    """If set, this executor replaces the usual choice between this process and children."""
     _ttk_needs_class_fixtures: ClassVar[bool | None] = None
-    """Whether `setUpClass` runs. By default it does if one of the tests runs in this process."""
+    """Whether `setUpClass` runs. By default it runs if any of the tests runs in this process."""
     _ttk_template: ClassVar[type | None] = None
-    """The class from which compat made this one, for one device type."""
+    """If compat made this class for one device type, this is the class that it started from."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -55,7 +67,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
             watch_module_of(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """An id gives that variant. A name in the source gives a suite of all its variants."""
+        """Returns one test for a variant's id, or a suite of all variants for a source's name."""
         name = args[0] if args else kwargs.get("methodName", "runTest")
         if not isinstance(name, str) or (name == "runTest" and not hasattr(cls, name)):
             return super().__new__(cls)
@@ -75,11 +87,20 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
         super().__init__(methodName, *args, **kwargs)
         catalog = own_catalog(type(self))
         if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
-            program.adopt_running_program()  # A script defines its classes before that exists.
+            program.adopt_running_program()  # A script's classes precede its `TestProgram`.
             self._ttk_case = entries.with_known_failures(case, partial(self._ttk_spellings, case))
             self._ttk_take(case.variant)
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
+        """Runs this test inside the guards, reports its verdict to `result`, and returns `result`.
+
+        Args:
+            result: The result to report to. By default a new result is made.
+
+        Example:
+            result = TestRelu("test_clears_negatives_size_8").run()
+            assert result.wasSuccessful()
+        """
         if result is None:
             result = self.defaultTestResult()
             result.startTestRun()
@@ -91,11 +112,16 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
         return result
 
     def debug(self) -> None:
+        """Runs this test without a result, so that its first problem reaches the caller.
+
+        Example:
+            TestRelu("test_clears_negatives_size_8").debug()
+        """
         test = MethodTest(self, self._ttk_bound_case(), super().run)
         engine.debug(test, choose_executor(test.case, self._ttk_executor))
 
     def _ttk_run(self, test: MethodTest, result: unittest.TestResult) -> None:
-        """A child process replaces this on the one instance that it was started for."""
+        """Runs and reports `test`. A child replaces this method on the instance that it runs."""
         run_and_report(test, result, self._ttk_executor)
 
     def _ttk_bound_case(self) -> Case:
@@ -103,7 +129,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
             raise ValueError(f"{type(self).__name__} has no test named {self._testMethodName}")
         return self._ttk_case
 
-    # What the other base classes refine.
+    # The other base classes refine the methods below.
 
     @classmethod
     def _ttk_scope(cls) -> Scope:
@@ -127,5 +153,5 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
 
     @classmethod
     def _ttk_enter_child(cls, assignment: Assignment) -> None:
-        """Is called in a rank or an isolated process, before the class's fixtures."""
+        """Prepares the class in a rank or an isolated process, before the class's fixtures run."""
         cls._ttk_needs_class_fixtures = True

@@ -1,4 +1,4 @@
-"""Tests that are written once and run on every device."""
+"""Defines `DeviceTestCase`, whose tests are written once and run on every device."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from .common import TestCase
 
 
 class _DefaultDtype:
-    """Gives way to an attribute of the instance or of a subclass, as a property would not."""
+    """Gives torch's default dtype. Unlike a property, it lets an instance set its own value."""
 
     def __get__(self, instance: object, owner: type) -> torch.dtype:
         return torch.get_default_dtype()
 
 
 class _DeviceClass:
-    """Keeps a device class from a user's `__init_subclass__`, which has run for its template."""
+    """Hides a device class from a user's `__init_subclass__`, which has run for the template."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if "_ttk_is_device_class" not in vars(cls):
@@ -32,16 +32,27 @@ class _DeviceClass:
 
 
 class DeviceTestCase(TestCase):
-    """A template for one class per device type: `TestNorm` gives `TestNormCPU`, `TestNormCUDA`."""
+    """Serves as a template, from which the kit makes one device class for each device type.
+
+    Runners see `TestNorm` as `TestNormCPU`, `TestNormCUDA` and so on. A test reads `self.device`
+    and `self.dtype`, or takes arguments named `device` and `dtype`.
+
+    Example:
+        class TestNorm(DeviceTestCase):
+            @dtypes(torch.float32, torch.float64)
+            def test_of_zeros(self, device, dtype):
+                zeros = torch.zeros(4, device=device, dtype=dtype)
+                self.assertEqual(zeros.norm().item(), 0.0)
+    """
 
     __test__ = False
 
     device: ClassVar[str]
-    """Such as `"cpu"` or `"cuda:0"`."""
+    """This names the device that the test runs on, such as `"cpu"` or `"cuda:0"`."""
     device_type: ClassVar[str]
-    """Such as `"cpu"` or `"cuda"`."""
+    """This names the device without its index, such as `"cpu"` or `"cuda"`."""
     dtype: torch.dtype = _DefaultDtype()  # type: ignore[assignment]
-    """The variant's, from `@dtypes`; otherwise torch's default."""
+    """This is the variant's dtype from `@dtypes`, or else torch's default dtype."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -63,9 +74,23 @@ class DeviceTestCase(TestCase):
         noncontiguous: bool = False,
         exclude_zero: bool = False,
     ) -> torch.Tensor:
-        """Random values, as from `torch.testing.make_tensor`, on this variant's device and dtype.
+        """Returns a random tensor on this variant's device and with its dtype.
 
-        They are drawn on the CPU, so every device sees the same ones.
+        `torch.testing.make_tensor` draws the values on the CPU, so every device gets the same
+        values.
+
+        Args:
+            shape: The sizes, one by one or as a sequence. With no sizes the tensor is a scalar.
+            dtype: Replaces `self.dtype`.
+            device: Replaces `self.device`.
+            low: The least value that may be drawn. The default depends on the dtype.
+            high: The bound that the values stay below. The default depends on the dtype.
+            requires_grad: Whether autograd tracks the tensor.
+            noncontiguous: Whether to leave gaps in memory between the elements.
+            exclude_zero: Whether to replace each zero with a small positive value.
+
+        Example:
+            x = self.make_tensor(2, 3, low=0, high=1)
         """
         if shape and isinstance(last := cast(object, shape[-1]), torch.dtype):
             raise UsageError(f"make_tensor() takes only sizes by position. Write dtype={last}.")

@@ -1,4 +1,4 @@
-"""Assertions about a device's memory and health."""
+"""Provides the assertions about a device's memory and health."""
 
 from __future__ import annotations
 
@@ -16,17 +16,32 @@ from .assertions import Assertions
 
 class DeviceFaults(Assertions):
     def assertNoLeaks(self) -> AbstractContextManager[None]:
-        """Fails if more device memory is allocated after the block than before it.
+        """Returns a context that fails the test if its block leaves device memory allocated.
 
-        Where nothing counts it, as on CPU, the test goes on and then is a skip that says so.
+        The block's own variables count until they are deleted. On a device that does not count its
+        memory, such as the CPU, the test runs on and is then reported as skipped, with that reason.
+
+        Example:
+            with self.assertNoLeaks():
+                torch.ones(8, device=self.device).sum()
         """
         return self._ttk_no_leaks()
 
     def assertDeviceAssert(self, match: str = "") -> AbstractContextManager[None]:
-        """In an `@isolated` test, expects the block to trip a device-side assert.
+        """Returns a context that expects its block to trip a device-side assert.
 
-        On CPU the same fault raises at once, so there it expects an `IndexError` or a
-        `RuntimeError`. `match` is a pattern for the error's text.
+        The test must be `@isolated` or run on ranks, because the assert leaves the device unusable.
+        On the CPU the same fault raises at once, so an `IndexError` or a `RuntimeError` is expected
+        there.
+
+        Args:
+            match: A regular expression that must be found in the error's text.
+
+        Example:
+            @isolated
+            def test_bad_index(self, device):
+                with self.assertDeviceAssert():
+                    torch.ones(2, device=device)[torch.tensor([5], device=device)]
         """
         if self._ttk_case is None or not self._ttk_case.runs_in_children:
             raise UsageError(
@@ -52,7 +67,7 @@ class DeviceFaults(Assertions):
 
     @contextmanager
     def _ttk_device_assert(self, match: str) -> Iterator[None]:
-        health.check()  # One from before the block is not the one that it expects.
+        health.check()  # An assert from before the block must not count as the expected one.
         raised: Exception | None = None
         try:
             yield

@@ -1,4 +1,4 @@
-"""Tests that run on several ranks."""
+"""Defines `MultiProcessTestCase`, whose tests run on several ranks."""
 
 from __future__ import annotations
 
@@ -20,22 +20,33 @@ from .device import DeviceTestCase
 
 
 class MultiProcessTestCase(DeviceTestCase):
-    """Runs each test, with its fixtures, in new processes whose default group is ready."""
+    """Runs each test, with its fixtures, on new ranks whose default process group is ready.
+
+    A class chooses its ranks with the attributes `world_size`, `backend` and `auto_init`. A test
+    reads `self.rank`, `self.world_size`, `self.device` and `self.shared_dir`.
+
+    Example:
+        class TestSum(MultiProcessTestCase):
+            def test_all_reduce(self):
+                total = torch.ones(1, device=self.device)
+                dist.all_reduce(total)
+                self.assertEqual(total.item(), self.world_size)
+    """
 
     __test__ = False
 
     world_size: int = 2
-    """The number of ranks, unless `@world_sizes` gives it."""
+    """Each test gets this many ranks, unless `@world_sizes` gives other numbers."""
     backend: ClassVar[str | None] = None
-    """The collective backend. By default the device's: gloo on CPU, nccl on CUDA."""
+    """This names the collective backend. The default is the device's: gloo on CPU, nccl on CUDA."""
     auto_init: ClassVar[bool] = True
     """If false, the test calls `init_process_group` itself."""
     init_method: ClassVar[str] = "env://"
-    """What that call takes. The variables behind it are set in each rank."""
+    """A test passes this to `init_process_group`. Each rank has the variables that it reads."""
 
     rank: ClassVar[int]
     shared_dir: ClassVar[Path]
-    """An empty folder that all the ranks of this test see, removed after it."""
+    """All the ranks of a test see this folder, which starts empty and is removed after the test."""
 
     def assertEqualAcrossRanks(
         self, value: Any, msg: Any = None, *, group: Any = None, **options: Any
@@ -60,14 +71,22 @@ class MultiProcessTestCase(DeviceTestCase):
     def make_tensor(
         self, *shape: int | Sequence[int], per_rank: bool = False, **options: Any
     ) -> torch.Tensor:
-        """The same values on every rank or, with `per_rank=True`, different ones on each.
+        """Returns a random tensor, which is the same on every rank unless `per_rank` is true.
 
-        Use that for a model's inputs: with equal data, DDP would pass with no all-reduce at all.
+        Args:
+            shape: The sizes, one by one or as a sequence.
+            per_rank: Whether each rank gets different values. Use this for a model's inputs: with
+                equal data, a test of DDP would pass with no all-reduce at all.
+            options: The keywords of `DeviceTestCase.make_tensor`.
+
+        Example:
+            batch = self.make_tensor(8, 4, per_rank=True)
         """
         if not per_rank:
             return super().make_tensor(*shape, **options)
         seed = int(torch.randint(2**31, (), device="cpu")) + self.rank
-        shared = torch.get_rng_state()  # Stays in step, whatever shapes the ranks ask for.
+        # The ranks' generators must stay in step, whatever shapes the ranks ask for.
+        shared = torch.get_rng_state()
         torch.default_generator.manual_seed(seed)
         try:
             return super().make_tensor(*shape, **options)

@@ -1,4 +1,4 @@
-"""`register_device`: how a device type that torch does not ship with comes to have variants."""
+"""Defines `register_device`, which gives variants to a device type that torch does not ship."""
 
 from __future__ import annotations
 
@@ -27,20 +27,28 @@ def register_device(
     compile_backend: str | None = None,
     rules: Mapping[str, Decorator | Iterable[Decorator]] | None = None,
 ) -> None:
-    """Gives every `DeviceTestCase` a class for the device type behind `torch.<type>`.
+    """Gives every `DeviceTestCase` a device class for the device type behind `torch.<type>`.
 
-    Call it before the first test class is defined: from an entry point in the group
+    Call this function before the first test class is defined: from an entry point in the group
     `torchtestkit.devices`, or as a module is imported.
 
     Args:
-        dtypes: Those that it supports; by default all. A variant with another is a skip.
-        tolerances: Replace `assertEqual`'s defaults in its variants, as in
-            `{torch.float16: {"atol": 1e-3, "rtol": 1e-2}}`.
-        backend: The collective backend of its ranks. With none, multi-process tests are skips.
+        type: The device type, such as `"npu"`. Its backend must have been imported, and
+            `torch.<type>` must be a module that is modelled on `torch.cuda`.
+        dtypes: The dtypes that the device supports; by default all. Other variants are skipped.
+        tolerances: Replace `assertEqual`'s defaults in the device's variants.
+        backend: The collective backend of its ranks. With none, multi-process tests are skipped.
         one_per_rank: Whether that backend needs a device for each rank.
-        compile_backend: Replaces inductor in its compiled variants.
-        rules: Marks for its variants of the tests whose `Class.test` matches a glob, as in
-            `{"TestFft.*": skip("has no FFT")}`.
+        compile_backend: Replaces inductor in the device's compiled variants.
+        rules: Marks for the device's variants of the tests whose `Class.test` matches a glob.
+
+    Example:
+        register_device(
+            "npu",
+            dtypes=[torch.float16, torch.float32, INTEGRAL],
+            tolerances={torch.float16: {"atol": 1e-3, "rtol": 1e-2}},
+            rules={"TestFft.*": skip("has no FFT")},
+        )
     """
     try:
         if not registry.registrations.is_open:
@@ -66,7 +74,7 @@ def register_device(
 
 @dataclass(kw_only=True, eq=False)
 class Registered(Gpu):
-    """Its module may lack the parts of `torch.cuda` that only some marks need."""
+    """Describes a registered device type, whose module may lack what only some marks need."""
 
     type: str
     dtypes: Sequence[torch.dtype] | None

@@ -1,4 +1,4 @@
-"""A process group of any size in one process, on torch's fake backend."""
+"""Provides a process group of any size in one process, on torch's fake backend."""
 
 from __future__ import annotations
 
@@ -16,9 +16,18 @@ from .._base.errors import UsageError
 
 @contextmanager
 def fake_world(*, rank: int, world_size: int) -> Iterator[None]:
-    """Makes this process look like one rank of many, to test code that depends on which it is.
+    """Makes this process look like one rank of many, to test code that depends on the rank.
 
-    Collectives return at once and exchange nothing: shapes are right, and values are not.
+    Collectives return at once and exchange nothing: shapes are right, and values are not. The
+    process must not have a default group already.
+
+    Args:
+        rank: The rank to play, from 0 to `world_size - 1`.
+        world_size: The number of ranks that the default group seems to have.
+
+    Example:
+        with fake_world(rank=3, world_size=64):
+            assert (dist.get_rank(), dist.get_world_size()) == (3, 64)
     """
     if not (type(rank) is type(world_size) is int and 0 <= rank < world_size):
         raise UsageError(
@@ -42,9 +51,9 @@ def fake_world(*, rank: int, world_size: int) -> Iterator[None]:
 
 @functools.cache
 def register_fake_backend() -> None:
-    """torch ships the group, but registers it only in `torch.testing._internal`."""
+    """Registers the fake backend, which torch registers only in `torch.testing._internal`."""
     group: Any = torch._C._distributed_c10d.FakeProcessGroup
-    make = getattr(group, "_create_internal", group)  # The constructor, up to torch 2.8.
+    make = getattr(group, "_create_internal", group)  # Up to torch 2.8, the constructor is used.
     dist.Backend.register_backend(
         "fake",
         lambda store, rank, size, timeout: make(rank, size),

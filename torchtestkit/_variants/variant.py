@@ -1,4 +1,4 @@
-"""One way to run a test."""
+"""Defines `Variant`, which describes one way to run a test."""
 
 from __future__ import annotations
 
@@ -12,14 +12,24 @@ import torch
 
 @dataclass(frozen=True, slots=True)
 class Variant:
-    """What `self.variant` holds, and what a rule's `when=` is asked about."""
+    """Describes one way to run a test: its parameters, device, dtype, ranks and compilation.
+
+    The kit makes the variants. A test finds its own in `self.variant`, and the kit passes a variant
+    to each guard and to each rule's `when=`.
+
+    Example:
+        @skip("is too large", when=lambda variant: variant.params["size"] > 100)
+        @parametrize("size", [1, 1000])
+        def test_fill(self, size):
+            self.assertEqual(self.variant.params, {"size": size})
+    """
 
     params: Mapping[str, Any] = field(default_factory=lambda: MappingProxyType({}), hash=False)
-    """The values from `@parametrize`, by name."""
+    """This maps each name from `@parametrize` to its value."""
     device: str | None = None
-    """The device type, such as `"cuda"`. `None` on a plain `TestCase`."""
+    """This is the device type, such as `"cuda"`, or `None` on a plain `TestCase`."""
     dtype: torch.dtype | None = None
-    """`None` without `@dtypes`."""
+    """This is the dtype from `@dtypes` or from a parameter named `dtype`, or else `None`."""
     world_size: int | None = None
-    """`None` outside a `MultiProcessTestCase`."""
+    """This is the number of ranks, or `None` outside a `MultiProcessTestCase`."""
     compiled: bool = False

@@ -1,4 +1,4 @@
-"""hypothesis strategies for tensors. By default they draw what breaks kernels."""
+"""Provides hypothesis strategies for tensors, which by default draw what breaks kernels."""
 
 from ._dtypes import dtypes
 from ._layouts import LAYOUTS

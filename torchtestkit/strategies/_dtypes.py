@@ -1,4 +1,4 @@
-"""Draws dtypes, and checks those that other strategies are given."""
+"""Draws dtypes, and checks the dtypes and devices that other strategies are given."""
 
 from __future__ import annotations
 
@@ -18,9 +18,16 @@ _DRAWABLE = (*ALL_DTYPES, *FLOAT8, torch.uint16, torch.uint32, torch.uint64)
 def dtypes(
     *among: torch.dtype | Iterable[torch.dtype], device: str | torch.device | None = None
 ) -> st.SearchStrategy[torch.dtype]:
-    """One of these dtypes or groups, by default `ALL_DTYPES`. Shrinks to float32, or to the first.
+    """Returns a strategy for dtypes, which shrinks to float32 or else to the first dtype.
 
-    Those that `device` lacks are left out.
+    Args:
+        among: The dtypes, or groups of dtypes, to draw from. The default is `ALL_DTYPES`.
+        device: If given, the dtypes that this device does not support are left out.
+
+    Example:
+        @given(dtypes(FLOATING, torch.int64))
+        def test_zeros(self, dtype):
+            self.assertEqual(torch.zeros(2, dtype=dtype).count_nonzero().item(), 0)
     """
     try:
         listed = arguments.each(arguments.dtype, among or ALL_DTYPES)
@@ -30,7 +37,7 @@ def dtypes(
         raise UsageError("dtypes() got an empty group. Write dtypes(FLOATING), or dtypes().")
     drawn = st.sampled_from(sorted(listed, key=lambda dtype: dtype != torch.float32))
     known = None if device is None else _devices.KNOWN.get(checked_device(device).type)
-    # A filter asks when a test runs. Asking now could initialise the device during collection.
+    # The filter asks the device when a test runs. Asking now could initialise it during collection.
     return drawn if known is None else drawn.filter(known.supports)
 
 

@@ -1,4 +1,4 @@
-"""Draws the numbers of a dtype: ordinary ones, and those at its edges."""
+"""Draws the numbers of a dtype: ordinary numbers, and those at the edges of its range."""
 
 from __future__ import annotations
 
@@ -37,9 +37,10 @@ class Limits:
 
 @functools.lru_cache(256)
 def element_sources(dtype: torch.dtype, limits: Limits) -> list[st.SearchStrategy[Any]]:
-    """A tensor takes all its numbers from one of these, and the first gives only ordinary ones.
+    """Returns strategies for numbers, of which the first gives only ordinary numbers.
 
-    If any element of any tensor could be NaN, nearly every sum would be.
+    A tensor takes all its numbers from one of these strategies. If any element of any tensor could
+    be NaN, nearly every sum would be NaN.
     """
     if dtype.is_complex:
         return [st.builds(complex, part, part) for part in element_sources(dtype.to_real(), limits)]
@@ -62,7 +63,7 @@ def _floats(dtype: torch.dtype, limits: Limits) -> list[st.SearchStrategy[float]
     low, high = _not_empty(*_inward(*limits.bounds, dtype), dtype, limits)
 
     def between(low: float, high: float) -> st.SearchStrategy[float]:
-        # The dtype has both ends, so rounding to it never leaves the range.
+        # The dtype can hold both ends, so rounding to the dtype never leaves the range.
         return st.floats(low, high, width=64 if info.bits == 64 else 32)
 
     edges = [high, low, -0.0, info.tiny, -info.tiny, info.tiny * info.eps, info.eps, 1 + info.eps]
@@ -81,7 +82,7 @@ def _integer_range(dtype: torch.dtype) -> tuple[int, int]:
 
 
 def _near_zero(low: Any, high: Any) -> tuple[Any, Any]:
-    """The ordinary part of a range. One that stays away from zero is ordinary throughout."""
+    """Returns the ordinary part of a range. A range far from zero is ordinary throughout."""
     if low >= _ORDINARY or high <= -_ORDINARY:
         return low, high
     return max(low, -_ORDINARY), min(high, _ORDINARY)
@@ -101,13 +102,13 @@ def _inward(low: float, high: float, dtype: torch.dtype) -> tuple[float, float]:
 
 
 def _at_least(bound: float, dtype: torch.dtype) -> float:
-    """The least finite value of `dtype` that is not below `bound`, or else infinity."""
+    """Returns the least finite value of `dtype` that is not below `bound`, or else infinity."""
     info = torch.finfo(dtype)
     if abs(bound) > info.max:
         return info.min if bound < 0 else math.inf
     spacing = info.eps * 2.0 ** (math.frexp(max(abs(bound), info.tiny))[1] - 1)
     steps = math.ceil(bound / spacing)
-    # torch reports half the true `eps` of float8_e5m2fnuz, so that may be no value of the dtype.
+    # torch reports half the true `eps` of float8_e5m2fnuz, so a step may be no value of the dtype.
     nearest = _rounded(steps * spacing, dtype)
     return nearest if nearest >= bound else _rounded((steps + 1) * spacing, dtype)
 
@@ -117,7 +118,7 @@ def _rounded(value: float, dtype: torch.dtype) -> float:
 
 
 def as_tensor(numbers: list[Any], dtype: torch.dtype) -> torch.Tensor:
-    """Rounds floats, but refuses a number that would become quite another one."""
+    """Makes a tensor of `numbers`. Floats are rounded, but a number that does not fit raises."""
     for number in numbers:
         if not _holds(dtype, number):
             raise UsageError(

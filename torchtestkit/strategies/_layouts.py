@@ -13,7 +13,7 @@ from .._numerics.layouts import channels_last_order, strides_of
 from ._shapes import Shape, shapes
 
 LAYOUTS = ("contiguous", "offset", "expanded", "sliced", "transposed", "channels_last")
-"""What `tensors(layout=)` chooses among. The later ones ask more of a shape."""
+"""`tensors(layout=)` chooses among these layouts. The later layouts ask more of a shape."""
 
 _WEIGHTS = dict(zip(LAYOUTS, (1, 1, 2, 2, 3, 3), strict=True))
 
@@ -21,7 +21,7 @@ _WEIGHTS = dict(zip(LAYOUTS, (1, 1, 2, 2, 3, 3), strict=True))
 @dataclass(frozen=True)
 class Placement:
     stored: Shape
-    """The shape before it is expanded."""
+    """This is the tensor's shape before it is expanded."""
     strides: Sequence[int]
     offset: int = 0
 
@@ -36,7 +36,7 @@ def checked_layouts(given: str | Iterable[str]) -> list[str]:
 
 
 def fits(layout: str, shape: Shape) -> bool:
-    """Whether a tensor of that shape can differ from a plain one in that way."""
+    """Whether `shape` leaves a tensor room to have `layout`."""
     if layout == "contiguous" or 0 in shape:
         return layout == "contiguous"
     if layout == "transposed":
@@ -47,10 +47,11 @@ def fits(layout: str, shape: Shape) -> bool:
 
 
 def shapes_for(layouts: Sequence[str]) -> st.SearchStrategy[Shape]:
-    """Few of `shapes()` have room to be transposed, or to put channels last, so this adds more."""
+    """Draws shapes for `layouts`, with more room to transpose or put channels last than usual."""
     least_dims = [4] if layouts[0] == "channels_last" else [0, 0, 2, 4]
     min_side = {"contiguous": 0, "offset": 1}.get(layouts[0], 2)
-    # Unlike `one_of`, this reads the same choices under each least, so shrinking can lower it.
+    # Unlike `one_of`, this reads the same choices for each minimum, so shrinking can lower the
+    # minimum.
     return st.sampled_from(least_dims).flatmap(
         lambda dims: shapes(min_dims=dims, max_dims=5 if dims == 4 else 4, min_side=min_side)
     )
@@ -73,8 +74,8 @@ def placements(draw: st.DrawFn, layouts: Sequence[str], shape: Shape) -> Placeme
         case "channels_last":
             order = channels_last_order(len(shape))
         case "sliced":
-            # As `whole[..., start::step][:size]` along one dimension. A step of 1 leaves gaps only
-            # if there is a long dimension further out.
+            # This acts as `whole[..., start::step][:size]` along one dimension. A step of 1 leaves
+            # gaps only if there is a long dimension further out.
             dim, start = draw(st.sampled_from(long)), draw(st.integers(0, 2))
             step = draw(st.integers(2 if dim == long[0] else 1, 3))
             whole = [*shape[:dim], start + shape[dim] * step + (step == 1), *shape[dim + 1 :]]

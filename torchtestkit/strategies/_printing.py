@@ -1,4 +1,4 @@
-"""Prints a drawn tensor as code that rebuilds it: `repr` rounds values, and hides strides."""
+"""Prints a drawn tensor as code that rebuilds it, since `repr` rounds values and hides strides."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ import torch
 def print_as_code(tensor: torch.Tensor) -> torch.Tensor:
     """Tells hypothesis how to print this one tensor, for the length of this one example.
 
-    No public API can: `builds` prints its call only where that is shorter than the `repr`, and a
-    subclass or an attribute would reach the code under test. Should this change, `repr` remains.
+    No public API can do this: `builds` prints its call only where that is shorter than the `repr`,
+    and a subclass or an attribute would reach the code under test. If the private API changes,
+    hypothesis falls back on `repr`.
     """
     with contextlib.suppress(ImportError, AttributeError):
         from hypothesis.control import current_build_context
@@ -28,12 +29,12 @@ def _print(tensor: torch.Tensor, printer: Any, cycle: bool) -> None:
 
 
 def as_code(tensor: torch.Tensor) -> str:
-    """Reads the tensor as it is now, since a user's strategy may have changed it in place."""
+    """Returns code for the tensor as it is now, since a user's strategy may have changed it."""
     shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
     if not offset and strides == torch.empty(shape, device="meta").stride():
         code = _dense(tensor.detach())
     else:
-        # The gaps too, because they are what a faulty kernel reads.
+        # The gaps are printed too, because a faulty kernel reads them.
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
         storage = _dense(tensor.detach().as_strided((size,), (1,), 0))
         code = f"{storage}.as_strided({shape}, {strides}{f', {offset}' if offset else ''})"
@@ -57,7 +58,7 @@ def _literal(value: Any, dtype: torch.dtype) -> str:
         return repr(value)
     if not math.isfinite(value):
         return "-torch.inf" if value < 0 else f"torch.{value}"
-    # The fewest digits that round to the same value: 0.1, and not 0.10000000149011612.
+    # Use the fewest digits that round to the same value: 0.1, and not 0.10000000149011612.
     short = [float(f"{value:.{digits}g}") for digits in range(1, 18)]
     rounded = torch.tensor(short, dtype=dtype, device="cpu").tolist()
     return repr(value if value.is_integer() and abs(value) < 1e6 else short[rounded.index(value)])

@@ -11,8 +11,9 @@ from .._base.errors import UsageError
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int | st.SearchStrategy[int]] | st.SearchStrategy[Shape]
 
-_SHORT = 4  # How far the default sides go beyond the least.
-_LONG = 70  # Past two of the widest vectors of 16-bit numbers, and a warp, with a remainder.
+_SHORT = 4  # By default, a side exceeds its minimum by at most this much.
+# A long side can pass two of the widest vectors of 16-bit numbers, and a warp, with a remainder.
+_LONG = 70
 
 
 def shapes(
@@ -22,9 +23,21 @@ def shapes(
     min_side: int = 0,
     max_side: int | None = None,
 ) -> st.SearchStrategy[Shape]:
-    """Shapes, 0-dim and empty ones too. They shrink to few dimensions with sides of 1.
+    """Returns a strategy for shapes, including 0-dim and empty shapes.
 
-    With no `max_side`, sides are short but for an occasional long one.
+    The shapes shrink to few dimensions with sides of 1.
+
+    Args:
+        min_dims: The least number of dimensions.
+        max_dims: The greatest number of dimensions. The default is 4, or `min_dims` if larger.
+        min_side: The least size of a dimension.
+        max_side: The greatest size of a dimension. By default sides are short, except for an
+            occasional long side.
+
+    Example:
+        @given(shapes(min_dims=1, max_side=8))
+        def test_flatten(self, shape):
+            self.assertEqual(torch.ones(shape).flatten().dim(), 1)
     """
     _check_range("dims", min_dims, max_dims)
     _check_range("side", min_side, max_side)
@@ -50,7 +63,20 @@ def _shapes(
 def broadcastable_shapes(
     count: int = 2, *, to: ShapeLike | None = None
 ) -> st.SearchStrategy[tuple[Shape, ...]]:
-    """`count` shapes that broadcast together, and each to `to`. They shrink to equal shapes."""
+    """Returns a strategy for tuples of shapes that broadcast together.
+
+    The shapes shrink towards being equal.
+
+    Args:
+        count: The number of shapes in each tuple.
+        to: A shape, or a strategy for shapes, that each shape must broadcast to.
+
+    Example:
+        @given(broadcastable_shapes(2, to=(3, 4)))
+        def test_add(self, pair):
+            total = torch.ones(pair[0]) + torch.ones(pair[1])
+            self.assertEqual(total.shape, torch.broadcast_shapes(*pair))
+    """
     if not _is_size(count) or not count:
         raise UsageError(
             f"broadcastable_shapes() got {count!r} as the number of shapes. "

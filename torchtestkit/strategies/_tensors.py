@@ -41,9 +41,29 @@ def tensors(
     allow_nan: bool | None = None,
     allow_infinity: bool | None = None,
 ) -> st.SearchStrategy[torch.Tensor]:
-    """Tensors in every layout, with the dtype's extreme values among ordinary ones.
+    """Returns a strategy for tensors in every layout, with extreme values among ordinary values.
 
-    They shrink to small contiguous tensors of zeros, and a falsifying one prints as code.
+    The tensors shrink to small contiguous tensors of zeros. A tensor that makes a test fail is
+    printed as code.
+
+    Args:
+        dtype: A dtype, or a strategy for dtypes.
+        shape: A shape, whose sides may be strategies, or a strategy for shapes. By default the
+            shape is drawn too.
+        device: A device, or a strategy for devices.
+        layout: One name from `LAYOUTS`, or several to draw from.
+        requires_grad: A boolean, or a strategy for booleans. Only floating and complex tensors
+            can require gradients.
+        elements: A strategy for the values. It cannot be combined with the four limits below.
+        min_value: The least value.
+        max_value: The greatest value.
+        allow_nan: Whether NaN is drawn. By default it is, unless a bound is given.
+        allow_infinity: Whether infinities are drawn. By default they are, on a side with no bound.
+
+    Example:
+        @given(tensors(torch.float32, (2, 3), min_value=-1, max_value=1))
+        def test_abs(self, x):
+            self.assertTrue((x.abs() <= 1).all())
     """
     layouts = checked_layouts(layout)
     limits = Limits(min_value, max_value, allow_nan, allow_infinity)
@@ -90,7 +110,7 @@ def _tensors(
 
 
 def _spread(numbers: torch.Tensor, shape: Shape) -> torch.Tensor:
-    """The numbers in order, then again at random: a period could hide a wrong stride."""
+    """Fills `shape` with `numbers` in order, then at random: a period could hide a wrong stride."""
     size, generator = math.prod(shape), torch.Generator().manual_seed(0)
     again = torch.randint(len(numbers), (size,), generator=generator, device="cpu")
     places = torch.cat([torch.arange(len(numbers), device="cpu"), again])[:size]
