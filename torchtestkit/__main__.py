@@ -1,4 +1,4 @@
-"""The command line: `python -m torchtestkit`, or `torchtestkit`."""
+"""Runs the command line, which is `python -m torchtestkit` or `torchtestkit`."""
 
 from __future__ import annotations
 

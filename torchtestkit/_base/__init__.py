@@ -1,1 +1,1 @@
-"""Small tools that every other package may use. Nothing here imports torch."""
+"""Holds small tools that every other package may use. Nothing here imports torch."""

@@ -12,7 +12,7 @@ def in_group(group: str) -> list[metadata.EntryPoint]:
 
 @functools.cache
 def _installed() -> metadata.EntryPoints:
-    """Reading every package's metadata is slow, so all the groups share one reading."""
+    """Reads every package's entry points once for all groups, because the reading is slow."""
     return metadata.entry_points()  # type: ignore[return-value, unused-ignore]
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 
 class KitClass:
-    """A base of `torchtestkit.TestCase`, and so of every class that the kit expands and runs."""
+    """Marks `torchtestkit.TestCase`, and so every class that the kit expands and runs."""
 
     _ttk_case: Any = None
 

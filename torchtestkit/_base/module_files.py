@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import pytest_asserts
 
 SCRIPT = "__mp_main__"
-"""The name under which a child imports a file that ran as a script, as `multiprocessing` does."""
+"""A child imports a file that ran as a script under this name, as `multiprocessing` does."""
 
 
 class ModuleFile(NamedTuple):

@@ -1,4 +1,4 @@
-"""Attributes that one class shows to runners, and that its subclasses never see.
+"""Defines overlays: attributes that one class shows to runners, and its subclasses never see.
 
 Expansion must not leak downwards: a subclass has its own marks and class decorators, which apply
 to the tests as they were written.
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 Show = Callable[["Overlay", object, bool], Any]
-"""Takes the overlay, the instance if there is one, and whether a test loader is asking."""
+"""A `Show` takes the overlay, the instance or `None`, and whether a test loader is asking."""
 
 _NOTHING: Any = object()
 
@@ -27,14 +27,14 @@ class Overlay:
     def __get__(self, instance: object, owner: type) -> Any:
         if owner is not self.cls:
             return self.written(instance, owner)
-        # pytest lists tests through this loader too. Anyone else must get a real function: they
-        # may call it, or decorate it for another class. An unknown loader then runs a variant
-        # twice, which is the safe way to be wrong.
+        # pytest lists tests through unittest's loader too. Any other caller must get a real
+        # function, which it may call or decorate for another class. An unknown loader then runs a
+        # variant twice, which is the safe way to be wrong.
         asker = sys._getframe(1).f_globals.get("__name__")
         return self.show(self, instance, asker == "unittest.loader")
 
     def written(self, instance: object, owner: type) -> Any:
-        """What the lookup would give without this overlay, or `None`."""
+        """Returns what the attribute lookup would give without this overlay, or `None`."""
         if self.covered is _NOTHING:
             return getattr(
                 super(self.cls, owner if instance is None else instance), self.name, None

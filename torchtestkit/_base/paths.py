@@ -1,4 +1,4 @@
-"""A file's path as messages and ids spell it."""
+"""Spells a file's path for messages and for test ids."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _START = Path.cwd()
 
 @functools.cache
 def from_root(file: str) -> str:
-    """Relative to its project's root or `site-packages`; failing those, to the run's folder."""
+    """Returns the path of `file` relative to its project's root or to `site-packages`.
+
+    Failing those, the path is relative to the run's folder, or is only the file's name.
+    """
     path = Path(file).absolute()
     for folder in path.parents:
         is_site = folder.name in ("site-packages", "dist-packages")
@@ -30,7 +33,7 @@ def short_path(path: str | os.PathLike[str]) -> str:
 
 @functools.cache
 def dotted(file: str) -> str:
-    """Returns `test.ops.test_x` for `test/ops/test_x.py`. The id of each test in it begins so."""
+    """Returns `test.ops.test_x` for `test/ops/test_x.py`, which begins its tests' ids."""
     path = Path(from_root(file))
     return ".".join(
         path.with_suffix("").parts if path.suffix == ".py" else path.parts

@@ -1,4 +1,4 @@
-"""Numbers as they read in a message."""
+"""Puts numbers into words for messages."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:
-    """`rank 1`, or `ranks 0, 2-4`."""
+    """Returns text such as `rank 1` or `ranks 0, 2-4`."""
     runs: list[list[int]] = []
     for number in sorted(set(numbers)):
         if runs and runs[-1][-1] == number - 1:

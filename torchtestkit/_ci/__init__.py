@@ -1,0 +1,1 @@
+"""Supports continuous integration with journals, shards, known failures and reports."""

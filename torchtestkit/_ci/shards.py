@@ -11,11 +11,11 @@ from .._base.errors import UsageError
 from .._outcomes.events import Kind
 from .journal import reader
 
-_LEAST_SECONDS = 0.001  # So that tests which take no time are shared out too.
+_LEAST_SECONDS = 0.001  # This floor spreads out the tests that take no time.
 
 
 def select(ids: Iterable[str]) -> tuple[set[str], str | None]:
-    """This process's tests, and a digest of the whole split if there is one."""
+    """Returns this shard's tests, and a digest of the whole split (`None` without shards)."""
     settings = _settings.current()
     if settings.shard is None:
         return set(ids), None
@@ -25,19 +25,23 @@ def select(ids: Iterable[str]) -> tuple[set[str], str | None]:
             "change the split for the next. Give the timings a copy."
         )
     own, count = settings.shard
-    homes = assign(ids, count, {} if settings.timings is None else _timings(settings.timings))
-    digest = hashlib.sha256(ascii(sorted(homes.items())).encode()).hexdigest()[:16]
-    return {test for test, home in homes.items() if home == own - 1}, digest
+    shard_of = assign(ids, count, {} if settings.timings is None else _timings(settings.timings))
+    digest = hashlib.sha256(ascii(sorted(shard_of.items())).encode()).hexdigest()[:16]
+    return {test for test, shard in shard_of.items() if shard == own - 1}, digest
 
 
 def assign(ids: Iterable[str], count: int, seconds: Mapping[str, float]) -> dict[str, int]:
-    """The longest first, each to the lightest shard. A test with no time goes by its id's hash."""
-    homes = {test: _hash(test) % count for test in ids}
+    """Maps each test to a shard.
+
+    Timed tests go longest first, each to the lightest shard. A test with no recorded time is placed
+    by the hash of its id.
+    """
+    shard_of = {test: _hash(test) % count for test in ids}
     loads = [(0.0, shard) for shard in range(count)]
-    for test in sorted(homes.keys() & seconds.keys(), key=lambda test: (-seconds[test], test)):
-        load, homes[test] = loads[0]
-        heapq.heapreplace(loads, (load + max(seconds[test], _LEAST_SECONDS), homes[test]))
-    return homes
+    for test in sorted(shard_of.keys() & seconds.keys(), key=lambda test: (-seconds[test], test)):
+        load, shard_of[test] = loads[0]
+        heapq.heapreplace(loads, (load + max(seconds[test], _LEAST_SECONDS), shard_of[test]))
+    return shard_of
 
 
 def _hash(test: str) -> int:

@@ -1,4 +1,4 @@
-"""The cases of one class, and the names under which runners find them.
+"""Keeps the cases of one class, and the names under which runners find those cases.
 
 A catalog is made on first use and never at the class statement, because class decorators such as
 `mock.patch` run after that, and must find the tests as they were written.
@@ -41,7 +41,7 @@ def is_abstract(cls: type) -> bool:
 
 class Catalog:
     def __init__(self, cls: Any, families: Families, device_classes: Mapping[str, Any]) -> None:
-        """`device_classes` has the class per device type, if `cls` is only their template."""
+        """If `cls` is only a template, `device_classes` has its class for each device type."""
         self.cls, self.device_classes = cls, device_classes
         self.families: dict[str, list[Case]] = {}
         self.cases: dict[str, Case] = {}
@@ -55,17 +55,21 @@ class Catalog:
             ClassFixtures(cls, self.cases.values())
 
     def publish(self) -> None:
-        """From now on the class lists its variants, in place of the names in its source.
+        """Makes the class list its variants from now on, in place of the names in its source.
 
-        Until then it looks as written. A loader that reached it without going through its module
-        has listed those names already, and `instantiate` gives it a suite for each.
+        Until then the class looks as written. A loader that reached the class without going through
+        its module has already listed the source names, and `instantiate` returns a suite for each
+        name.
         """
         self.published = True
         for device_class in self.device_classes.values():
             catalog_of(device_class).publish()
 
     def class_for(self, case: Case) -> Any:
-        """A case with no device stands in for a whole test, and goes to the first class."""
+        """Returns the class that runs `case`.
+
+        A case with no device stands in for a whole test, and goes to the first device class.
+        """
         if not self.device_classes:
             return self.cls
         return self.device_classes.get(case.variant.device or "") or next(
@@ -73,11 +77,11 @@ class Catalog:
         )
 
     def instantiate(self, name: str, build: Callable[[Case], unittest.TestCase]) -> Any:
-        """What `cls(name)` gives: a test that is yet to be initialised, or a suite."""
+        """Returns the value of `cls(name)`: a test that is yet to be initialised, or a suite."""
         if name not in self.cases and name not in self.families:
             if not callable(getattr(self.cls, name, None)):
                 return object.__new__(self.cls)  # `unittest` knows what to say.
-            # A `runTest`, another prefix than "test", or a method that was added late.
+            # The name is `runTest`, has another prefix than "test", or was added to the class late.
             self._add(expand(self.cls, [name], self.cls._ttk_scope()))
         family = self.families.get(name, [])
         if name in self.cases and (self.published or family in ([], [self.cases[name]])):
@@ -87,7 +91,7 @@ class Catalog:
     def _add(self, families: Families) -> None:
         self.families.update(families)
         for name, family in families.items():
-            # Every name gets one, so that an id which equals it cannot hide the function.
+            # Every source name gets an overlay, so that an equal id cannot hide the function.
             self._cover(name)
             for case in family:
                 self.cases[case.name] = case

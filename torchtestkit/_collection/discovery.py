@@ -1,7 +1,7 @@
-"""Makes a test module show its classes expanded, and its device classes at all.
+"""Makes a test module show runners its device classes, and its classes with their variants.
 
-`unittest` has no hook for collection. It reads a module through `dir` and `getattr`, so those are
-the hook. Code inside the module reads its globals directly, and is not affected.
+`unittest` has no hook for collection. It reads a module through `dir` and `getattr`, so the kit
+overrides those two. Code inside the module reads its globals directly, and is not affected.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def watch_module_of(cls: type) -> None:
 
 
 def collect(name: str, cls: type) -> dict[str, type]:
-    """The classes that a runner should see for the module attribute `name`, by their names."""
+    """Returns, by name, the classes that a runner should see for the module attribute `name`."""
     if is_abstract(cls):
         return {}
     catalog = catalog_of(cls)

@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 class Family(types.ModuleType):
     """Stands for all the variants of a test, under its name in the source.
 
-    `unittest` must not list it as a test, yet must accept it as a name to load. A module is the
-    one thing that meets both needs: it is not callable, and it can have a `load_tests`.
+    `unittest` must not list a family as a test, yet must accept it as a name to load. Only a module
+    meets both needs: a module is not callable, and can have a `load_tests`.
     """
 
     def __init__(self, name: str, tests: Callable[[], list[unittest.TestCase]]) -> None:
@@ -27,7 +27,7 @@ class Family(types.ModuleType):
 
 
 class ListedFamily(Family):
-    """The same, where the name is also the id of a variant, and so must be listed."""
+    """Makes `unittest` list a `Family` as a test, because its name is also a variant's id."""
 
     def __call__(self) -> unittest.TestSuite:
         return unittest.TestSuite(self._tests())

@@ -17,7 +17,7 @@ from .recorder import Recorder
 
 
 class RecordedBody:
-    """The engine's `Body`. It records an error at once, since a teardown may never return."""
+    """Implements `Body`, and records each error at once, since a teardown may never return."""
 
     def __init__(self, test: Test, recorder: Recorder) -> None:
         self._test, self._recorder = test, recorder

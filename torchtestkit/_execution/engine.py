@@ -18,7 +18,7 @@ def run(
 ) -> Sequence[Event]:
     """Returns the verdict. Only Ctrl-C is raised, and `recorder` then has the events so far.
 
-    `may_rerun` says whether triage may execute a compiled variant again after it has failed.
+    `may_rerun` says whether triage may execute a compiled variant again after a failure.
     """
     recorder.failure_type = test.failure_type
     try:
@@ -47,7 +47,7 @@ def debug(test: Test, executor: Executor) -> None:
 
 
 def _attempt(test: Test, executor: Executor, recorder: Recorder) -> None:
-    """A rerun passes the gate again, because torchrun's workers begin each attempt there."""
+    """Asks the gate before each attempt, because torchrun's workers begin an attempt there."""
     if (reason := executor.why_skipped(test)) is not None:
         raise unittest.SkipTest(reason)
     executor.execute(test, recorder)

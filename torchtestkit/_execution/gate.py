@@ -11,18 +11,22 @@ from .._variants.rules import Requires, Skip, Slow
 from .interfaces import Test
 from .requirements import unmet
 
-# Memory may come free, but by then `setUpClass` may have been left out for the lack of it.
+# An unmet requirement is remembered. Memory may come free later, but by then `setUpClass` may have
+# been left out for lack of memory.
 _found_unmet: dict[tuple[Requires, str | None], str] = {}
 
 
 def why_skipped(test: Test) -> str | None:
-    """Returns the reason to skip `test`, if there is one. Raises `UsageError` if it is misused."""
+    """Returns the reason to skip `test`, or `None`. Raises `UsageError` for a misused test."""
     reason = test.why_skipped()
     return _by_case(test.case, ask_when=True) if reason is None else reason
 
 
 def may_run(case: Case) -> bool:
-    """Looks ahead, before a class's fixtures. It asks no `when=`, which may depend on them."""
+    """Predicts, before a class's fixtures run, whether `case` will pass the gate.
+
+    No `when=` condition is evaluated, because a condition may depend on those fixtures.
+    """
     try:
         return _by_case(case, ask_when=False) is None
     except Exception:
@@ -52,7 +56,7 @@ def _by_marks(case: Case, ask_when: bool) -> str | None:
             return "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it"
     elif settings.skip_fast:
         return "is not slow, and PYTORCH_TEST_SKIP_FAST is on"
-    # Needs come first, so that a `when=` can rely on them.
+    # Requirements are checked first, so that a `when=` condition can rely on them.
     for needs in case.rules(Requires):
         key = needs, case.variant.device
         if reason := _found_unmet.get(key) or next(unmet(needs, case.variant), None):

@@ -15,7 +15,7 @@ from .running import Execution
 
 
 class InProcess:
-    """The `Executor` of every test that needs no process of its own."""
+    """Executes every test that needs no process of its own."""
 
     def why_skipped(self, test: Test) -> str | None:
         return gate.why_skipped(test)
@@ -26,7 +26,7 @@ class InProcess:
 
 
 def check_switches(test: Test) -> None:
-    """Speaks up if a switch asks for something that this machine cannot do."""
+    """Raises or warns if a switch asks for something that this machine cannot do."""
     if test.case.variant.compiled:
         backends.require(test.case.variant.device, test.id)
     if _settings.current().leak_check:
@@ -34,7 +34,7 @@ def check_switches(test: Test) -> None:
 
 
 def execute_guarded(execution: Execution) -> None:
-    """Every test comes here in the end, in the runner's process or in a child."""
+    """Runs a test inside the guards. Every test ends up here, in the runner or in a child."""
     test, recorder, layers = execution.test, execution.recorder, plugins.guards()
     cls = None if test.instance is None else type(test.instance)
     outer_execution = running.enter(execution)
@@ -49,7 +49,10 @@ def execute_guarded(execution: Execution) -> None:
 
 
 def _inside(layers: Sequence[plugins.Guard], test: Test, recorder: Recorder) -> None:
-    """Each error is recorded before the next guard out ends, so that no guard can hide one."""
+    """Runs `test` inside the guards in `layers`, of which the first is outermost.
+
+    Each error is recorded before the enclosing guard exits, so that no guard can hide an error.
+    """
     try:
         if layers:
             with layers[0](test.id, test.case.variant):

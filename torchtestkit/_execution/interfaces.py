@@ -1,4 +1,4 @@
-"""The two seams of the engine: the `Test` that a front end gives it, and the `Executor`."""
+"""Defines the engine's two seams: the `Test` that a front end supplies, and the `Executor`."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from .recorder import Recorder
 
 
 class Body(Protocol):
-    """The engine's way to call a test's function: with its arguments, and compiled if need be."""
+    """Calls a test's function for a front end: with its arguments, and compiled if need be."""
 
     variant: Variant
-    """The test's variant, except that it is eager while triage reruns the test uncompiled."""
+    """This is the test's variant, or its eager form while triage reruns the test uncompiled."""
 
     def call(self, function: Callable[..., Any]) -> Any: ...
 
@@ -29,7 +29,7 @@ class Body(Protocol):
 
 @dataclass(frozen=True)
 class Ranks:
-    """The ranks that a multi-process test asks for."""
+    """Describes the ranks that a multi-process test asks for."""
 
     size: int
     device_type: str
@@ -44,13 +44,13 @@ class Address:
 
     module: ModuleFile
     holder: str
-    """The dotted name, inside the module, of the class or the function that has the test."""
+    """This is the dotted name, inside the module, of the class or function that has the test."""
     front_end: str
-    """The name of a module with a function `run_in_child(holder, assignment)`."""
+    """This names a module with a function `run_in_child(holder, assignment)`."""
 
 
 class Test:
-    """One variant of one test: an id, and a `Case` with the variant, the rules and the function.
+    """Represents one variant of one test, as an id and a `Case` (variant, rules and function).
 
     This class is enough to run a bare function in this process. A front end, such as
     `_unittest/method_test.py`, overrides methods to add its fixtures and its own marks.
@@ -59,17 +59,17 @@ class Test:
     __test__ = False
 
     instance: Any = None
-    """The object whose method this test is, if it is a method."""
+    """If this test is a method, this is the object that the method belongs to."""
     failure_type: type[BaseException] = AssertionError
-    """The exception that means a failure, as opposed to an error."""
+    """An exception of this type is a failure, as opposed to an error."""
     control_flow: tuple[type[BaseException], ...] = ()
-    """The exceptions with which the front end leaves a body early, and which are no events."""
+    """The front end raises these exceptions to leave a body early. They are not events."""
 
     def __init__(self, id: str, case: Case) -> None:
         self.id, self.case = id, case
 
     def why_skipped(self) -> str | None:
-        """Returns the reason for a skip that the front end knows of. It beats the kit's rules."""
+        """Returns the front end's own reason for a skip, which beats the kit's rules."""
         return None
 
     def expected_failures(self) -> list[Xfail]:
@@ -83,7 +83,8 @@ class Test:
     def perform(self, body: Body, recorder: Recorder) -> None:
         """Calls the test's function through `body`, between the test's own fixtures.
 
-        What this method raises is recorded. To go on after an error, tell `recorder` of it.
+        The engine records what this method raises. To go on after an error, pass the error to
+        `recorder` instead.
         """
         body.call(self.case.source.function)
 
@@ -91,7 +92,7 @@ class Test:
         """Drops whatever `perform` has left on the test, such as tensors on `self`."""
 
     def set_aside(self) -> AbstractContextManager[None]:
-        """Keeps what `perform` has left on the test, and puts that back after some reruns."""
+        """Saves what `perform` has left on the test, and restores that state after the block."""
         return nullcontext()
 
     def ranks(self) -> Ranks | None:
@@ -103,7 +104,7 @@ class Test:
         return Ranks(variant.world_size, kind, _devices.KNOWN[kind].backend, auto_init=True)
 
     def address(self) -> Address:
-        """Is asked only of a test that has ranks, or is isolated."""
+        """Says where a child finds this test. Only a test with ranks or isolation is asked."""
         raise UsageError(f"{self.id}: this kind of test cannot run in a child process.")
 
 
@@ -111,7 +112,10 @@ class Executor(Protocol):
     """Runs tests somewhere: in this process, in child processes, or on torchrun's workers."""
 
     def why_skipped(self, test: Test) -> str | None:
-        """Asks the gate, and adds the executor's own needs. It is called before each `execute`."""
+        """Returns a reason to skip `test`, from the gate or from the executor's own needs.
+
+        The engine calls this method before each `execute`.
+        """
 
     def execute(self, test: Test, recorder: Recorder) -> None:
         """Runs `test` inside the guards, and tells `recorder` all that happens."""

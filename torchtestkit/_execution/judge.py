@@ -10,7 +10,7 @@ from .._variants.case import Case
 from .._variants.rules import Where, Xfail
 
 EXPECTED_FAILURE = Xfail(Where(), "expectedFailure")
-"""The rule that stands for `unittest.expectedFailure`, under which a pass has its own verdict."""
+"""This rule stands for `unittest.expectedFailure`, under which a pass is an unexpected success."""
 
 
 def judge(

@@ -1,4 +1,4 @@
-"""The door for guards and tracked global state. The kit's own come in through it too.
+"""Registers guards and tracked global state, both the kit's own and those of third parties.
 
 A test file or a conftest calls `register_guard` or `register_state` directly. An installed package
 offers a function that calls them, as an entry point in the group `torchtestkit.plugins`.
@@ -31,15 +31,15 @@ G = TypeVar("G", bound=Guard)
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a registration was made."""
+    """Records where a guard or a piece of state was registered."""
 
     line: str
-    """The call's own `file:line`."""
+    """This is the `file:line` of the registering call."""
     is_the_kits: bool = False
     plugin: str | None = None
-    """The entry point that was being loaded, in words."""
+    """This describes the entry point that was being loaded, if there was one."""
     module: ModuleFile | None = None
-    """The module that was being imported, which a child imports to repeat the call."""
+    """A child repeats the call by importing this module, which was being imported at the time."""
 
     def __str__(self) -> str:
         return f"by the plugin {self.plugin}" if self.plugin else f"at {short_path(self.line)}"
@@ -142,7 +142,7 @@ def guards() -> list[Guard]:
 
 
 def load() -> None:
-    """Calls each installed plugin once. One that failed is an error for every caller."""
+    """Calls each installed plugin once. If a plugin failed, every call raises its error."""
     if _loading is None and (problem := _load_all()) is not None:
         raise UsageError(str(problem)) from problem.__cause__
 
@@ -156,7 +156,7 @@ def _load_all() -> UsageError | None:
             entry.load()()
         except KeyboardInterrupt:
             raise
-        except BaseException as error:  # `sys.exit(0)` or `pytest.skip()` must not pass for fine.
+        except BaseException as error:  # `sys.exit(0)` and `pytest.skip()` are errors too.
             problem = UsageError(
                 f"The plugin {_loading} raised {type(error).__name__}: {str(error).rstrip('.')}. "
                 "Mend it, or uninstall its package."
@@ -170,7 +170,7 @@ def _load_all() -> UsageError | None:
 
 @contextmanager
 def blamed_on(registered: RegisteredGuard | State) -> Iterator[None]:
-    """Makes an error in a third party's code name that party, and keeps it from being a skip."""
+    """Names `registered` in any error from the block, and turns a skip there into an error."""
     try:
         yield
     except (KeyboardInterrupt, Timeout):

@@ -19,9 +19,9 @@ _NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
 @dataclass(eq=False)
 class Recorder:
     on_event: Callable[[Event], None] | None = None
-    """Is told of each event at once, in case this process does not live to give a verdict."""
+    """This function hears of each event at once, in case the process dies before a verdict."""
     terminal: Callable[[], AbstractContextManager[object]] = nullcontext
-    """Suspends the runner's capture of the standard streams, for a debugger in a child."""
+    """This context suspends the runner's capture of the streams, for a debugger in a child."""
     peers: Peers | None = None
     """In a rank, this is how a property test reaches the other ranks."""
 
@@ -37,7 +37,7 @@ class Recorder:
 
     @property
     def problems(self) -> list[Event]:
-        """The failures and errors so far that no expected-failure mark describes."""
+        """Returns the failures and errors so far that no expected-failure mark describes."""
         return [event for event in self.events if event.is_problem and not event.foreseen]
 
     def add(self, event: Event) -> None:
@@ -48,7 +48,7 @@ class Recorder:
     def raised(
         self, error: BaseException, *, in_body: bool = False, subtest: Subtest | None = None
     ) -> None:
-        """Records an exception as what it means. Only the body can fail in an expected way."""
+        """Records an exception as an event. Only the test's body can fail in an expected way."""
         if isinstance(error, Timeout):
             subtest = None  # It is the whole test that ran out of time.
         if subtest is None and any(event.error is error for event in self.events):

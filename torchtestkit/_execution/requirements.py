@@ -54,7 +54,7 @@ def missing_backend(backend: str) -> Iterator[str]:
 
 
 def _unmet_by_accelerator(needs: Requires, variant: Variant) -> Iterator[str]:
-    """A test with no device of its own is asking about the run's accelerator."""
+    """Checks device count and capability. A test with no device uses the run's accelerator."""
     kind = variant.device or next((name for name in _devices.selected() if name != "cpu"), None)
     if kind is None:
         yield "needs an accelerator; found none"

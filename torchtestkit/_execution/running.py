@@ -10,12 +10,12 @@ from .recorder import Recorder
 
 @dataclass(slots=True)
 class Execution:
-    """One attempt at a test, in this process."""
+    """Describes one attempt at a test, in this process."""
 
     test: Test
     recorder: Recorder
     seconds: float | None
-    """The timeout that this process must enforce, or `None` if it need not keep the time."""
+    """This process must enforce this timeout. `None` means that it need not keep the time."""
     is_in_child: bool = False
     """Whether this process was started for the test, and will end with it."""
 
@@ -30,7 +30,7 @@ def current() -> Execution:
 
 
 def enter(execution: Execution | None) -> Execution | None:
-    """Returns the execution that this one replaces, since a test may run another test."""
+    """Makes `execution` current and returns the previous one, since a test may run another test."""
     global _current
     outer, _current = _current, execution
     return outer

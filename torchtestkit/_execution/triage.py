@@ -1,4 +1,4 @@
-"""Reruns a compiled variant that failed, to find the first stage at which it does."""
+"""Reruns a compiled variant that failed, to find the first compiler stage at which it fails."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._outcomes.tracebacks import add_note, release
 from .interfaces import Test
 from .recorder import Recorder
 
-# These are known by name, because an error from a child has only a stand-in for its class.
+# These classes are matched by name, because an error from a child has only a stand-in class.
 _NOT_WORTH_A_RERUN = {
     (kind.__module__, kind.__name__) for kind in (DeadDevice, Timeout, UsageError)
 }

@@ -1,1 +1,1 @@
-"""What can happen in a test, and the text that tells a person. Nothing here imports torch."""
+"""Defines what can happen in a test, and the text that reports it. Nothing here imports torch."""

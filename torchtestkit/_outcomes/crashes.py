@@ -1,4 +1,4 @@
-"""Words for a process that died."""
+"""Describes a process that died: how it ended, and where the user's code was."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def describe(who: str, status: int, when: str) -> str:
 
 
 def users_stacks(dump: str) -> str:
-    """faulthandler's text, without the kit's frames, in the order of a traceback."""
+    """Returns faulthandler's stacks without the kit's frames, in the order of a traceback."""
     threads = []
     for block in dump.split("\n\n"):
         frames = [

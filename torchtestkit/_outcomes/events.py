@@ -1,4 +1,4 @@
-"""The events of a test: its failures, errors and skips. A verdict is a list of events too."""
+"""Defines the events of a test: its failures, errors and skips. A verdict is a list of events."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ class Subtest:
 
 @dataclass(frozen=True)
 class Event:
-    """One thing that happened in a test. A failure or an error is called a problem."""
+    """Records one thing that happened in a test. A failure or an error is called a problem."""
 
     kind: Kind
     error: BaseException | None = None
     reason: str = ""
-    """Why the test was skipped, or why its failure is expected."""
+    """This says why the test was skipped, or why its failure is expected."""
     subtest: Subtest | None = None
     foreseen: bool = False
     """Whether an expected-failure mark describes this problem."""
@@ -56,7 +56,7 @@ class Event:
 PASSED = Event(Kind.PASS)
 
 STALE = "The test passed, but"
-"""The first words of the failure of a test that was expected to fail."""
+"""A failure begins with these words when a test passes that was expected to fail."""
 
 
 class DeadDevice(RuntimeError):

@@ -1,4 +1,4 @@
-"""Makes an exception ready to be read: the user's frames alone, and notes below them."""
+"""Prepares an exception for reading: it keeps only the user's frames, and adds notes below."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def is_plumbing(file: str) -> bool:
 
 
 def chain(error: BaseException) -> Iterator[BaseException]:
-    """`error`, and every exception that is printed with it."""
+    """Yields `error`, and every exception that is printed with it."""
     pending, seen = [error], set()
     while pending:
         current = pending.pop()
@@ -42,7 +42,7 @@ def chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def users_entries(traceback: TracebackType | None) -> list[TracebackType]:
-    """Leaves out the kit's frames, and those that ask runners to hide them."""
+    """Returns the entries of `traceback`, without the kit's frames or those that runners hide."""
     entries: list[TracebackType] = []
     while traceback is not None:
         frame = traceback.tb_frame
@@ -82,7 +82,7 @@ def trim(error: BaseException) -> None:
 
 
 def rebuild(places: Iterable[Place]) -> TracebackType | None:
-    """A traceback through lines that did not raise here, such as those of another process."""
+    """Builds a traceback through lines that did not raise here, such as another process's."""
     traceback = None
     for place in reversed(list(places)):
         code = compile("getframe()", place.file, "eval")
@@ -93,12 +93,12 @@ def rebuild(places: Iterable[Place]) -> TracebackType | None:
 
 
 def release(error: BaseException) -> None:
-    """Lets go of the frames, and so of their tensors, whoever keeps the exception."""
+    """Frees the frames of `error`, and so their tensors, even if someone keeps the exception."""
     for link in chain(error):
         for entry in users_entries(link.__traceback__):
             if entry.tb_frame.f_code.co_flags & _SUSPENDABLE:
                 continue  # Clearing would close a generator that someone may still use.
-            with contextlib.suppress(RuntimeError):  # It is still executing.
+            with contextlib.suppress(RuntimeError):  # The frame is still executing.
                 entry.tb_frame.clear()
                 entry.tb_frame.f_locals  # noqa: B018  # Refreshes the copy that a report took.
         link.with_traceback(None)
@@ -108,7 +108,10 @@ _SUSPENDABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENER
 
 
 def add_note(error: BaseException, note: str, replacing: str | None = None) -> None:
-    """Drops earlier notes that start with `replacing`: a mock may raise one exception often."""
+    """Adds a note to `error`, and drops earlier notes that start with `replacing`.
+
+    Dropping matters because a mock may raise the same exception in many tests.
+    """
     if sys.version_info < (3, 11):
         import exceptiongroup  # noqa: F401  # Teaches `traceback` to print notes.
     notes = vars(error).get("__notes__", [])

@@ -4,5 +4,6 @@
     (installed libraries)         (one test file)         (one test)
 
 The warm process and the server are both a `Starter`. Where a fork is unsafe, a starter runs the
-same function in a fresh interpreter. It must then start without torch, so nothing is imported here.
+same function in a fresh interpreter. The starter must then begin without torch, so nothing is
+imported here.
 """

@@ -1,4 +1,4 @@
-"""JSON messages between the processes of one run, over loopback."""
+"""Carries JSON messages between the processes of one run, over loopback."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ class Channel:
         return self._socket.fileno()
 
     def send(self, **message: object) -> None:
-        """A peer that is gone is noticed on receiving."""
+        """Sends a message. A peer that is gone raises no error here: `receive` notices that."""
         with contextlib.suppress(OSError):
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self, timeout: float | None = 0) -> list[Message] | None:
-        """The whole messages that have arrived, or `None` once the peer has closed."""
+        """Returns the whole messages that have arrived, or `None` once the peer has closed."""
         self._socket.settimeout(timeout)
         try:
             data = self._socket.recv(1 << 20)
@@ -60,7 +60,7 @@ class Channel:
 
 
 class Listener:
-    """Stays bound until it is closed, so that no other run can take its port."""
+    """Accepts channels on a port that stays bound until `close`, so no other run can take it."""
 
     def __init__(self) -> None:
         self._socket = socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
@@ -78,7 +78,10 @@ class Listener:
             return None
 
     def knows(self, greeting: Message) -> bool:
-        """Any local process can connect. Only one of ours opens with the token."""
+        """Whether `greeting` has the token.
+
+        Any local process can connect, but only ours know it.
+        """
         return secrets.compare_digest(str(greeting.get("token")).encode(), self.token.encode())
 
     def close(self) -> None:

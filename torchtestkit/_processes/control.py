@@ -1,4 +1,4 @@
-"""Starts and ends child processes, each the leader of a group that holds all that it starts."""
+"""Starts and ends child processes. Each child leads a process group that holds its descendants."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ importlib.import_module(module).main(*arguments)
 def start_interpreter(
     module: str, arguments: list[object], surroundings: Surroundings, output: IO[bytes] | None
 ) -> subprocess.Popen[bytes]:
-    """Calls `main(*arguments)` of `module`. The arguments stay off the public command line."""
+    """Starts an interpreter that calls `main(*arguments)` in `module`.
+
+    The arguments stay off the command line, which is public.
+    """
     order = json.dumps([surroundings.path, module, arguments])
     optimize = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
     return subprocess.Popen(
@@ -43,7 +46,7 @@ def start_interpreter(
 def kill(pid: int) -> None:
     """Ends a process that has not been waited for, and its group."""
     kill_group(pid)
-    with contextlib.suppress(OSError):  # Just after a fork, it has no group yet.
+    with contextlib.suppress(OSError):  # Just after a fork, the process has no group yet.
         os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
@@ -54,7 +57,7 @@ def kill_group(pid: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """On Linux, a process that left its rank's group then becomes this one's child."""
+    """On Linux, makes this process adopt orphans, such as processes that left a rank's group."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
@@ -67,7 +70,7 @@ def own_children() -> set[int]:
 
 
 def end_children(spared: set[int]) -> None:
-    """Each death may hand this process more orphans."""
+    """Kills all children but the `spared`, repeatedly, since each death may leave more orphans."""
     deadline = time.monotonic() + 5
     while (children := own_children() - spared) and time.monotonic() < deadline:
         for pid in children:

@@ -12,7 +12,7 @@ from typing import Any
 
 
 def forget_inherited() -> None:
-    """Is called just after a fork. A parent's handler would remove files that the parent uses."""
+    """Drops the parent's handlers after a fork, as they would remove files that the parent uses."""
     atexit._clear()
     finalize: Any = weakref.finalize
     for finalizer in list(finalize._registry):
@@ -24,5 +24,5 @@ def forget_inherited() -> None:
 
 
 def run() -> None:
-    """Is called before `os._exit`, which spares a process the slow teardown of all of torch."""
+    """Runs the exit handlers before `os._exit`, which skips them and torch's slow teardown."""
     atexit._run_exitfuncs()

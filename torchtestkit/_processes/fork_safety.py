@@ -24,9 +24,9 @@ def platform_hazard() -> str | None:
 @dataclass(frozen=True)
 class Footprint:
     threads: int
-    """Native ones too: a child that inherits a used OpenMP pool hangs in its next operator."""
+    """Native threads count too: a child with a used OpenMP pool hangs in its next operator."""
     streams: frozenset[str]
-    """Open files and sockets that can be read. Children would share the position in each."""
+    """These files and sockets are open for reading. Children would share the position in each."""
 
     @classmethod
     def take(cls) -> Footprint:
@@ -57,7 +57,10 @@ def left_by_an_import(before: Footprint) -> str | None:
 
 
 def hazard(before: Footprint) -> str | None:
-    """Does the same, and also tries each device of the run in a fork, which fixes those devices."""
+    """Returns what makes a fork unsafe, like `left_by_an_import`, but also tries each device.
+
+    Trying the run's devices in a fork settles which devices the run has.
+    """
     from .. import _devices
 
     if found := left_by_an_import(before):
@@ -69,7 +72,7 @@ def hazard(before: Footprint) -> str | None:
 
 
 def _usable_after_fork(device: str) -> bool:
-    """Even asking whether a device is available can spoil it, so only a trial can tell."""
+    """Tries `device` in a forked process. Even asking if a device is available can spoil it."""
     import torch
 
     reader, writer = os.pipe()

@@ -28,7 +28,7 @@ def is_core(name: str) -> bool:
 
 
 def among(names: Iterable[str], project: Collection[str]) -> list[str]:
-    """Returns those of these imported modules that belong to libraries, and not to the project.
+    """Returns the imported modules in `names` that belong to libraries, and not to the project.
 
     A library is installed in `site-packages`, which an editable install is not. `project` names
     the top-level packages that hold tests, wherever they are installed.
@@ -56,7 +56,8 @@ def _site_folders() -> tuple[str, ...]:
 def import_torch(order: Order) -> None:
     """Enters the runner's surroundings, and imports torch in a way that keeps forking safe."""
     Surroundings(**order.surroundings).enter()
-    # No thread pools, and a check for CUDA that leaves it usable. A test gets the runner's values.
+    # These values avoid thread pools, and keep CUDA usable after torch checks for it. A test gets
+    # the runner's values.
     os.environ.update(OPENBLAS_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
     with collector_paused():
         import torch
@@ -66,12 +67,13 @@ def import_torch(order: Order) -> None:
 
 
 def preload(names: Iterable[str]) -> bool:
-    """Imports those that are missing, and returns whether any was."""
+    """Imports the modules in `names` that are missing, and returns whether any were missing."""
     missing = [name for name in names if name not in sys.modules]
-    # What libraries make at import is never garbage, and looking for it takes a fifth of the time.
+    # What libraries make at import is never garbage, and looking for garbage takes a fifth of the
+    # time.
     with collector_paused():
         for name in missing:
-            with contextlib.suppress(Exception):  # The child that needs it will try again.
+            with contextlib.suppress(Exception):  # A child that needs the module will try again.
                 importlib.import_module(name)
         gc.freeze()
     return bool(missing)

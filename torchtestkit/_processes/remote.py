@@ -1,4 +1,4 @@
-"""The runner's handles on the warm process, and on the starters that the warm process starts."""
+"""Gives the runner its handles on the warm process, and on the servers that it starts."""
 
 from __future__ import annotations
 
@@ -16,33 +16,33 @@ from .starter import Order
 from .surroundings import Surroundings
 
 START_SECONDS = 300.0
-"""The limit for importing torch and a test module, from a cold disk on a busy machine."""
+"""This limit allows for importing torch and a test module from a cold disk on a busy machine."""
 
 
 class ServerLost(RuntimeError):
-    """The warm process or the server has died, or has not answered in time."""
+    """Says that the warm process or the server has died, or has not answered in time."""
 
     __module__ = "torchtestkit"
 
 
 class Refused(Exception):
-    """A starter will not fork, because an import has made that unsafe."""
+    """Says that a starter will not fork, because an import has made forking unsafe."""
 
 
 class Remote(ABC):
-    """A `Starter` in another process."""
+    """Represents a `Starter` that runs in another process."""
 
     channel: Channel
     pid: int
 
     def __init__(self, output: IO[bytes]) -> None:
         self.exits: list[Message] = []
-        """The reports of its children's exits that have arrived, and that nobody has taken."""
+        """These messages about the exits of the starter's children have not been handled yet."""
         self.output = output
 
     @abstractmethod
     def has_exited(self, within: float) -> bool:
-        """Waits up to so many seconds for the process to exit."""
+        """Waits up to `within` seconds for the process to exit, and returns whether it has."""
 
     def start(self, order: Order) -> Message:
         """Returns the starter's answer, with the new children's `pids`."""
@@ -52,7 +52,7 @@ class Remote(ABC):
         return answer
 
     def answers(self) -> bool:
-        """Pings the process, because one that was killed a moment ago still looks alive."""
+        """Pings the process, because a process that was killed a moment ago still looks alive."""
         try:
             return "ping" in self._ask({"ping": True})
         except ServerLost:
@@ -121,7 +121,7 @@ class WarmProcess(Remote):
 
 
 class ChildOfWarm(Remote):
-    """The warm process starts this one, by calling `main(port, token)` in `module`."""
+    """Represents a starter that the warm process starts, by calling `main` in `module`."""
 
     def __init__(
         self,
@@ -145,7 +145,7 @@ class ChildOfWarm(Remote):
         deadline = time.monotonic() + within
         while not any(report["child"] == self._name for report in self._warm.exits):
             reports = self._warm.channel.receive(max(deadline - time.monotonic(), 0))
-            if reports is None:  # The warm process is gone. This one notices that, and ends.
+            if reports is None:  # The warm process is gone. Its child notices that, and ends.
                 return True
             if not reports and time.monotonic() >= deadline:
                 return False

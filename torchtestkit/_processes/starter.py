@@ -1,4 +1,4 @@
-"""The loop of a process that starts children on order, reports their exits, and ends them all.
+"""Runs the loop of a process that starts children on order, reports their exits, and ends them.
 
 The standard library's fork server will not do: it is shared with user code, hands its children a
 stale environment, and ignores a failed preload.
@@ -24,7 +24,7 @@ from . import control, exit_handlers
 from .channel import Channel, Message
 from .surroundings import Surroundings
 
-# How often to look for a dead parent and, where there is no SIGCHLD, for children that ended.
+# A starter looks this often for a dead parent and, without SIGCHLD, for children that ended.
 _PATIENCE = 1.0 if hasattr(signal, "SIGCHLD") else 0.02
 
 
@@ -33,12 +33,12 @@ class Order:
     """Asks a starter for some children. Every field survives a trip through JSON."""
 
     module: str
-    """The module whose `main` function each child runs."""
+    """Each child runs the `main` function of this module."""
     children: list[dict[str, Any]]
-    """Each has a `name`, the `arguments` of `main`, and perhaps a file for its early `output`."""
+    """Each child has a `name`, the `arguments` of `main`, and perhaps a file for early `output`."""
     fork: bool
     preload: list[str]
-    """The libraries to import before a fork, so that no child has to."""
+    """These libraries are imported before a fork, so that no child has to import them."""
     surroundings: dict[str, Any]
 
 
@@ -55,14 +55,14 @@ class _Child:
 
 
 class Starter:
-    """Serves the runner at the other end of a channel, until the runner or this one's parent goes.
+    """Serves the runner over a channel, until the runner or this process's parent is gone.
 
     The answer to an order has the children's `pids`, or says that the order was `refused`. Later,
     a message with `child` and `exit_code` reports each exit.
     """
 
     grace = 0.0
-    """How many seconds the children get to end by themselves, once the runner has gone."""
+    """The children get this many seconds to end by themselves, once the runner has gone."""
 
     def __init__(self, port: int, token: str) -> None:
         self._parent = os.getppid()
@@ -77,7 +77,7 @@ class Starter:
         return {}
 
     def clean_up(self) -> None:
-        """Is called once every child has ended, just before this process does."""
+        """Lets a subclass clean up after every child has ended, just before this process ends."""
 
     def serve(self) -> NoReturn:
         try:
@@ -89,9 +89,9 @@ class Starter:
         try:
             self._end_children()
             self.clean_up()
-            exit_handlers.run()  # They remove what was made at import.
+            exit_handlers.run()  # The handlers remove what was made at import.
         finally:
-            control.kill_group(os.getpid())  # With whatever an import started.
+            control.kill_group(os.getpid())  # This also kills whatever an import started.
             os._exit(0)
 
     def _take_orders(self) -> bool:

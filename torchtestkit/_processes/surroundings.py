@@ -1,4 +1,4 @@
-"""What a process takes over from the runner, so that code behaves there as it does here."""
+"""Copies the runner's surroundings to another process, so that code behaves the same there."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .. import _settings
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Every field survives a trip through JSON."""
+    """Holds a process's environment, folder, path, arguments and settings, as JSON values."""
 
     environ: dict[str, str]
     cwd: str

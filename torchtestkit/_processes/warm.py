@@ -1,6 +1,6 @@
-"""The warm process, which holds torch and other installed libraries and none of the project's code.
+"""The warm process holds torch and other installed libraries, and none of the project's code.
 
-Whatever is forked from it finds those libraries imported, and imports the project afresh.
+A process that is forked from it finds those libraries imported, and imports the project afresh.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ def main(port: int, token: str) -> NoReturn:
 
 
 class _Warm(Starter):
-    grace = 3.0  # Its children hear of the runner's end too, and have children and files to remove.
+    # A server hears of the runner's end too, and needs time to remove its children and files.
+    grace = 3.0
 
     def prepare(self, order: Order) -> Message:
         if not order.fork:
@@ -27,6 +28,7 @@ class _Warm(Starter):
 
         before = fork_safety.Footprint.take()
         libraries.preload(order.preload)
-        # A library with a test class in it has chosen the devices, before a project could add one.
+        # A library with a test class in it has chosen the devices, before a project could add a
+        # device.
         is_spoilt = fork_safety.left_by_an_import(before) or not _devices.registrations.is_open
         return {"refused": "preload"} if is_spoilt else {}

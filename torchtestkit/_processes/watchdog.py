@@ -1,6 +1,6 @@
-"""A hard deadline. A signal handler waits for native code to return; another process need not.
+"""Enforces a hard deadline from another process, since a signal handler waits for native code.
 
-This file is also that process. It runs as a script, on the standard library alone.
+This file is also the watchdog process, which runs as a script on the standard library alone.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _stderr = 2
 
 
 def report_to(descriptor: int) -> None:
-    """For a runner that captures descriptor 2, and would take the last words with it."""
+    """Sends the watchdog's last words to `descriptor`, for a runner that captures descriptor 2."""
     global _stderr
     _stderr = descriptor
 
@@ -76,7 +76,7 @@ def _watch(parent: int) -> None:
         while True:
             seconds, message = json.loads(orders.get(timeout=seconds))
     if os.name == "posix" and os.getppid() != parent:
-        return  # It is gone, and a child of its own kept the pipe open.
+        return  # The parent is gone, and one of its other children has kept the pipe open.
     print(f"\nTimeout: {message} Ending the process.", file=sys.stderr, flush=True)
     os.kill(parent, signal.SIGABRT)  # faulthandler answers with every thread's stack.
     time.sleep(3)

@@ -11,7 +11,10 @@ from .parent.executor import InChildren
 
 
 def choose_executor(case: Case, own: Executor | None = None) -> Executor:
-    """`own` is a front end's executor, which replaces the choice between here and children."""
+    """Returns the executor for `case`.
+
+    A front end's `own` executor replaces the choice between this process and children.
+    """
     if loading.is_importing:
         raise SystemExit  # A child that ran tests at import would start children without end.
     executor = own or (InChildren() if case.runs_in_children else InProcess())

@@ -1,4 +1,4 @@
-"""The `unittest` front end: what `setUp`, `subTest`, results and test programs mean to the engine.
+"""This front end presents `unittest`'s fixtures, subtests, results and programs to the engine.
 
 pytest runs the kit's classes through this front end too, and swaps in a reporter of its own.
 """

@@ -1,4 +1,4 @@
-"""The result object that `unittest`'s own `run()` reports to. Each report becomes an event."""
+"""Defines the result object for `unittest`'s own `run()`, which turns each call into an event."""
 
 from __future__ import annotations
 
@@ -22,19 +22,20 @@ class Capture(unittest.TestResult):
         # Some base classes reach through `self._outcome.result` for their own runner's extras.
         return getattr(vars(self).get("_real"), name)
 
-    # `TestResult.__init__` assigns to these three, which here follow from the events.
+    # `TestResult.__init__` assigns to these three attributes, which here are derived from the
+    # events.
 
     failures = property(lambda self: self._listed(Kind.FAILURE), lambda self, _: None)
     errors = property(lambda self: self._listed(Kind.ERROR), lambda self, _: None)
     failfast = property(lambda self: self._ends_at_a_subtest(), lambda self, _: None)
 
     def _listed(self, kind: Kind) -> list[tuple[object, str]]:
-        """A `tearDown` may read these lists to learn whether its test has failed."""
+        """Builds `failures` or `errors`, which a `tearDown` may read to see if its test failed."""
         events = self._recorder.events
         return [(self._test, repr(type(event.error))) for event in events if event.kind is kind]
 
     def _ends_at_a_subtest(self) -> bool:
-        """`unittest` asks this after a subtest that did not pass, which may only have skipped.
+        """Decides whether the body ends after a subtest that failed or skipped, for `unittest`.
 
         After a timeout the body must end, or each of a loop's subtests would swallow the timeout.
         """
@@ -48,7 +49,8 @@ class Capture(unittest.TestResult):
 
     def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
         if err is not None:
-            # Python 3.10 reports subtests after the cleanups, too late to tell where they were.
+            # Python 3.10 reports subtests after the cleanups, too late to tell if they were in the
+            # body.
             in_body = self._recorder.in_body or sys.version_info < (3, 11)
             self._recorder.raised(err[1], in_body=in_body, subtest=subtests.from_unittest(subtest))
         elif hasattr(self._real, "addSubTest"):

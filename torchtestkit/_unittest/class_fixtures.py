@@ -1,7 +1,7 @@
 """Runs `setUpClass` and `tearDownClass` only around tests that run in this process.
 
-`setUpClass` may need the very thing that a skip says is missing, and that of a multi-process class
-belongs in its ranks.
+`setUpClass` may need the very thing that a skip says is missing, and the `setUpClass` of a
+multi-process class belongs in its ranks.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class ClassFixtures:
             raise unittest.SkipTest(reason)
 
     def _attempt(self, overlay: Overlay) -> str | None:
-        """Returns why the class is skipped, if it is."""
+        """Runs `setUpClass` if it is needed. Returns the reason if it skips the class."""
         self._is_set_up = self._cls._ttk_needs_class_fixtures
         if self._is_set_up is None:
             self._is_set_up = any(map(self._will_run_here, self._cases))

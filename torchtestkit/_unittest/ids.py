@@ -1,4 +1,4 @@
-"""A test's id in journals, shards and known failures: the same under every runner.
+"""Gives a test its id in journals, shards and known failures, the same under every runner.
 
 A module's name depends on how the runner was called, so the id spells the file's path instead.
 """
@@ -21,7 +21,7 @@ def id_of(test: unittest.TestCase) -> str:
 
 
 def id_of_module(name: str) -> str:
-    """Of one that could not be imported, and so is known only by its name."""
+    """Returns the id of a module that could not be imported, and so is known only by name."""
     for folder in sys.path:
         stem = Path(folder or ".", *name.split("."))
         for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
@@ -31,7 +31,7 @@ def id_of_module(name: str) -> str:
 
 
 def name_in_module(cls: type) -> str | None:
-    """Returns the dotted name under which `cls` can be had from its module, if there is one."""
+    """Returns the dotted name under which the module of `cls` holds that class, or `None`."""
     module = sys.modules.get(cls.__module__)
     found: object = module
     for part in cls.__qualname__.split("."):

@@ -23,7 +23,7 @@ from .ids import id_of, name_in_module
 
 
 class MethodTest(Test):
-    """`unittest`'s own `run()` does the fixtures and the subtests, and a `Capture` listens."""
+    """Lets `unittest`'s own `run()` handle fixtures and subtests, while a `Capture` listens."""
 
     # `unittest` raises this after a failed subtest, under `--failfast`.
     control_flow = (unittest.case._ShouldStop,)  # type: ignore[attr-defined]
@@ -35,7 +35,7 @@ class MethodTest(Test):
         unittest_run: Callable[[unittest.TestResult], object],
         result: object = None,
     ) -> None:
-        """`result` is the runner's, which hears nothing of the test until there is a verdict."""
+        """`result` is the runner's result, which hears nothing until the test has a verdict."""
         super().__init__(id_of(instance), case)
         self.instance, self.failure_type = instance, instance.failureException or AssertionError
         self._unittest_run, self._result = unittest_run, result
@@ -62,7 +62,7 @@ class MethodTest(Test):
         if body.variant is not self.case.variant:
             instance._ttk_show(body.variant)
         shadows[name] = self._through(body, method)
-        shadows["__unittest_expecting_failure__"] = False  # The judge applies it, and only once.
+        shadows["__unittest_expecting_failure__"] = False  # The judge applies this mark instead.
         result, self._result = self._result, None  # The runner must not hear of triage's reruns.
         try:
             self._unittest_run(Capture(instance, recorder, result))
@@ -113,7 +113,7 @@ class MethodTest(Test):
 
 
 def skip_reason(cls: type, case: Case) -> str | None:
-    """Returns the reason that `unittest.skip` or one of its kin has given, if one applies."""
+    """Returns the reason that `unittest.skip` or a similar decorator has given, or `None`."""
     for holder in (cls, case.source.function):
         if getattr(holder, "__unittest_skip__", False):
             return str(getattr(holder, "__unittest_skip_why__", ""))

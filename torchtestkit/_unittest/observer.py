@@ -1,4 +1,4 @@
-"""Listens in on `unittest`'s own result, which alone hears of imports and fixtures."""
+"""Writes the journal from `unittest`'s own result, which alone hears of imports and fixtures."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FIXTURE = re.compile(r"(?P<name>(?P<phase>setUp|tearDown)(Class|Module)) \((?P<
 
 
 def stands_for_a_module(test: unittest.TestCase) -> bool:
-    """One that failed to import, or skipped itself."""
+    """Whether `test` is the loader's stand-in for a module that failed to import or skipped."""
     return type(test).__module__ == "unittest.loader"
 
 
@@ -32,9 +32,9 @@ class Observer:
         self._id, self._began = "", 0.0
         self._events: list[Event] = []
         self._told: dict[str, Any] | None = None
-        """What the running test has said of itself, if it is the kit's."""
+        """If the running test is a kit test, these are the journal fields of its own verdict."""
         self._members: dict[str, list[str]] = {}
-        """The ids of the tests of each class and module, by `unittest`'s name for it."""
+        """This maps `unittest`'s name for each class and module to the ids of its tests."""
         self._waiting: dict[str, unittest.TestCase] = {}
         plan = []
         for test in tests:
@@ -67,7 +67,8 @@ class Observer:
     def _start(self, test: unittest.TestCase) -> None:
         self._test, self._events, self._told = test, [], None
         self._id = id_of_module(test._testMethodName) if stands_for_a_module(test) else id_of(test)
-        self._waiting.pop(self._id, None)  # Or what it puts on `self` would be kept.
+        # Holding the test would keep alive whatever the test puts on `self`.
+        self._waiting.pop(self._id, None)
         self._journal.start(self._id)
         self._began = perf_counter()
 
@@ -90,7 +91,7 @@ class Observer:
             self._journal.finish(id_of(test), records.outcome([event]))
 
     def _add_fixture(self, fixture: re.Match[str], event: Event) -> None:
-        """One that fails or skips in set-up gives each of its tests that verdict, as in pytest."""
+        """Records a fixture's problem or skip. As in pytest, each test gets a set-up's verdict."""
         owner = fixture["owner"]
         members, fields = self._members.get(owner, [owner]), records.outcome([event])
         if event.is_problem:
@@ -107,7 +108,7 @@ class Observer:
     def _stop(self, test: unittest.TestCase) -> None:
         events, self._events, self._test = self._events, [], None
         if self._told is None and not events:
-            return  # It was interrupted.
+            return  # The test was interrupted.
         fields = self._told or records.outcome(events, test)
         fields["seconds"] = round(perf_counter() - self._began, 6)
         if stands_for_a_module(test):

@@ -1,4 +1,4 @@
-"""Shards and the journal under `unittest`, which has no hook for a run but its `TestProgram`."""
+"""Adds shards and the journal to `unittest` through `TestProgram`, its only hook for a run."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _is_adopted = False
 
 
 def adopt_running_program() -> None:
-    """While it loads the tests, it is among the callers."""
+    """Hooks into the running `unittest.TestProgram`, which is on the stack while tests load."""
     if not _is_adopted and is_needed():
         for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame.f_code is unittest.TestProgram.createTests.__code__:
@@ -36,7 +36,7 @@ def leave_to_pytest() -> None:
 
 
 def check_adopted() -> None:
-    """For a kit test that is about to run."""
+    """Raises before a kit test runs, if shards or a journal are wanted but were not hooked in."""
     if not _is_adopted and is_needed():
         raise UsageError(
             "TORCHTESTKIT_REPORT and TORCHTESTKIT_SHARD need to see the whole run. Use "
@@ -51,7 +51,10 @@ def is_needed() -> bool:
 
 
 def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = False) -> None:
-    """`journal` is one that another process has begun, and will end."""
+    """Makes `program` run only this shard's tests, and write the journal.
+
+    If `journal` is given, another process has begun that journal and will end it.
+    """
     global _is_adopted
     _is_adopted, run_tests = True, program.runTests
 
@@ -75,10 +78,10 @@ def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = Fa
 
 
 def _whole_places(program: Any) -> list[str]:
-    """The folders and files of which it has loaded every test."""
+    """Returns the folders and files from which `program` has loaded every test."""
     if program.testNamePatterns:
         return []
-    if hasattr(program, "start"):  # It has discovered them.
+    if hasattr(program, "start"):  # The program has found its tests by discovery.
         return [program.start] if program.pattern == "test*.py" else []
     modules = [sys.modules.get(name) for name in program.testNames or ()]
     return [module.__file__ for module in modules if module and module.__file__]

@@ -16,9 +16,9 @@ from .._outcomes.evidence import Evidence, Summary, standing
 from . import rerun_commands, subtests, suites
 
 REPORTER_ATTRIBUTE = "_ttk_reporter"
-"""The attribute in which a result object may keep a `Reporter` of its own."""
+"""A result object may keep a `Reporter` of its own in the attribute of this name."""
 LISTENER_ATTRIBUTE = "_ttk_listener"
-"""The attribute for a function that is called with each kit test, its verdict and its evidence."""
+"""This attribute may hold a function to call with each kit test, its verdict and its evidence."""
 
 
 def reporter_for(result: Any) -> Reporter:
@@ -35,7 +35,7 @@ class Reporter:
     """Reports to a plain `unittest` result. `run` and the pytest plugin each have a subclass."""
 
     may_rerun = True
-    """Whether a test that failed may be run again before it is reported."""
+    """Whether a test that failed may be run again before its verdict is reported."""
 
     def __init__(self, result: Any) -> None:
         self.result = result
@@ -51,7 +51,7 @@ class Reporter:
         return [Event(Kind.ERROR, error, inexcusable=True)]
 
     def hear(self, test: unittest.TestCase, event: Event) -> None:
-        """Is told of each event as it happens, long before the verdict."""
+        """Receives each event as it happens, long before the verdict."""
 
     def report(self, test: unittest.TestCase, events: Sequence[Event]) -> None:
         for event in events:
@@ -66,7 +66,10 @@ class Reporter:
         self.count(standing(verdict), evidence)
 
     def count(self, standing: str, evidence: Evidence) -> None:
-        """`unittest` has no hook for the end of a run, but its text result prints last."""
+        """Adds a compiled variant to the summary that is printed after the run's errors.
+
+        `unittest` has no hook for the end of a run, but its text result prints last.
+        """
         result = self.result
         if isinstance(result, unittest.TextTestResult):
             if not isinstance(result.printErrors, _ErrorsThenSummary):
@@ -140,7 +143,7 @@ class _ErrorsThenSummary:
 
 
 class _outcome_in_place:
-    """On Python 3.10, pytest reads the `_outcome` that a test has only while it runs."""
+    """Lends a finished test an `_outcome`, because pytest reads that attribute on Python 3.10."""
 
     def __init__(self, test: Any) -> None:
         self.test = test

@@ -1,4 +1,4 @@
-"""Spells the commands that run `unittest`'s tests again: one test, or those after a dead device."""
+"""Spells the commands that rerun one `unittest` test, or all the tests after a dead device."""
 
 from __future__ import annotations
 
@@ -34,17 +34,17 @@ def for_test(test: unittest.TestCase) -> str:
 
 
 def _selection(cls: str, method: str) -> tuple[str, ...]:
-    """`unittest` splits a name at every dot, and a migrated test's id may hold some."""
+    """Returns the arguments that select a test. An id with dots needs `-k`, as dots split names."""
     return (cls, "-k", f"*.{glob.escape(method)}") if "." in method else (f"{cls}.{method}",)
 
 
 def for_the_rest(test: unittest.TestCase, later: Sequence[unittest.TestCase]) -> str:
-    """The command runs the tests that come after `test`, in a way that outlives a dead device."""
+    """Returns a command that runs the tests after `test`, and that survives a dead device."""
     if sys.argv[0].endswith(" -m unittest"):
         return command(
             "-m", "torchtestkit", "run", "--after", test.id(), *sys.argv[1:], whole_run=True
         )
-    # A script, or a runner whose arguments mean nothing to `unittest`.
+    # The run was started by a script, or by a runner whose arguments mean nothing to `unittest`.
     script = Path(short_path(sys.argv[0]))
     modules = {type(each).__module__.replace("__main__", script.stem): 0 for each in (test, *later)}
     after = test.id().replace("__main__", script.stem, 1)

@@ -1,4 +1,4 @@
-"""What `TestCase.run()` does: in the runner's process, and in a child that was started for it."""
+"""Implements `TestCase.run()`, both in the runner's process and in a child started for the test."""
 
 from __future__ import annotations
 
@@ -62,5 +62,5 @@ def run_in_child(cls: Any, assignment: Assignment) -> None:
 
 
 def hand_over(instance: Any, assignment: Assignment) -> None:
-    """Makes the `run()` of this one instance report to the parent, whatever result it is given."""
+    """Makes `instance.run()` report to the parent, whatever result that call is given."""
     instance._ttk_run = lambda test, result: assignment.execute(test)

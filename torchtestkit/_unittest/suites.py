@@ -10,7 +10,10 @@ from typing import Any
 
 
 def tests_after(test: unittest.TestCase) -> list[unittest.TestCase] | None:
-    """`unittest` never tells a test about its suite, so this finds the suite on the stack."""
+    """Returns the tests that follow `test` in the running suite, or `None` if that is unknown.
+
+    `unittest` never tells a test about its suite, so the suite is found on the call stack.
+    """
     outermost = None
     frame: types.FrameType | None = sys._getframe()
     while frame is not None:

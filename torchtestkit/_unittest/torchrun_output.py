@@ -1,4 +1,4 @@
-"""Lets only worker 0 print `unittest`'s report under torchrun, where all workers agree."""
+"""Lets only worker 0 print `unittest`'s output under torchrun, where all workers agree."""
 
 from __future__ import annotations
 
@@ -21,12 +21,13 @@ def leave_to_first_worker(result: Any) -> None:
     if hasattr(stream := getattr(result, "stream", None), "stream"):
         _muted.append(result)
         stream.stream = open(os.devnull, "w")  # type: ignore[union-attr]  # noqa: SIM115
-        # Exit handlers run last first, so this one runs before the team's own farewell.
+        # Exit handlers run in reverse order, so this handler runs before the worker leaves its
+        # team.
         atexit.register(_show_unshared, result, team.rank, os.getpid())
 
 
 def _show_unshared(result: unittest.TestResult, rank: int, pid: int) -> None:
-    """Worker 0 never hears of fixtures' errors, nor of tests that are not the kit's."""
+    """Prints the problems that worker 0 never hears of: those of fixtures and of non-kit tests."""
     for test, text in [*result.errors, *result.failures] if pid == os.getpid() else ():
         if case_of(getattr(test, "test_case", test)) is None:
             print(f"On torchrun's worker {rank}, {test}:\n{text}", file=sys.stderr)

@@ -1,1 +1,1 @@
-"""Which tests exist: marks give axes and rules, and expansion turns them into cases."""
+"""Decides which tests exist: marks give axes and rules, and expansion turns those into cases."""

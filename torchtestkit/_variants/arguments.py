@@ -137,7 +137,7 @@ def parameter_names(given: object) -> tuple[str, ...]:
 
 
 def parameter_values(given: object, names: Sequence[str]) -> Sequence[Any]:
-    """Reads an iterator once, here, so that every device and subclass gets all of it."""
+    """Checks the values. An iterator is read once, here, so every device and subclass gets all."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise UsageError(f"needs a list of values, not {given!r}.")
     if isinstance(given, range) and not names[1:]:

@@ -1,4 +1,4 @@
-"""Puts marks on tests and classes, reads them back, and notices one that was missed."""
+"""Puts marks on tests and classes, reads them back, and notices a mark that was never applied."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ _GUARDS = "_ttk_guards"
 
 
 class Mark:
-    """Data about a test. Calling it attaches it to a method or a class."""
+    """Holds data about a test. Calling a mark attaches the mark to a method or a class."""
 
     spelling = "a mark"
-    """As the user wrote it, without arguments: `@dtypes`."""
+    """This is the mark as the user wrote it, without arguments, such as `@dtypes`."""
 
     def __call__(self, target: Target) -> Target:
-        # One copy per use, so that seeing a shared mark on one test says nothing about another.
+        # Each use gets a copy, so that seeing a shared mark on one test says nothing about another.
         return cast(Target, _attach(copy.copy(self), target))
 
     def devices_named(self) -> Sequence[str]:
-        """The device types that this mark spells, for expansion to check."""
+        """Returns the device types that this mark names, for expansion to check."""
         return ()
 
     def guard(self, test: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,7 +41,7 @@ class Mark:
 
 
 class _Running:
-    """What `require_seen` knows of the test that is running in this process."""
+    """Holds what `require_seen` knows of the test that is running in this process."""
 
     cls: type | None = None
     marks: Sequence[Mark] | None = None
@@ -57,7 +57,7 @@ def expect_marks(
 
 
 def marks_on(function: object) -> tuple[Mark, ...]:
-    """A test's own marks, top to bottom."""
+    """Returns a test's own marks, from top to bottom."""
     # `@given` copies no private attribute from the function below it.
     below_given = getattr(getattr(function, "hypothesis", None), "inner_test", None)
     marks = getattr(function, _MARKS, None) or getattr(below_given, _MARKS, ())
@@ -65,16 +65,16 @@ def marks_on(function: object) -> tuple[Mark, ...]:
 
 
 def marks_by_class(cls: type, test: str) -> list[tuple[Mark, ...]]:
-    """The marks on `cls` and on its bases, nearest first.
+    """Returns the marks on `cls` and on each of its bases, nearest first.
 
     A mixin that is no relative of the class that defines `test` comes last, whatever its place.
     """
     marked = [base for base in cls.__mro__ if _MARKS in vars(base)]
     if marked[1:]:
         function = getattr(cls, test)
-        homes = (base for base in reversed(cls.__mro__) if getattr(base, test, None) == function)
-        home = next(homes, cls)
-        marked.sort(key=lambda base: not (issubclass(base, home) or issubclass(home, base)))
+        definers = (base for base in reversed(cls.__mro__) if getattr(base, test, None) == function)
+        definer = next(definers, cls)
+        marked.sort(key=lambda base: not (issubclass(base, definer) or issubclass(definer, base)))
     return [vars(base)[_MARKS] for base in marked]
 
 
@@ -84,7 +84,7 @@ def names_of_tests(cls: type) -> list[str]:
 
 def is_decorated_by_others(function: Callable[..., Any]) -> bool:
     """Whether something besides marks wraps the test, and so may supply arguments."""
-    # `functools.wraps` copies the attribute to a wrapper above, but that wraps something else.
+    # `functools.wraps` copies the attribute to an outer wrapper, whose `__wrapped__` then differs.
     while getattr(function, _GUARDS, False) is getattr(function, "__wrapped__", None):
         function = getattr(function, _GUARDS)
     return not inspect.isfunction(function) or bool(
@@ -112,7 +112,7 @@ def _attach_to_class(mark: Mark, cls: type) -> type:
         )
     setattr(cls, _MARKS, (mark, *vars(cls).get(_MARKS, ())))
     if not is_kit_class(cls):
-        # A mixin, or a class that never meets the kit. Only running it will tell.
+        # The class is a mixin, or never meets the kit. Only running its tests will tell which.
         names = names_of_tests(cls)
         if not names:
             raise UsageError(_outside_the_kit(mark, cls.__qualname__))
@@ -123,12 +123,12 @@ def _attach_to_class(mark: Mark, cls: type) -> type:
 
 
 def require_seen(mark: Mark, name: str, *call: object) -> None:
-    """The step before a marked test: it refuses a call that expansion did not see `mark` for."""
+    """Runs before a marked test, and refuses a call for which expansion did not see `mark`."""
     if _Running.marks is None:
         raise UsageError(_outside_the_kit(mark, name))
     if mark in _Running.marks:
         return
-    # One test may call another, as `super().test_x()` does: those marks were seen, elsewhere.
+    # One test may call another, as `super().test_x()` does. Expansion saw that test's marks too.
     for base in getattr(_Running.cls, "__mro__", ()):
         if any(mark in marks_on(getattr(base, test)) for test in names_of_tests(base)):
             return

@@ -1,4 +1,4 @@
-"""Marks that multiply a test. Each gives expansion an `Axis`."""
+"""Defines the marks that multiply a test into variants, along an `Axis`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .attach import Mark
 from .names import identifier, stable_text
 
 Choice = tuple[str, Mapping[str, Any]]
-"""A step along an axis: what it adds to the id, and the values that it sets."""
+"""A choice is one step along an axis: what it adds to the id, and the values that it sets."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Axis:
     label: str
     size: int
     choices: Callable[[], Iterable[Choice]]
-    """Lazy, so that a test too large to expand is refused before any work is done."""
+    """Choices are made lazily, so a test too large to expand is refused before any work."""
 
 
 def axis_over(field: str, values: Sequence[Any], suffix: Callable[[Any], str]) -> Axis:
-    """An axis over one field of `Variant`."""
+    """Returns an axis over one field of `Variant`."""
     return Axis(field, len(values), lambda: [(suffix(value), {field: value}) for value in values])
 
 
@@ -90,7 +90,7 @@ class WorldSizes(Mark):
 
 @dataclass(eq=False)
 class Compilation(Mark):
-    """`@always_compile`, or `@never_compile` with its reason."""
+    """Stands for `@always_compile`, or for `@never_compile` with its reason."""
 
     always: bool
     reason: str = ""

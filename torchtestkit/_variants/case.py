@@ -1,4 +1,4 @@
-"""A test as it was written, and one runnable variant of it."""
+"""Defines `Source`, a test as it was written, and `Case`, a source in one variant."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ R = TypeVar("R", bound=Rule)
 
 @dataclass(frozen=True)
 class Source:
-    """A test method with every mark that applies to it."""
+    """Holds a test method as it was written, with every mark that applies to it."""
 
     owner: str
     name: str
     function: Callable[..., Any]
     levels: Sequence[Sequence[Mark]]
-    """The method's marks, then those of its class and of each base."""
+    """The method's own marks come first, then the marks of its class and of each base."""
     device_rules: Sequence[Rule] = ()
-    """What registered devices add, each rule for its own device's variants."""
+    """Registered devices add these rules, each for the variants on its own device."""
     is_amended: bool = False
     """Whether `function` was made for one case, and so is not what the class holds."""
 
@@ -39,7 +39,7 @@ class Source:
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
-        """In order of precedence: a device's, the nearest level, then the most conditions."""
+        """Orders the rules: a device's first, then by nearest level, then by most conditions."""
         return tuple(
             rule
             for level in (self.device_rules, *self.levels)
@@ -68,7 +68,7 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Obstacle:
-    """Why a source has no variants. It gets one case that says so, and never vanishes."""
+    """Says why a source has no variants. The source gets one case to say so, and never vanishes."""
 
     text: str
     is_error: bool
@@ -81,18 +81,18 @@ class Case:
     variant: Variant
     source: Source
     keywords: tuple[str, ...] = ()
-    """Which of `device`, `dtype` and the parameters the body takes."""
+    """The body takes these keywords, out of `device`, `dtype` and the parameters."""
     obstacle: Obstacle | None = None
     known_patterns: tuple[str, ...] = ()
-    """The patterns in the known-failures file that match this case, for the journal."""
+    """These patterns of the known-failures file match this case. The journal records them."""
 
     @property
     def runs_in_children(self) -> bool:
-        """Whether it runs in processes of its own, and not in the runner's."""
+        """Whether this case runs in processes of its own, and not in the runner's process."""
         return self.variant.world_size is not None or self.source.is_isolated
 
     def rules(self, kind: type[R]) -> list[R]:
-        """The rules of one kind that hold here. Conditions are asked now, not at collection."""
+        """Returns the rules of `kind` whose conditions hold now, rather than at collection."""
         return [
             rule
             for rule in self.source.rules

@@ -24,21 +24,21 @@ _COMPILED = {"off": (False,), "only": (True,), "both": (False, True)}
 
 @dataclass(frozen=True)
 class Scope:
-    """What a class and the switches add to a test's own marks."""
+    """Holds what a class and the switches add to a test's own marks."""
 
     known_devices: Collection[str]
     compile: str
     devices: Sequence[str] | None = None
-    """The selected device types; `None` for a class that is not device-generic."""
+    """These are the selected device types, or `None` for a class that is not device-generic."""
     has_ranks: bool = False
     device_rules: Callable[[str], Sequence[Rule]] = lambda test: ()
-    """Given a test's name in the source."""
+    """This function takes a test's name in the source, and returns the rules that devices add."""
     amend: Callable[[Case], Case] | None = None
-    """Has the last word on each case, before its id is checked."""
+    """This function has the last word on each case, before the case's id is checked."""
 
 
 def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case]]:
-    """Maps each name to its cases. There is always one, if only to say what is wrong."""
+    """Maps each name to its cases. Every name gets a case, if only to say what is wrong."""
     families: dict[str, list[Case]] = {}
     sources_by_id: dict[str, Source] = {}
     for name in names:
@@ -113,7 +113,10 @@ def _fold(axes: Sequence[Axis]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _parametrized(source: Source) -> list[Parametrize]:
-    """Top to bottom, as the file reads. A method's axis replaces its class's of the same names."""
+    """Returns the `@parametrize` marks from top to bottom, as the file reads.
+
+    A method's mark replaces its class's mark for the same names.
+    """
     kept: list[Parametrize] = []
     for level in source.levels:
         nearer = {mark.names for mark in kept}

@@ -1,4 +1,4 @@
-"""Finds marks that do not fit their test or its class. Errors leave the test's name to callers."""
+"""Finds marks that do not fit their test or its class. Callers add the test's name to errors."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def check_no_pytest_parametrize(*holders: object) -> None:
 
 
 def keywords_taken(source: Source, offered: Sequence[str]) -> tuple[str, ...]:
-    """Which of the `offered` keywords the body takes. Its own parameters it must take."""
+    """Returns the `offered` keywords that the body takes.
+
+    The body must take every parameter that a `@parametrize` on the method itself gives.
+    """
     for name, times in Counter(offered).items():
         if times > 1:
             better = {"device": "@devices", "dtype": "@dtypes"}.get(name, "one @parametrize")

@@ -1,4 +1,4 @@
-"""The text of a value in a test id, the same in every process and run."""
+"""Gives a value its text in a test id, which is the same in every process and run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def identifier(text: str) -> str:
 
 
 def stable_text(value: object) -> str | None:
-    """Returns `None` for a value whose text might hold an address, or change between runs."""
+    """Returns a value's text, or `None` if that might hold an address or change between runs."""
     if isinstance(value, enum.Enum):
         return value.name
     if value is None or isinstance(value, str | int | float | complex):

@@ -1,4 +1,4 @@
-"""Marks that say what happens to some variants: a condition, and an effect."""
+"""Defines the rules: marks with a condition, and an effect on the variants that meet it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from .variant import Variant
 
 
 def torch_matches(specifier: str) -> bool:
-    """Compares release numbers alone: by PEP 440, a 2.9 nightly would sort below 2.9."""
+    """Whether torch's release number satisfies `specifier`.
+
+    Suffixes are ignored, because by PEP 440 a 2.9 nightly would sort below 2.9.
+    """
     from packaging.specifiers import SpecifierSet
     from packaging.version import Version
 
@@ -22,7 +25,7 @@ def torch_matches(specifier: str) -> bool:
 
 @dataclass(frozen=True)
 class Where:
-    """A condition on a variant. Every field that is given must hold."""
+    """Describes a condition on a variant. Every field that is given must hold."""
 
     device: tuple[str, ...] | None = None
     dtype: tuple[torch.dtype, ...] | None = None
@@ -66,7 +69,7 @@ class Xfail(Rule):
     match: re.Pattern[str] | None = None
 
     def accepts(self, error: BaseException) -> bool:
-        """Leaving the process is a failure to expect only where `raises` says so."""
+        """Whether `error` is the expected failure. `SystemExit` counts only if `raises` says so."""
         if self.raises is None and isinstance(error, SystemExit):
             return False
         return (self.raises is None or isinstance(error, self.raises)) and (
@@ -111,6 +114,6 @@ class Requires(Rule):
 
 @dataclass(eq=False)
 class Misuse(Mark):
-    """A mark with bad arguments. Its test is an error, and the rest of the file still runs."""
+    """Stands for a mark with bad arguments. Its test is an error, and the other tests still run."""
 
     problem: str

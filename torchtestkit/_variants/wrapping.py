@@ -10,7 +10,7 @@ from typing import Any
 Test = Callable[..., Any]
 Decorator = Callable[[Any], Any]
 Step = Callable[[tuple[Any, ...], dict[str, Any]], object]
-"""Takes a call's arguments, `self` first, and its keywords, which it may change."""
+"""A step takes a call's arguments, `self` first, and its keywords, which the step may change."""
 
 
 def preceded(test: Test, step: Step = lambda args, kwargs: None) -> Test:

@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads by entry point, and imports no torch by itself."""
+"""This package is the pytest plugin. It loads by entry point, and imports no torch by itself."""
 
 from collections.abc import Iterator
 
@@ -22,8 +22,8 @@ __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftest
 
 def pytest_configure(config: pytest.Config) -> None:
     program.leave_to_pytest()
-    # Of two hooks that ask to run last, the later runs later. So a shard is cut before
-    # `--ttk-after` applies, and the journal sees a report once it is final.
+    # Of two hooks that ask to run last, the one registered later runs later. So a shard is cut
+    # before `--ttk-after` applies, and the journal sees a report once the report is final.
     plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]
     for plugin in (Accepting(), *plugins, DeadDevices(config), Turns(config)):
         config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")

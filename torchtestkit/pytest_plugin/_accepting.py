@@ -1,4 +1,4 @@
-"""Begins a run that may accept new output, and keeps that of an `xfail` test out of it."""
+"""Begins a run that may accept new expected output, except from tests that are marked `xfail`."""
 
 from __future__ import annotations
 
@@ -23,5 +23,5 @@ class Accepting:
 
 
 def _may_apply(mark: pytest.Mark) -> bool:
-    """A condition that is a string is taken to hold: only pytest can evaluate it."""
+    """Whether an `xfail` mark may apply. A string condition counts, as only pytest evaluates it."""
     return any(mark.args or [mark.kwargs.get("condition", True)])

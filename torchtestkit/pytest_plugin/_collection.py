@@ -16,13 +16,13 @@ Node = pytest.Item | pytest.Collector
 
 
 def case_of_node(node: Node) -> Any:
-    """The kit's `Case` behind a pytest item, if it has one."""
+    """Returns the kit's `Case` behind a pytest item, or `None` if there is no such case."""
     catalog = own_catalog(getattr(node, "cls", None) or object)
     return catalog.cases.get(node.name) if catalog and isinstance(node, pytest.Item) else None
 
 
 class Selection(pytest.Collector):
-    """Answers to a name on the command line, with nodes that keep their own names and parents."""
+    """Matches a name on the command line, and yields nodes that keep their names and parents."""
 
     def __init__(self, *, members: Callable[[], Iterable[Node]], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -44,7 +44,7 @@ class Collection:
         from .._collection.discovery import collect
 
         classes = collect(name, obj)
-        if classes and inspect.isabstract(obj):  # pytest would drop it without a word.
+        if classes and inspect.isabstract(obj):  # pytest would drop the class silently.
             raise UsageError(
                 f"{name} does not define {', '.join(sorted(obj.__abstractmethods__))}. "
                 "Define it, or write __test__ = False if the class is only a base."
@@ -71,7 +71,7 @@ class Collection:
         if isinstance(collector, Selection) and isinstance(
             collector.parent, pytest.Class | Selection
         ):
-            return  # Its members are one family already.
+            return  # The members of this selection are one family already.
         families: dict[str, list[Node]] = {}
         for node in report.result:
             case = case_of_node(node)
@@ -82,7 +82,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        """A class that was also asked for whole has given its selected tests twice."""
+        """Drops the duplicates that arise when both a class and one of its tests were asked for."""
         if self._selected:
             unique = {
                 item.nodeid if case_of_node(item) else n: item for n, item in enumerate(items)

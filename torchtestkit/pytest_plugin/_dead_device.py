@@ -37,7 +37,7 @@ class DeadDevices:
             self._config.hook.pytest_deselected(items=items[:count])
             del items[:count]
 
-    # Where the tests run.
+    # These hooks act in the process that runs the tests.
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -63,25 +63,25 @@ class DeadDevices:
             else:
                 item.session.shouldfail = "stopping: the device is unusable"
 
-    # Where they are reported.
+    # These hooks act in the process that reports the tests.
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_REPLACEABLE] = self._config.getoption("dist") in _CAN_REQUEUE
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._finished += report.when in ("teardown", "???")  # xdist's word for a crash.
+        self._finished += report.when in ("teardown", "???")  # "???" is xdist's phase for a crash.
         if getattr(report, "ttk_killed_device", False):
             self._culprits.append(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        """Takes back the tests of a worker that left on purpose, or xdist would blame the first."""
+        """Requeues the tests of a worker that left on purpose, or xdist would blame the first."""
         last = next((r for r in self._culprits if getattr(r, "node", None) is node), None)
         if error and last is not None and node.workerinput[_REPLACEABLE]:
             scheduler = self._config.pluginmanager.getplugin("dsession").sched
             waiting = scheduler.node2pending.get(node, [])
-            # The culprit is still among them if the worker did crash, in its teardown.
+            # The culprit is still among the waiting tests if the worker did crash, in its teardown.
             others = [n for n in waiting if scheduler.collection[n] != last.nodeid]
             scheduler.pending[:0] = others
             waiting[:] = [n for n in waiting if n not in others]

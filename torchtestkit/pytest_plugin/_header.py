@@ -18,7 +18,7 @@ class Header:
             return [] if found["torch"] == "none" else [_line(environment.lines(found))]
 
     def pytest_report_collectionfinish(self, config: pytest.Config) -> list[str]:
-        """The rest needs torch, which by now the kit's tests have imported if there are any."""
+        """Adds the facts that need torch, which any kit test has imported by now."""
         if "torchtestkit._cases.common" not in sys.modules or config.getoption("verbose") < 0:
             return []
         found = environment.describe(with_devices=True)

@@ -25,7 +25,7 @@ _BROKEN = (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
 class Describing:
-    """Where the tests run. What it adds to a report travels with it from xdist's workers."""
+    """Adds journal fields to each report where the test runs, so xdist's workers send them too."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -50,7 +50,7 @@ class Describing:
 
 
 class Writing:
-    """Where the tests are reported."""
+    """Writes the journal, in the process that receives pytest's reports."""
 
     def __init__(self, config: pytest.Config, shards: Shards, journal: Journal) -> None:
         self._config, self._shards, self._journal = config, shards, journal
@@ -102,7 +102,7 @@ class Writing:
         self._journal.close(is_whole=self._is_planned and session.exitstatus not in _BROKEN)
 
     def _whole_places(self) -> list[Path]:
-        """The folders and files of which no test was left out, but for other shards."""
+        """Returns the folders and files from which no test was left out, except by sharding."""
         config = self._config
         if not self._shards.is_unfiltered or any(config.getoption(name, None) for name in _FILTERS):
             return []

@@ -1,4 +1,4 @@
-"""A `--ttk-NAME` flag for every switch."""
+"""Adds a `--ttk-NAME` flag to pytest for every switch."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from .._settings.table import BOOLEANS
 
 @contextmanager
 def as_usage_errors() -> Iterator[None]:
-    """Outside a test, pytest shows any exception but its own as an internal error."""
+    """Turns the kit's `UsageError` into pytest's.
+
+    Outside a test, pytest shows any other exception as an internal error.
+    """
     try:
         yield
     except UsageError as error:
@@ -43,7 +46,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> None:
-    """Early, because a conftest may define test classes."""
+    """Reads the `--ttk-` flags early, because a conftest may define test classes."""
     booleans = {switch.flag for switch in _settings.SWITCHES if switch.is_boolean}
     for index, (argument, following) in enumerate(pairwise(args[:])):
         if argument in booleans and following.lower() not in BOOLEANS:

@@ -1,4 +1,4 @@
-"""pytest's reports of a test's phases, in the journal's fields."""
+"""Turns pytest's reports of a test's phases into the journal's fields."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ Fields = dict[str, Any]
 
 
 def describe(report: Any, error: BaseException | None = None, told: Fields | None = None) -> Fields:
-    """`told` is a kit test's own account. It is fuller, but pytest's marks may overrule it."""
+    """Returns the journal's fields for one report.
+
+    `told` is a kit test's own account of its verdict. That account is fuller than the report, but
+    pytest's marks may overrule it.
+    """
     seen = _as_pytest_saw(report, error)
     if not told:
         return seen
@@ -46,10 +50,11 @@ def _as_pytest_saw(report: Any, error: BaseException | None) -> Fields:
 
 
 def joined(reports: Sequence[Any]) -> Fields | None:
-    """One record for a test; or none, if it was interrupted before it had a verdict."""
+    """Joins a test's reports into one record, or `None` if it was interrupted before a verdict."""
     phases = [report for report in reports if not _is_of_a_subtest(report)]
     parts = [_fields(report) for report in phases if report.when == "call" or not report.passed]
-    if not any("source" in _fields(report) for report in phases):  # The kit's tell of their own.
+    # A kit test's own account already includes its subtests.
+    if not any("source" in _fields(report) for report in phases):
         parts[:0] = [_fields(each) for each in reports if _is_of_a_subtest(each) and each.failed]
     if not parts:
         return None

@@ -24,7 +24,7 @@ from .._unittest.reporter import REPORTER_ATTRIBUTE, Reporter
 
 
 class PytestReporter(Reporter):
-    """pytest's result object is the item. It shows one outcome a phase, and drops the rest."""
+    """Reports to pytest's item, which as a result object shows only one verdict for each phase."""
 
     def __init__(self, item: pytest.Item) -> None:
         super().__init__(item)
@@ -32,7 +32,7 @@ class PytestReporter(Reporter):
         self.inexcusable = False
         self.killed_device = False
         self.compiled: tuple[str, dict[str, Any]] | None = None
-        self.may_rerun = not item.config.getoption("usepdb", False)  # Which puts `tearDown` off.
+        self.may_rerun = not item.config.getoption("usepdb", False)  # `--pdb` postpones `tearDown`.
 
     def refusal(self) -> None:
         return None
@@ -43,12 +43,13 @@ class PytestReporter(Reporter):
         if not problems:
             super().report(test, events)
             return
-        # From version 9 pytest shows subtests, but calls their test passed if only they fail.
+        # From version 9 pytest shows subtests, but calls a test passed if only its subtests fail.
         shows_subtests = hasattr(self.result, "addSubTest")
         subtests = [event for event in problems if event.subtest is not None and shows_subtests]
         own = [event for event in problems if event.subtest is None or not shows_subtests]
         for event in problems:
-            if event.subtest is not None and event.error is not None:  # JUnit XML would not say.
+            # JUnit XML would not name the subtest otherwise.
+            if event.subtest is not None and event.error is not None:
                 tracebacks.add_note(event.error, f"In {test} {event.subtest}.")
         if not own:
             own = [
@@ -76,7 +77,7 @@ class PytestReporter(Reporter):
         self.result.user_properties.append(("torch.compile", str(evidence)))
 
     def let_go(self, reset: Callable[[], None], events: Sequence[Event]) -> None:
-        # Still to come: the report, a debugger, and fixtures that read what the test put on self.
+        # The report, a debugger and fixtures may still read what the test put on `self`.
         self.deferred = partial(super().let_go, reset, events)
 
     @contextlib.contextmanager
@@ -102,7 +103,7 @@ class Reporting:
     def __init__(self, config: pytest.Config) -> None:
         self._summary = Summary()
         with contextlib.suppress(OSError):
-            stderr = os.dup(2)  # The real one: capturing is suspended now.
+            stderr = os.dup(2)  # This is the real stderr, because capturing is suspended now.
             watchdog.report_to(stderr)
             config.add_cleanup(partial(os.close, stderr))
             config.add_cleanup(partial(watchdog.report_to, 2))

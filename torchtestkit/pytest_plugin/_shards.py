@@ -52,7 +52,7 @@ class Shards:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        """Under xdist, only the workers collect."""
+        """Takes over what a worker found out, because under xdist only the workers collect."""
         if (found := getattr(node, "workeroutput", {}).get(_KEY)) is not None:
             self.split, self.is_unfiltered, self._is_empty = found
 

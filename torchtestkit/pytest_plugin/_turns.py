@@ -38,8 +38,8 @@ class Turns:
         if not self._needed or case_of_node(item) is None:
             yield
             return
-        # Tests share the room, and a sequential one takes all of it. While it waits it holds the
-        # door, so that newcomers cannot keep it out. The system frees a dead worker's locks.
+        # Tests share the room lock, and a sequential test takes it alone. A waiting test holds the
+        # door lock, so that newcomers cannot keep it out. The system frees a dead worker's locks.
         with self._lock("room") as room:
             with self._lock("door") as door:
                 door(exclusive=True)
@@ -56,7 +56,8 @@ class Turns:
                     file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
                 )
             finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not, if the test has forked.
+                # Closing the file would not release the lock if the test has forked.
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _is_sequential(item: pytest.Item) -> bool:

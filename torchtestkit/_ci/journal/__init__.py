@@ -1,4 +1,4 @@
-"""The record of a run, and the shards that are cut by it. `docs/ci.md` gives the format."""
+"""Writes and reads the journal, which is the record of a run. `docs/ci.md` gives the format."""
 
 FORMAT = "torchtestkit-journal"
 VERSION = 1

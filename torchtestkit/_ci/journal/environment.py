@@ -1,4 +1,4 @@
-"""What a run ran on."""
+"""Describes the environment of a run: Python, the torch build, the devices and the switches."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Environment = dict[str, str]
 
 
 def describe(*, with_devices: bool) -> Environment:
-    """Only `with_devices` imports torch. Nothing here initialises a device."""
+    """Describes this environment. Only `with_devices` imports torch; no device is initialised."""
     build = _torch_build()
     found = {
         "python": platform.python_version(),
@@ -30,7 +30,7 @@ def describe(*, with_devices: bool) -> Environment:
 
 
 def switches() -> Environment:
-    """Those that are not at their default, wherever they were set."""
+    """Returns the switches that are not at their default, wherever they were set."""
     settings, default = _settings.current(), _settings.Settings()
     return {
         switch.variables[0]: _settings.as_text(value)
@@ -46,7 +46,10 @@ def channel(version: str) -> str:
 
 
 def mismatch(expected: str, found: Environment) -> str | None:
-    """`expected` is a channel, a release such as `2.13`, or a specifier such as `>=2.9`."""
+    """Says how the torch in `found` differs from `expected`, or returns `None` if it matches.
+
+    `expected` is a channel, a release such as `2.13`, or a specifier such as `>=2.9`.
+    """
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
     from packaging.version import Version
 
@@ -97,7 +100,7 @@ def _from_torch() -> Environment:
     has_nccl = torch.distributed.is_available() and torch.distributed.is_nccl_available()
     try:
         counts = [f"{device.count()} {device.type}" for device in _devices.present_accelerators()]
-    except UsageError:  # Each test module that needs the plugin reports it.
+    except UsageError:  # Each test module that needs the plugin reports the error.
         counts = ["a plugin that cannot be loaded"]
     return {
         "nccl": ".".join(map(str, torch.cuda.nccl.version())) if has_nccl else "none",

@@ -22,7 +22,7 @@ _NOTHING: dict[str, Any] = {}
 
 @dataclass(slots=True)
 class Result:
-    """A `finish` record."""
+    """Holds a journal's `finish` record, which says how one test ended."""
 
     test: str
     verdict: Kind
@@ -33,7 +33,7 @@ class Result:
     source: str | None
     variant: dict[str, Any]
     scope: str | None
-    """For an import or a teardown, which is no test: what the ids of its tests begin with."""
+    """If this result is of an import or a teardown, its tests' ids begin with this prefix."""
     job: str = ""
 
     @property
@@ -53,16 +53,19 @@ class Run:
     environment: dict[str, str] = field(default_factory=dict)
     switches: dict[str, str] = field(default_factory=dict)
     pending: dict[str, bool] = field(default_factory=dict)
-    """The tests that were planned and have not finished, and whether each has started."""
+    """This maps each test that was planned and has not finished to whether it has started."""
     results: dict[str, Result] = field(default_factory=dict)
     due: dict[str, str] = field(default_factory=dict)
-    """The known failures that must match a test, and what the id of that test would begin with."""
+    """This maps each known failure that must match a test to the prefix of that test's id."""
     matched: set[str] = field(default_factory=set)
     has_ended: bool = False
 
 
 def read(places: Iterable[str]) -> list[Run]:
-    """Oldest first. Folders are searched to any depth, and a copy of a journal counts once."""
+    """Returns the runs whose journals are in `places`, oldest first.
+
+    Folders are searched to any depth, and a copy of a journal counts once.
+    """
     runs: dict[str, Run] = {}
     for place in map(Path, places):
         if not place.exists():
@@ -143,7 +146,7 @@ def _take(run: Run, record: dict[str, Any], variants: dict[str, dict[str, Any]])
 
 
 def _result(record: dict[str, Any], variants: dict[str, dict[str, Any]]) -> Result:
-    """Shares what many results have in common, which is most of their size."""
+    """Builds a `Result` that shares its variant and texts with others, which saves most memory."""
     variant, source = record.get("variant", _NOTHING), record.get("source")
     return Result(
         record["finish"],

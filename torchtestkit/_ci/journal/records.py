@@ -1,4 +1,4 @@
-"""How a test ended, in the journal's fields. Every runner's records are made here."""
+"""Turns the way a test ended into the journal's fields. Every runner's records are made here."""
 
 from __future__ import annotations
 
@@ -64,7 +64,8 @@ def about(case: Case | None) -> dict[str, Any]:
 
 @functools.cache
 def _stable_text() -> Callable[[object], str | None]:
-    from ..._variants.names import stable_text  # With torch, which a kit test has loaded.
+    # This import needs torch, which a kit test has loaded.
+    from ..._variants.names import stable_text
 
     return stable_text
 
@@ -90,7 +91,7 @@ def failure(error: BaseException, subtest: object = None, in_body: bool = False)
 
 
 def crash(kind: str, message: str, text: str) -> dict[str, Any]:
-    """A failure of which only words are left."""
+    """Returns the fields for a failure of which only text is left, and no exception."""
     return {
         "type": kind,
         "message": message[:_MESSAGE_LIMIT],
@@ -100,7 +101,7 @@ def crash(kind: str, message: str, text: str) -> dict[str, Any]:
 
 
 def from_traceback(text: str) -> dict[str, Any]:
-    """`unittest` keeps only the text of an error at import."""
+    """Parses a failure from a traceback's text, all that `unittest` keeps of an import error."""
     found = _ENDING.match(text)
     if found is None:
         return {}

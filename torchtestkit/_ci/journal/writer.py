@@ -1,4 +1,4 @@
-"""Appends to a journal. Each record is one write, so a killed process loses at most that one."""
+"""Appends to a journal. Each record is one write, so a killed process loses at most one record."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import secrets
 import sys
 import time
 from collections.abc import Sequence
-from os import write  # Bound now: a test may mock it.
+from os import write  # The name is bound now, because a test may mock `os.write`.
 from pathlib import Path
 from time import time as now
 from typing import Any
@@ -31,7 +31,10 @@ class Journal:
 
     @classmethod
     def if_wanted(cls, runner: str) -> Journal | None:
-        """Under torchrun all workers reach the same verdicts, and the first writes them."""
+        """Begins a journal if the settings ask for one, and otherwise returns `None`.
+
+        Under torchrun all workers reach the same verdicts, so only worker 0 gets a journal.
+        """
         folder = _settings.current().report
         if folder is None or ("TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"):
             return None
@@ -77,13 +80,13 @@ class Journal:
         self.add(plan=ids)
 
     def start(self, test: str) -> None:
-        self._append(f'{{"start":{_encode(test)},"at":{now():.3f}}}')  # Quicker than `add`.
+        self._append(f'{{"start":{_encode(test)},"at":{now():.3f}}}')  # This beats `add` for speed.
 
     def finish(self, test: str, outcome: dict[str, Any]) -> None:
         self._append(_encode({"finish": test, **outcome}))
 
     def drop_torn_line(self) -> None:
-        """Before going on with a journal whose last writer may have been killed."""
+        """Removes an unfinished last line, which a writer that was killed may have left."""
         os.truncate(self.path, self.path.read_bytes().rfind(b"\n") + 1)
 
     def close(self, *, is_whole: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""Which known failures must match a test of this run. Any others may be for tests it left out."""
+"""Finds the known failures that must match a test of this run. Others may be for omitted tests."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from ..._settings import toml
 
 
 def due(places: Iterable[str | Path]) -> dict[str, str]:
-    """Of a run that left out no test of these folders and files: patterns, and their modules.
+    """Returns the patterns that must match a test, each with the id of its module or folder.
 
-    A pattern is about the folder or file that it begins with, or else that of the list itself.
+    `places` are the folders and files from which the run left out no test. A pattern belongs to the
+    folder or file that it begins with, or else to the folder of the known-failures file.
     """
     name = _settings.current().known_failures
     if name is None:
@@ -24,33 +25,33 @@ def due(places: Iterable[str | Path]) -> dict[str, str]:
     try:
         patterns = [entry["test"].strip() for entry in toml.parse(Path(name))["known"]]
     except (AttributeError, LookupError, OSError, TypeError, UsageError):
-        return {}  # The kit's classes say what is wrong with it.
+        return {}  # The kit's classes report what is wrong with the file.
     given, found = [Path(place).resolve() for place in places], {}
     for place in given:
         inside = place / "file"
         root = inside.parents[len(Path(from_root(str(inside))).parts) - 1]
         for pattern in filter(_names_no_absent_variant, patterns):
-            home = _home(root, pattern.split("."))
-            if (home or Path(name).resolve()).is_relative_to(place):
-                found[pattern] = dotted(str(home)) if home else ""
+            path = _file_or_folder_of(root, pattern.split("."))
+            if (path or Path(name).resolve()).is_relative_to(place):
+                found[pattern] = dotted(str(path)) if path else ""
     return found
 
 
-def _home(root: Path, parts: Sequence[str]) -> Path | None:
-    home = None
+def _file_or_folder_of(root: Path, parts: Sequence[str]) -> Path | None:
+    path = None
     for part in parts:
-        names = _listing(home or root)
+        names = _listing(path or root)
         if f"{part}.py" in names:
             return names[f"{part}.py"]
         if part not in names or not names[part].is_dir():
             break
-        home = names[part]
-    return home
+        path = names[part]
+    return path
 
 
 @functools.cache
 def _listing(folder: Path) -> dict[str, Path]:
-    """In place of `exists`, which a pattern can upset, and which may be blind to case."""
+    """Lists a folder by name. `exists` can raise on a pattern, and may ignore letter case."""
     return {path.name: path for path in folder.glob("*")}
 
 

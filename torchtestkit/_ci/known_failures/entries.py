@@ -1,4 +1,4 @@
-"""The file that `TORCHTESTKIT_KNOWN_FAILURES` names, as rules."""
+"""Reads the file that `TORCHTESTKIT_KNOWN_FAILURES` names, and turns its entries into rules."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What `report` and `compare` make of journals. Pure functions of them, with no torch."""
+"""Builds the output of `report` and `compare` from journals, in pure functions with no torch."""

@@ -1,4 +1,4 @@
-"""Groups failures by their root cause, and finds what the variants in each have in common."""
+"""Groups failures by their root cause, and finds what the variants in each group have in common."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from typing import Any
 from ..journal.reader import Result
 
 _WHO = re.compile(r"^(ranks? [\d, -]+|the isolated process|torchrun's worker \d+): ")
-_SAMPLE = re.compile(r"^sample \d+ of \d+, .*\n")  # Of an operator suite. What failed comes next.
+# An operator suite puts this line before the text of what failed.
+_SAMPLE = re.compile(r"^sample \d+ of \d+, .*\n")
 _NUMBER = r"(?:0x[0-9a-f]+|[-+]?\d(?:[\d.]|,\d{3})*(?:e[-+]?\d+)?|[-+]?\b(?:nan|inf)\b)"
-_NAME = r"\b(?:[a-z_]+\dd(?![a-z\d])|(?:b?float|u?int|complex)\d\w*)"  # Conv2d, float16; not buf7.
+# This matches names such as Conv2d and float16, but not buf7.
+_NAME = r"\b(?:[a-z_]+\dd(?![a-z\d])|(?:b?float|u?int|complex)\d\w*)"
 _NUMBERS = re.compile(rf"({_NAME})|{_NUMBER}(?:(?:, ?|x){_NUMBER})*(?:,(?=\)))?", re.IGNORECASE)
 _TEMPORARY = re.compile(r"\btmp\w{6,}")
 _MOST_VALUES = 3
@@ -59,7 +61,7 @@ def cause_of(result: Result) -> Cause:
 
 
 def grouped(results: Sequence[Result]) -> list[Group]:
-    """Largest first."""
+    """Groups the problems in `results` by their cause, with the largest group first."""
     members: dict[Cause, list[Result]] = {}
     for result in results:
         if result.is_problem:
@@ -98,7 +100,11 @@ def _axes(result: Result) -> Iterator[tuple[str, str]]:
 def _shared(
     group: list[Result], by_source: dict[str | None, dict[str, set[str]]], run: dict[str, set[str]]
 ) -> Iterator[str]:
-    """A value is worth saying if the same tests have others; a lone one, if the run has."""
+    """Yields the axis values that set a group of failures apart.
+
+    Values are worth naming if the same sources also ran with other values. A single device or
+    dtype, or being compiled, is worth naming if anything in the run had another value.
+    """
     each = [dict(_axes(result)) for result in group]
     sources = {result.source for result in group}
     for axis in each[0]:

@@ -1,4 +1,4 @@
-"""The sections of `compare`."""
+"""Builds the sections that the `compare` command prints."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _MOST = 30
 @dataclass(frozen=True)
 class Limits:
     noise: float
-    """Seconds."""
+    """A change of up to this many seconds is noise."""
     max_slowdown: float | None
-    """A ratio."""
+    """A time is too slow if it is more than this many times the earlier time."""
 
     def is_change(self, before: float, after: float) -> bool:
         return abs(after - before) > max(self.noise, _NOISE_SHARE * before)
@@ -31,7 +31,7 @@ class Limits:
 
 
 def compare(base: Merged, head: Merged, limits: Limits) -> tuple[list[Section], bool]:
-    """Also returns whether `head` is acceptable."""
+    """Returns the sections that compare `head` with `base`, and whether `head` is acceptable."""
     before, after = _by_test(base), _by_test(head)
     failed = {test for test, result in before.items() if result.is_problem}
     new = {test for test, result in after.items() if result.is_problem} - failed
@@ -73,7 +73,7 @@ def compare(base: Merged, head: Merged, limits: Limits) -> tuple[list[Section], 
 
 
 def _by_test(merged: Merged) -> dict[str, Result]:
-    """Where several jobs ran a test, the worst result and then the quickest."""
+    """Picks one result for each test: among several jobs, the worst and then the quickest."""
 
     def badness(result: Result) -> tuple[bool, bool, float]:
         return result.is_problem, result.verdict is not Kind.SKIP, -result.seconds

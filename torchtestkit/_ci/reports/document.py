@@ -1,4 +1,4 @@
-"""A report as sections of plain text, and how each format keeps that text from being markup."""
+"""Holds a report as sections of plain text, and renders that text so it never acts as markup."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 @dataclass(frozen=True)
 class Section:
     title: str
-    """Ours alone. Users' text goes in `blocks`."""
+    """The title is not escaped, so it holds only the kit's words. Users' text goes in `blocks`."""
     blocks: Sequence[str] = ()
 
 
 def printable(text: str) -> str:
-    """Spells out what a terminal would obey, and what XML and UTF-8 cannot hold."""
+    """Escapes the characters that a terminal would obey, or that XML and UTF-8 cannot hold."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def listed(title: str, lines: Iterable[str], most: int) -> Iterator[Section]:
-    """Nothing if there are no lines."""
+    """Yields a section with the first `most` lines, or nothing if there are no lines."""
     lines = list(lines)
     if lines:
         more = [f"and {len(lines) - most:,} more"] if lines[most:] else []

@@ -1,4 +1,4 @@
-"""The entries of a known-failures file that would excuse a run's failures."""
+"""Writes the entries of a known-failures file that would excuse a run's failures."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def _entry(result: Result, release: str | None) -> str:
         f"reason = {_quoted(reason)}",
     ]
     if result.test.rpartition(".")[2] == (result.source or "").rpartition(".")[2]:
-        lines.append("compiled = false")  # As the name in the source, it stands for its twin too.
+        # This id is also the source's name, which would match the compiled variant too.
+        lines.append("compiled = false")
     lines += [f'torch = "=={release}.*"'] if release else []
     # No expected failure covers a crash, a timeout or a fixture.
     lines += [] if all(each.get("in_body") for each in result.failures or ()) else ["skip = true"]

@@ -1,4 +1,4 @@
-"""JUnit XML: a suite for each job."""
+"""Renders merged results as JUnit XML, with one suite for each job."""
 
 from __future__ import annotations
 

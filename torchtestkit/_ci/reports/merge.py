@@ -1,4 +1,4 @@
-"""Joins runs into jobs, lets a rerun replace what it repeats, and finds what is missing."""
+"""Joins runs into jobs, lets a rerun replace the results it repeats, and finds what is missing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..._base.words import counted, numbered
 from ..._outcomes.events import Kind
 from ..journal.reader import Result, Run
 
-# These may differ between a run and its rerun, or between shards.
+# These switches may differ between a run and its rerun, or between shards.
 _SAME_JOB = tuple(
     f"TORCHTESTKIT_{name}"
     for name in (
@@ -31,13 +31,13 @@ _NAMED = 5
 class Merged:
     results: list[Result] = field(default_factory=list)
     jobs: dict[str, dict[str, str]] = field(default_factory=dict)
-    """The environment and the switches of each, by a label that tells it from the others."""
+    """This maps each job's label, which is unique, to the job's environment and switches."""
     gaps: list[str] = field(default_factory=list)
-    """Why the results may not be all there is."""
+    """Each gap is a reason why the results may be incomplete."""
     recovered: list[str] = field(default_factory=list)
-    """The tests that failed, and did not when they were run again."""
+    """These tests failed, but did not fail when they were run again."""
     unmatched: list[str] = field(default_factory=list)
-    """The patterns of known failures that are sure to be for no test."""
+    """These patterns of known failures are sure to match no test."""
 
     @property
     def is_green(self) -> bool:
@@ -66,16 +66,19 @@ def merge(runs: Sequence[Run]) -> Merged:
 
 def _unmatched(runs: Sequence[Run]) -> list[str]:
     matched = set().union(*(run.matched for run in runs))
-    due = {p: home for run in runs for p, home in run.due.items() if p not in matched}
+    due = {p: module for run in runs for p, module in run.due.items() if p not in matched}
     results = [result for run in runs for result in run.results.values()] if due else []
 
     @functools.cache
-    def was_loaded(home: str) -> bool:
-        """Discovery may not have entered it, and a module may have failed or skipped itself."""
-        own = [r for r in results if not home or f"{r.test}.".startswith(f"{home}.")]
+    def was_loaded(module: str) -> bool:
+        """Whether `module` gave its tests.
+
+        Discovery may miss it, or its import may fail or skip.
+        """
+        own = [r for r in results if not module or f"{r.test}.".startswith(f"{module}.")]
         return bool(own) and not any(result.scope in (result.test, "") for result in own)
 
-    return [pattern for pattern, home in due.items() if was_loaded(home)]
+    return [pattern for pattern, module in due.items() if was_loaded(module)]
 
 
 def _label(facts: dict[str, str], everyones: list[dict[str, str]]) -> str:
@@ -90,7 +93,11 @@ def _label(facts: dict[str, str], everyones: list[dict[str, str]]) -> str:
 
 
 def _repeats(later: Run, run: Run) -> bool:
-    """Of a run that died before it loaded its tests, nothing is known but how it was called."""
+    """Whether `later` is a finished rerun of `run`.
+
+    If `run` died before it loaded its tests, only its command line is known, so the arguments must
+    match too.
+    """
     is_beside = later.path.resolve().parent == run.path.resolve().parent
     is_alike = (later.shard, later.folder) == (run.shard, run.folder) and (
         bool(run.environment) or later.arguments == run.arguments
@@ -99,7 +106,10 @@ def _repeats(later: Run, run: Run) -> bool:
 
 
 def _add_folder(merged: Merged, job: str, runs: list[Run]) -> None:
-    """Only within a folder is a second result a rerun. Across folders, both count."""
+    """Adds one folder's runs to `merged`, letting a test's later result replace its earlier one.
+
+    Only within a folder is a second result a rerun. Across folders, both results count.
+    """
     latest: dict[str, Result] = {}
     of_no_test: dict[str, Run] = {}
     failed: set[str] = set()
@@ -128,7 +138,11 @@ def _add_folder(merged: Merged, job: str, runs: list[Run]) -> None:
 
 
 def _tried_again(scope: str, earlier: Run, later: Run) -> bool:
-    """An import is, once a test of its module runs; a teardown, once all that led to it have."""
+    """Whether `later` has retried the import or the teardown that failed in `earlier`.
+
+    An import is retried once a test of its module runs. A teardown is retried once all the tests
+    that led to it have run.
+    """
 
     def tests_of(run: Run) -> set[str]:
         return {
@@ -151,7 +165,10 @@ def _describe_gap(run: Run, running: list[str], not_started: int) -> str:
 
 
 def _shard_gaps(runs: list[Run]) -> Iterator[str]:
-    """Each selection of tests has a split of its own: one for each suite, and for each rerun."""
+    """Yields a message for each set of shards that is incomplete or split inconsistently.
+
+    Each selection of tests has a split of its own: one for each suite, and one for each rerun.
+    """
     splits: dict[tuple[int, str | None], list[Run]] = {}
     for run in runs:
         if run.shard:

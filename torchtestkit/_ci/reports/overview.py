@@ -1,4 +1,4 @@
-"""The sections of `report`."""
+"""Builds the sections that the `report` command prints."""
 
 from __future__ import annotations
 
@@ -52,7 +52,11 @@ def sections(merged: Merged) -> Iterator[Section]:
 def failures_by_cause(
     title: str, results: Sequence[Result], only: set[str] | None = None
 ) -> Iterator[Section]:
-    """Of the tests in `only`, if that is given. The rest show what sets their variants apart."""
+    """Yields a section that groups the failures by cause.
+
+    If `only` is given, just those tests' failures are listed. The results without a problem are
+    still used, to show what sets the failing variants apart.
+    """
     if only is not None:
         results = [r for r in results if r.test in only or not r.is_problem]
     if groups := grouped(results):

@@ -1,4 +1,4 @@
-"""One self-contained HTML page. Users' text reaches it as JSON, and is only ever set as text."""
+"""Renders a self-contained HTML page. Users' text reaches it as JSON, and is only set as text."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def as_page(merged: Merged) -> str:
 
 
 def _place(result: Result) -> tuple[str, list[str]]:
-    """Its row, which is its test with the parameters, and the other axes, which are its column."""
+    """Returns a result's row (its test and parameters) and its column (the other axes)."""
     if result.source is None:
         return result.test, []
     variant = result.variant

@@ -1,4 +1,4 @@
-"""The kit's own guards: context managers that surround a test with its fixtures.
+"""Registers the kit's own guards: context managers that surround a test and its fixtures.
 
 To add a guard, give it a file here and a line below. Other packages call `register_guard` too.
 """
@@ -6,8 +6,8 @@ To add a guard, give it a file here and a line below. Other packages call `regis
 from ..plugins import register_guard
 from . import compiler, health, leak, seed, state, timeout
 
-# The first is outermost. The health check can hang, so it is inside the timeout. It also asks the
-# current device, so it is inside the guard that restores which device is current.
+# The first guard is outermost. The health check can hang, so it is inside the timeout. The check
+# also queries the current device, so it is inside the guard that restores the current device.
 register_guard(leak.check_leaks)
 register_guard(state.restore_state)
 register_guard(compiler.forget_compiled)

@@ -26,7 +26,7 @@ def reseed() -> None:
     if _has_accelerator():
         torch.manual_seed(seed)
     else:
-        torch.default_generator.manual_seed(seed)  # A hundredth of the cost.
+        torch.default_generator.manual_seed(seed)  # This is 100 times cheaper.
     if (numpy := sys.modules.get("numpy")) is not None:
         numpy.random.seed(seed % 2**32)
 

@@ -20,7 +20,7 @@ from ..._variants.variant import Variant
 from .. import running
 
 IN_A_CHILD = 300.0
-"""The default timeout, in seconds, of a test in a process that the kit has started."""
+"""A test in a process that the kit has started gets this timeout by default, in seconds."""
 
 _AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _GRACE = 10.0  # The least time that native code gets to come back and be interrupted.
@@ -28,7 +28,7 @@ _NO_LIMIT = nullcontext()
 
 
 _raised: list[Timeout] = []
-"""The exceptions with which the running test has been interrupted so far."""
+"""This list holds the exceptions that have interrupted the running test so far."""
 
 
 def has_expired() -> bool:
@@ -74,7 +74,7 @@ def limited(test: str, seconds: float) -> Iterator[None]:
     finally:
         watchdog.disarm()
         raised, _raised[:] = _raised[:], []
-    # The test may have swallowed the interruption, or there may be no alarm to be had.
+    # The test may have swallowed the interruption, or no alarm signal may be available.
     if raised:
         raise raised[0]
     if not debugged and time.monotonic() - started > seconds:

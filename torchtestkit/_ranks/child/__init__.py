@@ -1,1 +1,1 @@
-"""The far side of the fork: the server, and the ranks and isolated tests that it starts."""
+"""Holds what runs beyond the fork: the server, and the ranks and isolated tests that it starts."""

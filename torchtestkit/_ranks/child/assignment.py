@@ -1,4 +1,4 @@
-"""What a front end is handed in a child process: the one test to run, and the way to run it."""
+"""Defines what a front end is handed in a child: the one test to run, and the way to run it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from . import loading
 
 @dataclass(frozen=True)
 class Place:
-    """Which rank this process is."""
+    """Says which rank this process is, and which device and shared folder the rank has."""
 
     rank: int
     world_size: int
@@ -30,10 +30,10 @@ class Assignment:
     place: Place | None
     """This is `None` in an isolated process."""
     recorder: Recorder
-    """Sends each event to the parent. Errors in module and class fixtures go here too."""
+    """This recorder sends each event to the parent, even errors in module and class fixtures."""
 
     def execute(self, test: Test) -> None:
-        """Runs `test` inside the guards. The parent has gated it, keeps its time and judges it."""
+        """Runs `test` inside the guards. The parent handles the gate, the timeout and the judge."""
         test.id = self.job.test_id
         registrations.require(self.job.registrations, loading.load)
         self.recorder.failure_type = test.failure_type

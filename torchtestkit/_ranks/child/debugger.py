@@ -1,4 +1,4 @@
-"""`breakpoint()` in a rank: pdb runs there, and the supervisor lends it the terminal."""
+"""Makes `breakpoint()` work in a rank: pdb runs there, and the supervisor lends it the terminal."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .link import Link
 
 
 class _Terminal(io.StringIO):
-    """Holds what pdb writes until it asks for a line."""
+    """Holds pdb's output until pdb asks for a line, and then sends the output as a prompt."""
 
     def __init__(self, link: Link) -> None:
         super().__init__()

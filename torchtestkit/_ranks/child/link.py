@@ -1,11 +1,11 @@
-"""A rank's line to its supervisor, which answers whatever the test is doing."""
+"""Connects a rank to its supervisor, with a thread that answers whatever the test is doing."""
 
 from __future__ import annotations
 
 import _thread
 import queue
 import threading
-from os import getpid  # Bound now: a test may mock it.
+from os import getpid  # The name is bound now, because a test may mock `os.getpid`.
 
 from ..._processes import control
 from ..._processes.channel import Channel
@@ -17,15 +17,16 @@ class Link:
         self.finished = False
         self.released = threading.Event()
         self.typed: queue.SimpleQueue[str] = queue.SimpleQueue()
-        """Lines for the debugger."""
+        """This queue holds the lines that the user has typed for the debugger."""
         self._channel = channel
         self._pid, self._test_thread = getpid(), threading.get_ident()
         self._sending = threading.RLock()
-        _thread.start_new_thread(self._listen, ())  # Unknown to `threading`, and so to the test.
+        # A raw thread is unknown to `threading`, and so to the test.
+        _thread.start_new_thread(self._listen, ())
 
     @property
     def is_ours(self) -> bool:
-        """False in a child that the test forked."""
+        """Whether this process made the link. That is false in a process that the test forked."""
         return getpid() == self._pid
 
     def send(self, **message: object) -> None:
@@ -42,7 +43,8 @@ class Link:
                 if "typed" in order:
                     self.typed.put(order["typed"])
                 else:
-                    finished = self.finished  # Read first: no collective is issued after it.
-                    taken = progress.take(self._test_thread)
-                    self.send(progress=taken and {**taken, "finished": finished})
+                    # The flag is read first, because no collective is issued once the flag is set.
+                    finished = self.finished
+                    current = progress.take(self._test_thread)
+                    self.send(progress=current and {**current, "finished": finished})
         control.kill(self._pid)  # The supervisor is gone.

@@ -48,8 +48,9 @@ def load(module: ModuleFile) -> ModuleType:
 
 
 def _from_file(name: str, file: str, has_pytest_asserts: bool) -> ModuleType:
-    """The name alone may not lead to the file, as in pytest's importlib mode."""
-    on_the_path = _leads_to(name, file)  # This imports its packages, which may import it.
+    """Imports a module by file, since in pytest's importlib mode the name may not lead there."""
+    # This imports the module's packages, which may import the module itself.
+    on_the_path = _leads_to(name, file)
     if on_the_path and name in sys.modules:
         return sys.modules[name]
     loader = _AssertRewriter(name, file) if has_pytest_asserts else None

@@ -1,4 +1,4 @@
-"""Where a rank or an isolated process starts. It runs one test, and reports as it goes."""
+"""A rank or an isolated process starts here, runs one test, and reports events as they happen."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def main(folder_name: str, rank: int) -> NoReturn:
         )
         # A rank that left early could break a peer's last collective or connection.
         link.released.wait()
-    # There is no teardown of the group, which hangs once a peer has died, and no wait for threads.
+    # The group is not destroyed, since that hangs once a peer has died. Threads are not waited for.
     os._exit(0)
 
 
@@ -60,7 +60,7 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[],
     """Makes this process ready for its test, and returns the call that runs the test."""
     job.surroundings.enter()
     holder, front_end = loading.import_holder(job), importlib.import_module(job.front_end)
-    os.environ.pop("EXPECTTEST_ACCEPT", None)  # Only the kit may act on it, through claims.
+    os.environ.pop("EXPECTTEST_ACCEPT", None)  # Only the kit may accept output, through claims.
     torch.set_num_threads(job.threads)
     place = None
     if job.group is not None:
@@ -73,7 +73,7 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[],
 
 
 def _redirect_output(folder: Path, rank: int) -> None:
-    """Output goes to files, which unlike pipes never fill up and block a rank."""
+    """Sends the rank's output to files, which unlike pipes never fill up and block the rank."""
     streams: list[tuple[Any, str]] = [(sys.__stdout__, "stdout"), (sys.__stderr__, "stderr")]
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
     for stream, kind in streams:
@@ -89,4 +89,4 @@ def _flush() -> None:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
     if os.name == "posix":
-        ctypes.CDLL(None).fflush(None)  # What native code printed, which `os._exit` would drop.
+        ctypes.CDLL(None).fflush(None)  # `os._exit` would drop what native code has printed.

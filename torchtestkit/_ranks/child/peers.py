@@ -26,13 +26,17 @@ class StorePeers:
         return dist.PrefixStore("torchtestkit/peers", store)  # type: ignore[attr-defined]
 
     def gather(self, value: object, patience: float | None = None) -> list[Any] | None:
-        """Without `patience`, its deadline is that of the test."""
+        """Returns every rank's `value`, or `None` if a rank has left or `patience` has run out.
+
+        `patience` is in seconds. Without it, only the test's timeout ends the wait.
+        """
         self._turn += 1
         keys = [f"{self._turn}/{rank}" for rank in range(self._group.world_size)]
         self._store.set(keys[self.rank], json.dumps(value))
         deadline, pause = time.monotonic() + (patience or math.inf), _FIRST_POLL
         while True:
-            has_left = self.has_lost_one()  # First: its last value came before that.
+            # This is checked first, because a rank posts its last value before it leaves.
+            has_left = self.has_lost_one()
             if self._store.check(keys):
                 return [json.loads(self._store.get(key)) for key in keys]
             if has_left or time.monotonic() > deadline:
@@ -51,6 +55,6 @@ class StorePeers:
         for group, name in names.items():
             try:
                 counts[str(name)] = group._get_sequence_number_for_group()
-            except RuntimeError:  # Its backend does not count.
+            except RuntimeError:  # This group's backend does not count its collectives.
                 continue
         return counts

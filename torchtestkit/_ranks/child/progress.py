@@ -1,4 +1,4 @@
-"""In a rank: which collectives it has issued, and whether it waits for one.
+"""Reports a rank's progress: which collectives the rank has issued, and whether it is waiting.
 
 The facts come from torch's flight recorder, which is private, and from the test's own stack.
 """
@@ -23,7 +23,7 @@ from ..._processes.channel import Message
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _C10D = os.path.join(_TORCH, "distributed", "distributed_c10d.py")
-# Where native code waits for collectives on a caller's behalf, as in DDP's backward pass.
+# In these places native code waits for collectives on a caller's behalf, as in DDP's backward pass.
 _MAY_WAIT = tuple(_TORCH + part for part in ("distributed", "autograd", "_ops", "nn/parallel"))
 
 
@@ -32,7 +32,7 @@ def start_recording() -> None:
 
 
 def take(thread: int) -> Message | None:
-    """`None` where there is no telling, which leaves a deadlock to the timeout."""
+    """Returns this rank's progress. `None` means unknown, and leaves a deadlock to the timeout."""
     frame = sys._current_frames().get(thread)
     if frame is None or os.environ.get("TORCH_FR_BUFFER_SIZE", "0") == "0":
         return None
@@ -44,7 +44,7 @@ def take(thread: int) -> Message | None:
 
 def _take(frame: FrameType) -> Message:
     c10d: Any = torch._C._distributed_c10d
-    # Its own stack traces take seconds to resolve.
+    # The flight recorder's own stack traces take seconds to resolve.
     entries = pickle.loads(c10d._dump_fr_trace(includeStackTraces=False)).get("entries", [])
     entries = [entry for entry in entries if not entry["is_p2p"]]
     pending = [_describe(c10d, entry) for entry in entries if not entry["retired"]]
@@ -68,7 +68,10 @@ def _take(frame: FrameType) -> Message:
 
 
 def _group_being_made(innermost: FrameType) -> Mapping[str, Any] | None:
-    """The arguments of the function that makes it, which waits in a callee in newer torch."""
+    """Returns the arguments of the call that is making a process group, if there is such a call.
+
+    Newer versions of torch wait in a callee of that function, so the stack is searched.
+    """
     for frame, _ in traceback.walk_stack(innermost):
         if frame.f_code.co_filename != _C10D:
             break
@@ -78,7 +81,7 @@ def _group_being_made(innermost: FrameType) -> Mapping[str, Any] | None:
 
 
 def _numbered_as_the_test_is(frame: FrameType) -> bool:
-    """A default group of the test's own making may give the ranks other numbers."""
+    """Whether torch numbers the ranks as the kit does. A test's own default group may not."""
     expected = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if dist.is_initialized():
         return (dist.get_rank(), dist.get_world_size()) == expected
@@ -101,7 +104,7 @@ def _describe_making(arguments: Mapping[str, Any]) -> Message:
 def _members(c10d: Any, name: str) -> list[int]:
     try:
         return dist.get_process_group_ranks(c10d._resolve_process_group(name))
-    except (RuntimeError, KeyError):  # It has been destroyed.
+    except (RuntimeError, KeyError):  # The group has been destroyed.
         return []
 
 
@@ -118,7 +121,11 @@ def _describe(c10d: Any, entry: Message) -> Message:
 
 
 def _waiting(frame: FrameType) -> str:
-    """`last` if surely for the collective it issued last; `some` if perhaps for any; or `no`."""
+    """Says what the thread in `frame` is waiting for.
+
+    The answer is `last` if it surely waits for the collective that was issued last, `some` if it
+    may be waiting for any collective, and otherwise `no`.
+    """
     file, function = frame.f_code.co_filename, frame.f_code.co_name
     waits = ".wait()" in linecache.getline(file, frame.f_lineno or 0)
     if file == _C10D:

@@ -27,7 +27,7 @@ _NO_TIMEOUT = timedelta(days=7)
 
 
 def become_rank(group: Group, rank: int) -> Place:
-    """Takes this rank's device and, unless the test will do so itself, makes the default group."""
+    """Takes this rank's device, and makes the default group unless the test will make it."""
     device = _devices.KNOWN[group.device]
     index = group.local_rank(rank) % device.count()
     device.set_index(index)
@@ -73,7 +73,7 @@ def _wrap_handlers(group: Group) -> None:
         is_ours = str(port) == str(group.port)
         os.environ["TORCHELASTIC_USE_AGENT_STORE"] = str(is_ours)
         for store, rank, size in original(url, **options):
-            # A second group would find the first one's addresses under the same keys.
+            # A second group would find the first group's addresses under the same keys.
             prefix = str(next(attempts) if is_ours else "")
             yield dist.PrefixStore(prefix, store), rank, size  # type: ignore[attr-defined]
 

@@ -1,7 +1,7 @@
-"""The server, which imports one test file once and then forks new ranks for each of its tests.
+"""The server imports one test file once, and then forks new ranks for each test in the file.
 
-It is itself forked from the warm process. Where forking is unsafe, it imports nothing and starts
-each rank as a fresh interpreter. `_processes/starter.py` has the loop that does either.
+The server is itself forked from the warm process. Where forking is unsafe, the server imports
+nothing and starts each rank as a fresh interpreter. `_processes/starter.py` has the loop for both.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def main(port: int, token: str) -> NoReturn:
 
 class _Server(Starter):
     _folder: Path | None = None
-    """The folder of the latest job, which a runner that was killed has not removed."""
+    """This is the latest job's folder, which the server removes in case the runner was killed."""
 
     def prepare(self, order: Order) -> Message:
         self._folder = Path(order.children[0]["arguments"][0])

@@ -1,4 +1,4 @@
-"""Proves, from the ranks' reports of their progress, that some ranks can never go on.
+"""Proves, from the progress that each rank reports, that some ranks can never go on.
 
 What cannot be proved is left to the timeout. A collective is *impossible* if another member of its
 group
@@ -7,8 +7,9 @@ group
 2. has finished its test without issuing the collective; or
 3. has not issued it, and surely waits for an impossible collective itself.
 
-A rank is *stuck* if it waits, has not moved for several reports, and all that it may be waiting for
-is impossible. Each fact stays true once it is, so the reports need not be simultaneous.
+A rank is *stuck* if it is waiting, its progress has stayed the same several times in a row, and
+every collective that it may be waiting for is impossible. Each of these facts stays true once it is
+true, so the ranks need not send their progress at the same moment.
 """
 
 from __future__ import annotations
@@ -22,20 +23,23 @@ from ..._processes.channel import Message
 from .rank_log import RankLog, name_ranks
 
 STEADY = 3
-"""How many equal progress reports in a row show that a rank is not just passing through."""
+"""A rank that sends the same progress this many times in a row is not just passing through."""
 
-_TORCH_TIMEOUT = 1800.0  # A group's default, which no test means to wait out.
+_TORCH_TIMEOUT = 1800.0  # This is a group's default timeout, which no test means to wait out.
 
 
 @dataclass(frozen=True)
 class Deadlock:
     text: str
     excused: bool
-    """Whether it merely follows from a rank's skip or expected failure."""
+    """Whether the deadlock merely follows from a rank's skip or expected failure."""
 
 
 def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
-    """`seconds` is the test's timeout. A collective with a shorter one ends by itself."""
+    """Returns the deadlock that `logs` prove, or `None`.
+
+    `seconds` is the test's timeout. A collective with a shorter timeout ends by itself.
+    """
     seen = {log.rank: log.progress for log in logs if log.progress is not None}
     finished = {rank for rank, progress in seen.items() if progress["finished"]}
     lasting = min(seconds, _TORCH_TIMEOUT)
@@ -47,7 +51,8 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
     awaited = {
         r: cs for r, cs in awaited.items() if cs and all(c["timeout"] >= lasting for c in cs)
     }
-    # gloo can finish a rooted collective without every member, so 3 needs all to be standing.
+    # gloo can finish a rooted collective without every member, so rule 3 applies only when every
+    # rank is waiting or finished.
     all_standing = len(finished) + len(awaited) == len(logs)
 
     gone = {rank for rank in finished if not seen[rank]["has_workers"]}
@@ -65,7 +70,7 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
     clashes = [c for r in sorted(stuck) for c in awaited[r] if _clashes(c, seen)]
     excused = stuck <= _held_up_by_an_excuse(logs, {rank: awaited[rank] for rank in stuck})
     if excused and not all(log.done or log.rank in stuck for log in logs):
-        return None  # The others may yet fail, which would beat that.
+        return None  # The other ranks may yet fail, and a failure beats an excuse.
     if clashes:
         heading = f"the ranks disagree about collective {clashes[0]['number']}"
     elif finished:
@@ -79,7 +84,7 @@ def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
 def _held_up_by_an_excuse(
     logs: Sequence[RankLog], awaited: Mapping[int, list[Message]]
 ) -> set[int]:
-    """The ranks that skipped or failed as expected, and those that wait for them in turn."""
+    """Returns the ranks that skipped or failed as expected, and all ranks that they hold up."""
     found = {log.rank for log in logs if log.failed_as_expected or log.reported(Kind.SKIP)}
     for _ in awaited:
         found |= {r for r, cs in awaited.items() if any(found & set(c["members"]) for c in cs)}
@@ -107,7 +112,8 @@ def _clashes(collective: Message, seen: Mapping[int, Message]) -> bool:
 def _has_not_issued(progress: Message, collective: Message) -> bool:
     last = progress["issued"].get(collective["group"])
     if progress["forgotten"] and not last:
-        return False  # Other groups' collectives may have pushed this one's out of the record.
+        # Other groups' collectives may have pushed this group's out of the flight recorder.
+        return False
     return last is None or bool(last < collective["number"])
 
 

@@ -39,7 +39,7 @@ def diagnose(
             found.append((log.exit_time, _fatal(Kind.ERROR, RankDied(_death(log, name)))))
     yield from (event for _, event in sorted(found, key=lambda pair: pair[0]))
 
-    # Under torchrun each supervisor halts by itself, and one's excuse must not hide the others.
+    # Under torchrun each supervisor halts by itself, and an excused halt must not hide the others.
     match next((log.halt for log in logs if log.halt and log.halt[0] != "excused"), None):
         case ("timeout", text):
             yield _fatal(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
@@ -68,7 +68,7 @@ def _death(log: RankLog, name: Namer) -> str:
 
 
 def _whereabouts(logs: Sequence[RankLog], name: Namer) -> list[str]:
-    """The stragglers come first: those that keep the rest waiting in a collective."""
+    """Says where each rank was at the timeout, starting with ranks that keep the rest waiting."""
     ranks_by_place: dict[tuple[int, str], list[int]] = {}
     for log in logs:
         progress = log.progress or {}

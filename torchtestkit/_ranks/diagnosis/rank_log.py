@@ -1,4 +1,4 @@
-"""All that is known about one rank of one test. It is plain JSON, so machines can share it."""
+"""Records all that is known about one rank of one test, as plain JSON that machines can share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..._base.words import numbered
 from ..._outcomes.events import Kind
 from ..._processes.channel import Message
 
-# What a collective raises because its peer is gone.
+# An echo is the error that a collective raises because its peer is gone.
 _ECHO = re.compile(
     r"gloo.*(closed by peer|reset by peer|broken pipe|(read|write) error|connection refused)"
     r"|remote process exited",
@@ -22,7 +22,7 @@ _ECHO = re.compile(
 class RankLog:
     rank: int
     events: list[tuple[float, Message]] = field(default_factory=list)
-    """Each with the time at which it arrived."""
+    """Each event is paired with the time at which it arrived."""
     ready: bool = False
     done: bool = False
     body_ended: bool = False
@@ -31,24 +31,27 @@ class RankLog:
     at_prompt: bool = False
     progress: Message | None = None
     steady: int = 0
-    """How many progress reports in a row were equal to that one."""
+    """This counts how many times in a row the rank has sent its current `progress`."""
 
     exit_code: int | None = None
     exit_time: float = 0.0
     ended_by_parent: bool = False
     stacks: str = ""
     halt: tuple[str, str] | None = None
-    """Why its supervisor gave up: `timeout`, `deadlock`, `excused` or `lost`, and how."""
+    """If the supervisor gave up, this holds the kind of halt and a text that explains it.
+
+    The kind is `timeout`, `deadlock`, `excused` or `lost`.
+    """
 
     @property
     def died(self) -> bool:
-        """A clean exit is one with status 0, after saying that the test is done."""
+        """Whether the rank exited by itself, other than with status 0 after its test was done."""
         exited = self.exit_code is not None and not self.ended_by_parent
         return exited and not (self.done and self.exit_code == 0)
 
     @property
     def failed(self) -> bool:
-        """Whether it has settled the verdict, so that the other ranks need not be waited for."""
+        """Whether this rank has settled the verdict, so that nobody need wait for the others."""
         return self.died or any(
             Kind(event["kind"]) in (Kind.FAILURE, Kind.ERROR)
             and not (event["subtest"] or event["foreseen"] or is_echo(event))
@@ -69,7 +72,8 @@ class RankLog:
 def is_echo(event: Message) -> bool:
     error = event["error"]
     while error and not (error["base"] == "RuntimeError" and _ECHO.search(error["text"])):
-        # Code may wrap it. But an error that was only raised while handling it is a new one.
+        # Code may wrap an echo as its cause. An error that was only raised while handling an echo
+        # is a new error.
         error = error["linked"] if error["link"] == "__cause__" else None
     return bool(error)
 

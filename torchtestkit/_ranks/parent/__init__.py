@@ -1,1 +1,1 @@
-"""The side of the fork that stays in the runner: it starts children, and watches them."""
+"""Holds what stays in the runner's process: the code that starts children and watches them."""

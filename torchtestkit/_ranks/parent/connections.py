@@ -1,4 +1,4 @@
-"""The supervisor's channels: one from each of its ranks, and one from the server."""
+"""Keeps the supervisor's channels: one from each of its ranks, and one from the server."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Connections:
     def __init__(self, server: Remote, listener: Listener) -> None:
         self._server, self._listener = server, listener
         self._ranks: dict[Channel, int | None] = {}
-        """`None` until a connection has proved to be a rank's."""
+        """This maps each channel to its rank, or to `None` until it has shown the token."""
         self._selector = selectors.DefaultSelector()
         self._selector.register(listener, selectors.EVENT_READ)
         self._selector.register(server.channel, selectors.EVENT_READ)
@@ -25,7 +25,7 @@ class Connections:
                 channel.send(**message)
 
     def receive(self, seconds: float) -> Iterator[tuple[int, Message]]:
-        """Messages from or about each rank. The news of its exit comes after all that it said."""
+        """Yields messages from or about each rank. A rank's exit comes after its own messages."""
         for key, _ in self._selector.select(0 if self._server.exits else seconds):
             yield from self._drain(key.fileobj)
         if exits := self._server.exits[:]:

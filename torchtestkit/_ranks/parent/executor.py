@@ -31,7 +31,7 @@ from .torchrun import Team
 
 
 class InChildren:
-    """The `Executor` of tests that have ranks, and of those that are marked `@isolated`."""
+    """Executes the tests that have ranks, and the tests that are marked `@isolated`."""
 
     def why_skipped(self, test: Test) -> str | None:
         reason = gate.why_skipped(test)
@@ -45,7 +45,10 @@ class InChildren:
 
 
 def execute_in_children(test: Test, ranks: Ranks | None, recorder: Recorder) -> None:
-    """With no `ranks`, the test runs in one isolated process."""
+    """Runs `test` on `ranks` and records its events.
+
+    With no ranks, one isolated process runs it.
+    """
     team = torchrun.team() if ranks else None
     with contextlib.ExitStack() as stack:
         temporary = tempfile.TemporaryDirectory(prefix="torchtestkit-", ignore_cleanup_errors=True)
@@ -104,7 +107,7 @@ def _supervise(
 
 
 def _describe(test: Test, listener: Listener) -> Job:
-    """Returns the job of one isolated process. `_for_ranks` makes it the job of several ranks."""
+    """Returns the job of one isolated process, which `_for_ranks` can turn into a job for ranks."""
     address = test.address()
     plugins.load()
     imports = [*_devices.registrations.origins.values(), *registrations.modules_to_import()]

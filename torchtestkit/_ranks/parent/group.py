@@ -69,7 +69,10 @@ def _ranks_on_this_machine(team: Team, size: int) -> int:
 
 @contextmanager
 def _hosted_store(host: str) -> Iterator[int]:
-    """Yields its port. The store takes over a bound socket, so no other run can come between."""
+    """Hosts the ranks' store and yields its port.
+
+    The store takes over a bound socket, so no other run can take the port first.
+    """
     interface = LOOPBACK if is_loopback(host) else ""
     listener = socket.create_server((interface, 0), backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]

@@ -1,4 +1,4 @@
-"""Gets a job's ranks started. It keeps the warm process and the server, and replaces either."""
+"""Starts a job's ranks. The launcher keeps the warm process and the server, and replaces either."""
 
 from __future__ import annotations
 
@@ -24,21 +24,24 @@ class Launcher:
         self._owner = os.getpid()
         self._warm: WarmProcess | None = None
         self._switches: dict[str, str] = {}
-        """The values of torch's variables with which the warm process imported torch."""
+        """The warm process imported torch with these values of torch's environment variables."""
         self._server: ChildOfWarm | None = None
         self._served: tuple[str, bool] | None = None
-        """The server's test file, and whether the server forks."""
+        """This holds the server's test file, and whether the server forks."""
         self._hazards: dict[str, str] = {}
-        """Says, for each test file that rules forking out, why it does."""
+        """This maps each test file that rules forking out to the reason why."""
         self._announced: set[str] = set()
         self._of_ranks: dict[str, None] | None = {}
-        """The modules that ranks have imported. It is `None` once preloading has proved unsafe."""
+        """Ranks have imported these modules. The value is `None` once preloading proves unsafe."""
         self._of_servers: dict[str, None] | None = {}
-        """The same for the libraries that test files have imported."""
+        """Test files have imported these libraries.
+
+        `None` again means that preloading is unsafe.
+        """
         atexit.register(self.close)
 
     def start(self, job: Job, folder: Path) -> tuple[Remote, list[int]]:
-        """Returns the server that will report the ranks' exits, and their process ids."""
+        """Starts the ranks. Returns the server that will report their exits, and their pids."""
         while True:  # Each refusal rules out its own cause, so this loop ends.
             fork = self._may_fork(job)
             try:
@@ -55,7 +58,10 @@ class Launcher:
                 return server, answer["pids"]
 
     def learn(self, modules: Iterable[str]) -> None:
-        """An optimizer's first step imports 800 modules. The server can do that once for all."""
+        """Notes the modules that ranks have imported, so that the server can preload them.
+
+        An optimizer's first step, for example, imports 800 modules.
+        """
         if self._of_ranks is not None:
             self._of_ranks |= dict.fromkeys(filter(libraries.is_core, modules))
 
@@ -125,7 +131,7 @@ class Launcher:
 
 
 def _torch_switches(job: Job) -> dict[str, str]:
-    """torch reads many of its variables at import, so a warm process serves one set of them."""
+    """Returns torch's variables. Many are read at import, so a warm process serves one set."""
     return {
         name: value
         for name, value in job.surroundings.environ.items()
@@ -135,5 +141,5 @@ def _torch_switches(job: Job) -> dict[str, str]:
 
 @functools.cache
 def launcher_of(pid: int) -> Launcher:
-    """Each process has a launcher of its own: a forked one must not use its parent's server."""
+    """Returns the launcher of process `pid`. A forked process must not use its parent's server."""
     return Launcher()

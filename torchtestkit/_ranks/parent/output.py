@@ -19,13 +19,13 @@ class Relay:
         self._warned: list[Message] = []
 
     def warn(self, warning: Message) -> None:
-        """Once for all the ranks. Their filters, which are the runner's, have had their say."""
+        """Shows a warning once for all ranks, which have already applied the runner's filters."""
         if warning not in self._warned:
             self._warned.append(warning)
             warnings.showwarning(*wire.decode_warning(warning))
 
     def forward(self, *, final: bool = False) -> None:
-        """Whole lines alone until the end, so that two ranks never share one."""
+        """Passes on new output. Until `final`, only whole lines go, so ranks never share a line."""
         for (rank, kind), sent in self._sent.items():
             try:
                 with rank_file(self._folder, rank, kind).open("rb") as file:

@@ -17,15 +17,15 @@ from .connections import Connections
 from .output import Relay, converse
 from .torchrun import Team
 
-_GRACE = 3.0  # After a failure: for the other ranks to report their own, and to clean up.
-_EXIT = 30.0  # For ranks that were released or killed to be gone.
-_DUMP = 5.0  # For ranks to write their stacks.
-_PROBE = 0.2  # Between progress reports, and between looks at the ranks' output.
-_TEAM_TICK = 0.01  # Between looks at the ranks of other machines, which cannot wake this one.
+_GRACE = 3.0  # After a failure, the other ranks get this long to report and to clean up.
+_EXIT = 30.0  # Ranks that were released or killed get this long to exit.
+_DUMP = 5.0  # Ranks get this long to write their stacks.
+_PROBE = 0.2  # The ranks' progress and output are polled at this interval.
+_TEAM_TICK = 0.01  # Other workers' ranks cannot wake this process, so they are polled this often.
 
 
 class Supervisor:
-    """`pids` are the ranks that are its own. Under torchrun, it hears of the rest from `team`."""
+    """Watches the ranks in `pids`. Under torchrun, news of the other ranks comes from `team`."""
 
     def __init__(
         self,
@@ -59,21 +59,22 @@ class Supervisor:
             self._end_ranks(control.abort, _DUMP)
 
     def finish(self) -> bool:
-        """Ends whatever is left. Returns whether the server saw every rank go."""
+        """Kills the ranks that are left. Returns whether the server saw every rank exit."""
         return self._end_ranks(control.kill, _EXIT)
 
     def _now(self) -> float:
-        """A clock that stands still while someone is at a debugger's prompt."""
+        """Reads a clock that stands still while someone is at a debugger's prompt."""
         return time.monotonic() - self._debugged
 
     def _run_stage(self, reached: Callable[[RankLog], bool], seconds: float, late: str) -> bool:
-        """Returns whether every rank has `reached` its end, or exited."""
+        """Waits until every rank satisfies `reached` or has exited. Returns false on giving up."""
         deadline = self._now() + seconds
         while not all(log.exit_code is not None or reached(log) for log in self.logs):
             if any(log.halt for log in self.logs):
                 return False
             if self.logs[1:] and any(log.failed for log in self.logs):
-                # That is the cause, and the rest only wait for its rank.
+                # The failure is the cause, and the other ranks are only waiting for the failed
+                # rank.
                 self._failed_at = min(self._failed_at, self._now())
                 if self._now() > self._failed_at + _GRACE:
                     return False
@@ -144,7 +145,7 @@ class Supervisor:
             case {"exit_code": code}:
                 log.exit_code, log.exit_time = code, time.time()
             case _ if log.ended_by_parent:
-                pass  # What it says now is about its peers being killed.
+                pass  # What the rank says now is only about its peers being killed.
             case {"ready": _}:
                 log.ready = True
             case {"event": event}:
@@ -164,7 +165,7 @@ class Supervisor:
                 self._debugged += time.monotonic() - began
                 log.at_prompt = False
             case {"done": body_ended, "events": count}:
-                if count != len(log.events):  # The test may have mocked what sends them.
+                if count != len(log.events):  # The test may have mocked what sends the events.
                     log.halt = ("lost", f"Part of the report of rank {log.rank} did not arrive.")
                 log.done, log.body_ended, log.steady = True, body_ended, 0
                 log.evidence = message["evidence"]
@@ -172,10 +173,10 @@ class Supervisor:
 
 
 def _should_leave(log: RankLog) -> bool:
-    """A rank's exit breaks off what waits for it, so that its peers can clean up and end.
+    """Whether to let a rank exit early, which frees its waiting peers to clean up and end.
 
-    One that skipped stays until its last collective has surely been received: cutting that short
-    would hide a failure that a peer has yet to reach.
+    A rank that skipped stays until its last collective has surely been received: cutting that
+    collective short would hide a failure that a peer has yet to reach.
     """
     if not log.done:
         return False

@@ -1,4 +1,4 @@
-"""Under torchrun, every worker runs the same tests, and they agree on each through its store."""
+"""Under torchrun, every worker runs the same tests, and the workers agree through its store."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def team() -> Team | None:
 
 
 class Team:
-    """This worker's view of the job."""
+    """Connects this worker to the other workers of the torchrun job."""
 
     def __init__(self) -> None:
         store, self.rank, self.size = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
@@ -54,7 +54,7 @@ class Team:
         atexit.register(self._leave, os.getpid())
 
     def post(self, topic: str, value: object) -> None:
-        """Says something about the current test, or says it anew."""
+        """Publishes this worker's `value` on `topic` for the current test, replacing any other."""
         self._store.set(f"{self._turn}/{topic}/{self.rank}", json.dumps(value))
 
     def read(self, topic: str, rank: int) -> Any:
@@ -62,7 +62,7 @@ class Team:
         return json.loads(self._store.get(key)) if self._store.check([key]) else None
 
     def gather(self, topic: str, value: object, seconds: float = START_SECONDS) -> list[Any]:
-        """Every worker's value. Once one has been missed, no later answer can be trusted."""
+        """Returns every worker's value. Once a worker has been missed, every later call raises."""
         if self._broken is not None:
             raise OutOfStep(self._broken)
         self.post(topic, [value])
@@ -84,7 +84,7 @@ class Team:
         return values
 
     def gate(self, test: str, why_skipped: Callable[[], str | None]) -> str | None:
-        """Begins a test or a class. It runs only if it can on every worker."""
+        """Begins a test or a class. Returns a reason to skip it if any worker has such a reason."""
         self._turn += 1
         reason, failure = None, None
         try:
@@ -107,7 +107,10 @@ class Team:
         return OutOfStep(why)
 
     def _leave(self, pid: int) -> None:
-        """torchrun kills all workers once one has failed, so none goes before the report."""
+        """Waits at exit for the other workers, so that worker 0 can print the results.
+
+        torchrun kills all the workers as soon as one has exited with a failure.
+        """
         if pid != os.getpid():
             return
         sys.stderr.flush()
@@ -121,7 +124,7 @@ class Team:
 
 @dataclass(frozen=True)
 class UnderTorchrun:
-    """The `Executor` on a worker of torchrun. It keeps another executor in step with the team."""
+    """Wraps another executor on a worker of torchrun, and keeps it in step with the team."""
 
     team: Team
     local: Executor

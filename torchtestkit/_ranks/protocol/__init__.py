@@ -1,1 +1,1 @@
-"""What a parent and its children say to each other. Both sides import this package."""
+"""Defines what a parent and its children say to each other. Both sides import this package."""

@@ -1,4 +1,4 @@
-"""The job: all that a child needs in order to run one test. It travels as a file in a folder."""
+"""Defines the job: all that a child needs to run one test. A job travels as a file in a folder."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..._processes.surroundings import Surroundings
 
 @dataclass(frozen=True)
 class Group:
-    """A test's default process group, as its ranks on this machine are told about it."""
+    """Describes a test's default process group to the ranks on this machine."""
 
     world_size: int
     device: str
@@ -24,7 +24,7 @@ class Group:
     port: int
     shared_dir: str
     first_local_rank: int
-    """The number of the first rank on this machine."""
+    """This is the number of the first rank on this machine."""
     local_world_size: int
 
     def local_rank(self, rank: int) -> int:
@@ -39,14 +39,17 @@ class Job:
     front_end: str
     """With `module` and `holder`, this is the test's `Address`."""
     case: str
-    """The name of the variant."""
+    """This is the name of the case to run."""
     imports: list[ModuleFile]
-    """The modules whose import registers a device, a guard or some state, in the runner's order."""
+    """Importing these modules registers devices, guards or state.
+
+    They are in the runner's order.
+    """
     registrations: list[dict[str, Any]]
-    """The guards and the state that the child must have too: see `registrations.py`."""
+    """The child must have these guards and this state too: see `registrations.py`."""
 
     ranks: list[int]
-    """The ranks that this machine starts. An isolated process counts as rank 0."""
+    """This machine starts these ranks. An isolated process counts as rank 0."""
     group: Group | None
     """This is `None` for an isolated test."""
     threads: int

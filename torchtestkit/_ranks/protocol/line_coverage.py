@@ -18,21 +18,21 @@ def _measuring() -> Any:
 
 
 def options() -> dict[str, Any] | None:
-    """The parent's, if it is being measured."""
+    """Returns the options of coverage.py in this process, or `None` if it is not measuring."""
     current = _measuring()
     return current and {name: current.get_option(f"run:{name}") for name in _OPTIONS}
 
 
 @contextmanager
 def measured(given: dict[str, Any] | None, file: Path) -> Iterator[None]:
-    """In a rank."""
+    """Measures the block in a rank with the parent's options, and saves the data to `file`."""
     if given is None:
         yield
         return
     coverage = importlib.import_module("coverage").Coverage(str(file), config_file=False)
     for name, value in given.items():
         coverage.set_option(f"run:{name}", value)
-    # They are about a whole run, and the parent gives them.
+    # These warnings are about a whole run, so they are left to the parent.
     quiet = ["no-data-collected", "module-not-imported", "module-not-measured", "already-imported"]
     coverage.set_option("run:disable_warnings", quiet)
     coverage.start()
@@ -44,7 +44,7 @@ def measured(given: dict[str, Any] | None, file: Path) -> Iterator[None]:
 
 
 def merge(file: Path) -> None:
-    """In the parent: adds a rank's lines to its own."""
+    """Adds the lines that a rank saved in `file` to the parent's own coverage data."""
     if (current := _measuring()) is not None and file.exists():
         data = sys.modules["coverage"].CoverageData(str(file))
         data.read()

@@ -1,8 +1,8 @@
 """Gives a child the guards and the tracked state that third parties registered in the runner.
 
-Functions cannot be sent, so a child gets most of them by repeating an import or loading the same
-plugins. A registration that was made later, as from a pytest hook, is repeated from the names of
-its functions. If those have no names to import them by, the test is an error.
+Functions cannot be sent, so a child gets most registrations by repeating an import or loading the
+same plugins. A registration that was made later, as from a pytest hook, is repeated from the names
+of its functions. If those functions cannot be imported by name, the test is an error.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def modules_to_import() -> list[ModuleFile]:
 
 
 def describe() -> list[Message]:
-    """Is called in the runner."""
+    """Describes, in the runner, each third-party registration for a child to repeat."""
     return [
         {
             "name": each.name,
@@ -38,7 +38,7 @@ def describe() -> list[Message]:
 
 
 def require(described: list[Message], load: Callable[[ModuleFile], object]) -> None:
-    """Is called in a child, after the fixtures that may register something too."""
+    """Repeats in a child each registration that is still missing after the fixtures have run."""
     plugins.load()
     for wanted in described:
         if _has(wanted):
@@ -52,7 +52,7 @@ def require(described: list[Message], load: Callable[[ModuleFile], object]) -> N
             operator.attrgetter(name)(load(ModuleFile(*module)))
             for module, name in wanted["functions"]
         ]
-        if _has(wanted):  # One of those imports has registered it.
+        if _has(wanted):  # One of those imports has made the registration.
             continue
         name, origin = wanted["name"], plugins.Origin(wanted["line"])
         if len(functions) == 1:

@@ -1,4 +1,4 @@
-"""A rank's events as JSON, and back. Exceptions are described, because many cannot be pickled."""
+"""Converts a rank's events to JSON and back. Exceptions are described, as many do not pickle."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ..._outcomes.events import Event, Kind, Subtest
 from ..._outcomes.tracebacks import safe_text
 from ..._processes.channel import Message
 
-# The closest of these stands in for a remote exception's class, so that `raises=` in pytest's
-# marks works. The others have a constructor or a format of their own.
+# The closest of these classes stands in for a remote exception's class, so that `raises=` in
+# pytest's marks works. The classes that are left out have a constructor or a format of their own.
 _BASES: dict[str, type[Exception]] = {
     name: base
     for name, base in vars(builtins).items()
@@ -102,18 +102,18 @@ def encode_warning(message: object, category: type, file: str, line: int) -> Mes
 
 
 def decode_warning(data: Message) -> tuple[str, type[Warning], str, int]:
-    """Under the nearest category that this process has loaded."""
+    """Rebuilds a rank's warning, under the nearest category that this process has loaded."""
     category = next(filter(None, (_category(*base) for base in data["bases"])), Warning)
     return data["text"], category, data["file"], data["line"]
 
 
-def _category(home: str, name: str) -> type[Warning] | None:
-    found = getattr(sys.modules.get(home), name, None)
+def _category(module: str, name: str) -> type[Warning] | None:
+    found = getattr(sys.modules.get(module), name, None)
     return found if isinstance(found, type) and issubclass(found, Warning) else None
 
 
 def encode_warning_filters() -> list[list[Any]]:
-    """They can turn a warning into an error, so they are part of the verdict."""
+    """Encodes the warning filters, which affect a verdict by turning warnings into errors."""
     return [
         [action, _pattern(text), category.__module__, category.__qualname__, _pattern(module), line]
         for action, text, category, module, line in warnings.filters
@@ -123,8 +123,8 @@ def encode_warning_filters() -> list[list[Any]]:
 
 def apply_warning_filters(filters: list[list[Any]]) -> None:
     warnings.resetwarnings()
-    for action, text, home, name, module, line in filters:
-        if category := _category(home, name):
+    for action, text, category_module, name, module, line in filters:
+        if category := _category(category_module, name):
             warnings.filterwarnings(action, text, category, module, line, append=True)
 
 

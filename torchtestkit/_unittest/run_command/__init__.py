@@ -1,4 +1,5 @@
-"""`python -m torchtestkit run`: unittest in a child process, which is replaced when it is lost.
+"""Implements `python -m torchtestkit run`: `unittest` in a process that is replaced if lost.
 
-The child appends what happens to a file, which outlives it. The supervisor imports no torch.
+The runner process appends what happens to a file, which outlives the process. The supervising
+process imports no torch.
 """

@@ -1,4 +1,4 @@
-"""What has happened in a run, over all its processes. No process is touched here."""
+"""Keeps track of what has happened in a run, over all its processes. No process is touched here."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TALLIED = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """Anything but a pass, in `unittest`'s words."""
+    """Describes any verdict but a pass, in `unittest`'s words."""
 
     kind: str
     title: str
@@ -31,25 +31,25 @@ class Outcome:
 
 @dataclass
 class Attempt:
-    """How far one process has come."""
+    """Records how far one runner process has come."""
 
     is_loaded: bool = False
     started: Counter[str] = field(default_factory=Counter)
     latest: dict[str, Any] | None = None
-    """The test that it started last: its `id`, `title`, and `fields` for the journal."""
+    """This holds the `id`, `title` and journal `fields` of the test that started last."""
     in_test: bool = False
     reported: list[Outcome] = field(default_factory=list)
-    """That test's problems."""
+    """These are the problems that have been reported for the latest test."""
     unreported: list[Outcome] = field(default_factory=list)
-    """And those that it has had while its verdict is still to come."""
+    """These are the problems that the latest test has had while its verdict is still to come."""
     ending: str | None = None
-    """`finished`, `interrupted`, `misused` or `dead device`."""
+    """This says how the process ended: `finished`, `interrupted`, `misused` or `dead device`."""
 
 
 @dataclass
 class Ledger:
     remaining: list[str] | None = None
-    """The ids of the tests that no process has started, once one has loaded them."""
+    """These are the ids of the tests yet to start, or `None` until the tests are loaded."""
     ran: int = 0
     outcomes: list[Outcome] = field(default_factory=list)
     compiled: Summary = field(default_factory=Summary)
@@ -83,7 +83,7 @@ class Ledger:
                 self.attempt.ending = ending
 
     def add(self, outcome: Outcome) -> None:
-        """A set-up that failed or skipped speaks for all its tests, which `unittest` leaves out."""
+        """Records `outcome`. A set-up that failed or skipped also settles all of its tests."""
         self.outcomes.append(outcome)
         if self.remaining and (found := _SET_UP.fullmatch(outcome.title)):
             depth = 1 if found["fixture"] == "Class" else 2

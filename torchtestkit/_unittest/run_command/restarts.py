@@ -1,4 +1,4 @@
-"""Starts one child after another until every test has had its turn."""
+"""Starts one runner process after another until every test has had its turn."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ from ..._outcomes import crashes
 from .ledger import Attempt, Ledger, Outcome
 
 _POLL = 0.05
-_EXIT_SECONDS = 30.0  # For a child that has run its tests, and whose threads may never end.
+# A runner process gets this long to exit after its tests, since its threads may never end.
+_EXIT_SECONDS = 30.0
 
 
 def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
@@ -35,7 +36,7 @@ def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     try:
         notice = _Run(arguments, ledger, journal).to_the_end(after, max_restarts)
     except _Misused:
-        return 2  # The child has said why.
+        return 2  # The runner process has said why.
     if journal is not None:
         journal.close()
     sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
@@ -51,7 +52,10 @@ class _Run:
         self._arguments, self._ledger, self._journal = list(arguments), ledger, journal
         self._interrupted = False
         self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
-        """A crash between two tests: of the first's class, unless the second's crashes alone."""
+        """This holds a crash between two tests until the blame is clear.
+
+        The earlier test's class is blamed, unless the later class also crashes in a new process.
+        """
 
     def to_the_end(self, after: str | None, max_restarts: int) -> str | None:
         """Returns why some tests did not run, if some did not."""
@@ -109,7 +113,7 @@ class _Run:
                 attempt.reported + attempt.unreported,
             )
             self._blame(crash, [latest["id"]], latest["fields"], earlier)
-            print(kind, file=sys.stderr)  # Ends the line of progress that the child began.
+            print(kind, file=sys.stderr)  # This ends the status line that the runner process began.
         else:
             owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
             outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
@@ -122,7 +126,10 @@ class _Run:
         fields: dict[str, Any],
         earlier: Sequence[Outcome] = (),
     ) -> None:
-        """Says what the child could not. `earlier` are the test's problems before `outcome`."""
+        """Records a crash or a timeout that the runner process could not report.
+
+        `earlier` holds the problems that the test had before `outcome`.
+        """
         self._ledger.add(outcome)
         if self._journal is not None:
             name = "Timeout" if outcome.kind == "FAIL" else "Crash"
@@ -134,7 +141,10 @@ class _Run:
                 self._journal.finish(self._ledger.journal_ids.get(test, test), told)
 
     def _run_child(self, after: str | None) -> tuple[int | None, str]:
-        """Returns its exit status, or `None` if it had to be killed, and its last words."""
+        """Runs one runner process.
+
+        Returns its exit status (`None` if killed) and its last words.
+        """
         ledger = self._ledger
         with tempfile.TemporaryDirectory(prefix="torchtestkit-") as name:
             folder = Path(name)
@@ -161,7 +171,10 @@ class _Run:
             return status, (folder / "last_words").read_text(errors="replace")
 
     def _follow(self, child: subprocess.Popen[bytes], messages: IO[bytes]) -> int | None:
-        """The child keeps the tests' deadlines, through a watchdog process."""
+        """Reads the runner process's records until it exits, and returns its exit status.
+
+        The tests' deadlines are not kept here: the runner process has a watchdog for those.
+        """
         deadline, partial = math.inf, b""
         while time.monotonic() < deadline:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -178,7 +191,8 @@ class _Run:
     @contextlib.contextmanager
     def _passing_on_signals(self, child: subprocess.Popen[bytes]) -> Iterator[None]:
         def end(number: int, frame: object) -> None:
-            # A terminal interrupts the child too, whose debugger may well take it and go on.
+            # A terminal interrupts the runner process too, where a debugger may take the signal and
+            # go on.
             if number != signal.SIGINT or not _is_in_the_foreground():
                 self._interrupted = True
                 child.send_signal(number)

@@ -1,4 +1,7 @@
-"""The child's result: it shows progress, keeps every deadline, and leaves the summary to others."""
+"""Defines the runner process's result, which shows the status and keeps every deadline.
+
+The supervising process prints the summary.
+"""
 
 from __future__ import annotations
 
@@ -82,7 +85,7 @@ class Result(unittest.TextTestResult):
     def stopTestRun(self) -> None:
         self._limit(None)
         if self.shouldStop and self.ending == "finished" and self.wasSuccessful():
-            self.ending = "interrupted"  # By a first Ctrl-C under `--catch`.
+            self.ending = "interrupted"  # A first Ctrl-C under `--catch` stops a run like this.
 
     def lose_device(self) -> None:
         self.ending = "dead device"
@@ -96,7 +99,8 @@ class Result(unittest.TextTestResult):
             super().addSuccess(test)
 
     def addError(self, test: Any, err: Any) -> None:
-        if self._test is not None or self.ending != "dead device":  # Or it is the device again.
+        # A fixture's error after a dead device only repeats that fault.
+        if self._test is not None or self.ending != "dead device":
             super().addError(test, err)
             self._add("ERROR", *self.errors[-1])
         if self._test is None and not health.is_usable():
@@ -130,7 +134,7 @@ class Result(unittest.TextTestResult):
             self.record(outcome=["expected failure", self.getDescription(test)])
 
     def _blame_dead_device(self, test: unittest.TestCase) -> bool:
-        """The health guard, for a test that has none."""
+        """Does the health guard's job for a non-kit test. Returns whether the device has died."""
         if not case_of(test) and self.ending != "dead device":
             try:
                 health.check()
@@ -151,15 +155,18 @@ class Result(unittest.TextTestResult):
             self.stream.flush()
 
     def _limit(self, what: str | None) -> None:
-        """Ends one deadline and begins the next. The kit's own tests keep theirs."""
-        with contextlib.suppress(Timeout):  # It has been reported where it was raised.
+        """Ends the current deadline, and begins one for `what`. Kit tests keep their own."""
+        with contextlib.suppress(Timeout):  # The timeout has been reported where it was raised.
             self._deadline.close()
         if what is not None:
             self._deadline.enter_context(timeout.limited(what, self._seconds))
 
 
 def _as_text(error: BaseException) -> str:
-    """With the user's frames alone. The error may be on its way out, so it is left as it is."""
+    """Formats `error` with only the user's frames.
+
+    The error may still be in flight, so it is not changed.
+    """
     entries = tracebacks.users_entries(error.__traceback__)
     stack = traceback.StackSummary.extract((entry.tb_frame, entry.tb_lineno) for entry in entries)
     heading = "Traceback (most recent call last):\n"
@@ -168,7 +175,7 @@ def _as_text(error: BaseException) -> str:
 
 class _Reporter(Reporter):
     def hear(self, test: unittest.TestCase, event: Event) -> None:
-        """A kit test reports nothing before it ends, and its process may not live that long."""
+        """Records a problem at once, since the process may die before the kit test's verdict."""
         if event.is_problem and not event.foreseen and event.error:
             kind = "FAIL" if event.kind is Kind.FAILURE else "ERROR"
             title = self.result.getDescription(subtests.as_unittest(test, event.subtest))

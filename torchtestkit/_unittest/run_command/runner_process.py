@@ -1,4 +1,4 @@
-"""One process of a run: loads the tests as `python -m unittest` does, and runs those left."""
+"""Loads the tests as `python -m unittest` does, and runs those that earlier processes have left."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def main(folder: Path) -> None:
     except KeyboardInterrupt:
         record(ending="interrupted")
     except SystemExit as exit:
-        if exit.code == 2:  # From argparse, if the tests have not been loaded yet.
+        if exit.code == 2:  # Before the tests are loaded, this status comes from argparse.
             record(ending="misused")
         raise
 
