@@ -1,1 +1,1 @@
-"""The subcommands. Each has a docstring for its help, `add_arguments` and `main`."""
+"""Holds the subcommands. Each module has `add_arguments`, `main`, and a docstring for its help."""

@@ -1,4 +1,4 @@
-"""shows what changed between two reports, and fails on new failures"""
+"""Shows what changed between the journals of two runs, and fails if there are new failures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""prints the versions, the devices and the active switches"""
+"""Prints the versions of Python and torch, the devices, and the active switches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""rewrites imports of torch.testing._internal to torchtestkit.compat"""
+"""Rewrites imports of torch.testing._internal to use torchtestkit.compat."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """The report goes to standard error, so that the output of `--diff` is a patch."""
+    """Migrates the files. Messages go to standard error, so that `--diff` prints a clean patch."""
     plans: dict[Path, Plan] = {}
     troubles = 0
     for path in files.find(arguments.paths):
@@ -71,7 +71,7 @@ def _carry_out(path: Path, old: bytes, new: bytes, show: bool, is_dry: bool) -> 
 
 
 def _lines(data: bytes) -> list[bytes]:
-    """As `patch` counts them, for which a carriage return ends none."""
+    """Splits `data` into lines as `patch` does, where a carriage return ends no line."""
     return io.BytesIO(data).readlines()
 
 

@@ -1,4 +1,4 @@
-"""merges journals, groups their failures by cause, and fails unless all is complete and green"""
+"""Merges journals, groups failures by cause, and fails if a test failed or results are missing."""
 
 from __future__ import annotations
 

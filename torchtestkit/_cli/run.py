@@ -1,4 +1,4 @@
-"""runs unittest, and goes on in a fresh process after a dead device, a crash or a hang"""
+"""Runs unittest, and goes on in a fresh process after a dead device, a crash or a hang."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What tests run on: the known device types, and those that this run uses."""
+"""Says what tests run on: the known device types, and the types that this run uses."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ __all__ = [
 
 
 def names() -> set[str]:
-    """The types that a mark or a switch may spell. `KNOWN` lacks plugins that are not loaded."""
+    """Returns the types that a mark or a switch may name, including those of unloaded plugins."""
     return {*KNOWN, *plugins.offered()}
 
 
@@ -34,7 +34,7 @@ def present_accelerators() -> tuple[Device, ...]:
 
 
 def selected() -> tuple[str, ...]:
-    """The types that `TORCHTESTKIT_DEVICES` names, or else all that are present."""
+    """Returns the types that `TORCHTESTKIT_DEVICES` names, or else all that are present."""
     present = ("cpu", *(device.type for device in present_accelerators()))
     named = _settings.current().devices
     for name in named:

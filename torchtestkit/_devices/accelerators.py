@@ -1,4 +1,4 @@
-"""The accelerators that torch ships with."""
+"""Describes the accelerators that torch ships with."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _DOUBLES = (torch.float64, torch.complex128)
 
 
 class Gpu(Device):
-    """A device type whose torch module is modelled on `torch.cuda`."""
+    """Describes a device type whose torch module is modelled on `torch.cuda`."""
 
     one_per_rank = True
 
@@ -37,7 +37,8 @@ class Gpu(Device):
 
     def synchronize(self) -> None:
         self._module.synchronize()
-        # That covers the current device. Waiting on an unused one would create a context on it.
+        # That call covers the current device. Waiting on an unused device would create a context
+        # there.
         if (count := self.count()) > 1:
             for index in range(count):
                 if index != self.current_index() and self._is_used(index):
@@ -58,13 +59,13 @@ class Gpu(Device):
 
 
 class Cuda(Gpu):
-    """NVIDIA's GPUs, and AMD's under ROCm, where torch keeps the names cuda and nccl."""
+    """Describes NVIDIA's GPUs, and AMD's under ROCm, where torch keeps the names cuda and nccl."""
 
     type = "cuda"
     backend = "nccl"
 
     def release_workspaces(self) -> None:
-        # cuBLAS takes one from torch's allocator for each stream, at its first call.
+        # cuBLAS takes a workspace from torch's allocator for each stream, at its first call.
         release = getattr(torch._C, "_cuda_clearCublasWorkspaces", None)
         if release is not None and self.is_initialized():
             release()

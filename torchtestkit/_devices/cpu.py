@@ -1,4 +1,4 @@
-"""The host."""
+"""Describes the CPU as a device type."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .interface import Device
 
-# A container's limit, under cgroups v2 and v1.
+# These files hold a container's memory limit, under cgroups v2 and v1.
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

@@ -1,7 +1,7 @@
 """Finds out whether a device still works.
 
 A device-side assert is asynchronous and sticky: left alone, it fails some later test, and then
-every test after that one. Waiting for the device brings the error out at once.
+every test after that. Waiting for the device brings the error out at once.
 """
 
 from __future__ import annotations

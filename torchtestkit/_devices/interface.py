@@ -1,4 +1,4 @@
-"""All that the kit needs to know about a type of device."""
+"""Defines `Device`, which holds all that the kit needs to know about a type of device."""
 
 from __future__ import annotations
 
@@ -12,41 +12,41 @@ from .._variants.rules import Rule
 
 
 class Device(ABC):
-    """The defaults describe a synchronous device that has one index and every dtype."""
+    """Describes a device type. By default it is synchronous, with one index and every dtype."""
 
     type: str
     backend: str | None = None
-    """The collective backend of its ranks, if it has one."""
+    """Ranks on this device use this collective backend. `None` means that there is no backend."""
     one_per_rank = False
     """Whether that backend needs a device of its own for each rank."""
     compile_backend: str | None = None
-    """Replaces inductor on this device."""
+    """If set, this backend replaces inductor on this device."""
     tolerances: Mapping[torch.dtype, tuple[float, float]] = MappingProxyType({})
-    """The `(atol, rtol)` that replaces a dtype's default in this device's variants."""
+    """In this device's variants, each `(atol, rtol)` here replaces the default for its dtype."""
 
     def rules_for(self, test: str) -> Sequence[Rule]:
-        """What the device adds to the marks of `Class.test`, as it is named in the source."""
+        """Returns the rules that the device adds to `test`, a source's name as `Class.test`."""
         return ()
 
-    # These four initialise nothing, so they are safe during collection and before a fork.
+    # These four methods initialise nothing, so they are safe during collection and before a fork.
 
     @abstractmethod
     def count(self) -> int:
-        """How many there are on this machine."""
+        """Returns how many devices of this type the machine has."""
 
     def name(self, index: int = 0) -> str:
-        """The string that tests pass as `device=`."""
+        """Returns the string that tests pass as `device=`."""
         return self.type
 
     def is_initialized(self) -> bool:
-        """Whether this process may have queued work on it."""
+        """Whether this process may have queued work on the device."""
         return False
 
     def allocated(self) -> int | None:
-        """Bytes that live tensors hold over all its indices, or `None` if nothing counts them."""
+        """Returns the bytes that live tensors hold on all indices, or `None` if not counted."""
         return None
 
-    # The rest may initialise the device.
+    # The remaining methods may initialise the device.
 
     def synchronize(self) -> None:  # noqa: B027
         """Waits for all queued work. Raises if the device is dead."""
@@ -62,10 +62,10 @@ class Device(ABC):
 
     @abstractmethod
     def free_memory(self) -> int | None:
-        """Bytes that a test could allocate now, or `None` if that cannot be measured."""
+        """Returns the bytes that a test could allocate now, or `None` if that is unknown."""
 
     def current_index(self) -> int:
         return 0
 
     def set_index(self, index: int) -> None:  # noqa: B027
-        """Makes one device the current one."""
+        """Makes the device at `index` the current device."""

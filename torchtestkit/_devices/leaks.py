@@ -13,11 +13,11 @@ NOT_COUNTED = "has no allocator count, and the size of the process would only be
 _PAUSES = (0.0, 0.05, 0.5)  # A communicator's thread lets go of its tensors a little later.
 
 _known_clean: dict[str, int] = {}
-"""By device type, the latest count that is known to include no garbage."""
+"""This maps each device type to its latest count of bytes that is known to include no garbage."""
 
 
 def counting(device_type: str | None = None) -> list[_devices.Device]:
-    """The devices that count their allocations, of one type or of all."""
+    """Returns the accelerators that count their allocations, of one type or of all types."""
     return [
         device
         for device in _devices.present_accelerators()
@@ -36,7 +36,10 @@ class Baseline:
         _known_clean.update(self._before)
 
     def leaked(self, let_go: Callable[[], object] = lambda: None) -> str | None:
-        """Such as `4,096 bytes on cuda`. `let_go` is called only if memory has grown."""
+        """Returns what has leaked, as in `4,096 bytes on cuda`, or `None`.
+
+        `let_go` is called only if memory has grown.
+        """
         grown = self._grown()
         for pause in _PAUSES:
             if grown:

@@ -1,4 +1,4 @@
-"""Device types that installed packages offer. Each is imported only for a run that may use it."""
+"""Loads the device types that installed packages offer, each only for a run that may use it."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from .registry import KNOWN, registrations
 
 GROUP = "torchtestkit.devices"
 
-# Not in the package's metadata, so that a checkout which was never installed has it too.
+# sim is not in the package's metadata, so that a checkout which was never installed has sim too.
 _SIM = EntryPoint("sim", "torchtestkit._sim:register", GROUP)
 
 
 @functools.cache
 def offered() -> dict[str, EntryPoint]:
-    """By the device type, which is the entry point's name."""
+    """Returns the plugins' entry points by device type, which is each entry point's name."""
     return {entry.name: entry for entry in (*entry_points.in_group(GROUP), _SIM)}
 
 
 def load(named: Sequence[str]) -> None:
-    """Those that a switch names or, with no switch, all that may be real devices."""
+    """Loads the `named` plugins or, if none is named, every plugin but the simulated device."""
     for name, entry in offered().items():
         is_wanted = name in named if named else entry is not _SIM
         if is_wanted and name not in KNOWN and (problem := _try(name)) is not None:
@@ -32,7 +32,11 @@ def load(named: Sequence[str]) -> None:
 
 @functools.cache
 def _try(name: str) -> UsageError | None:
-    """Once: every test module asks, and a second attempt could fail for what the first left."""
+    """Loads one plugin, and returns its error if it fails.
+
+    The answer is cached, because every test module asks, and a second attempt could fail on what
+    the first attempt left behind.
+    """
     entry = offered()[name]
     try:
         entry.load()()

@@ -1,4 +1,4 @@
-"""The device types of this process: torch's own, and those that were registered."""
+"""Lists the device types of this process: torch's own, and the types that were registered."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ class Registrations:
     is_open: bool = True
     """Whether a type may still be registered, which it may until the run has chosen its devices."""
     origins: dict[str, ModuleFile] = field(default_factory=dict)
-    """The module whose import registered each type, for children to import. Plugins need none."""
+    """This maps each type to the module whose import registered it, for children to import.
+
+    A plugin's type needs no entry.
+    """
 
 
 registrations = Registrations()

@@ -81,7 +81,7 @@ def rules(value: object, device: str) -> list[tuple[str, Rule]]:
 
 
 def _marks_of(decorator: Any) -> Iterator[Mark]:
-    """`slow` is a function and no `Mark`, so the way to tell is to put it on a test."""
+    """Yields a decorator's marks by applying it, since `slow` is a function and not a `Mark`."""
     try:
         marks = marks_on(decorator(lambda self: None))
     except (TypeError, UsageError):

@@ -1,8 +1,8 @@
-"""`EXPECTTEST_ACCEPT=1` for tests that run many times over, in many processes.
+"""Makes `EXPECTTEST_ACCEPT=1` work for tests that run many times over, in many processes.
 
 expecttest rewrites a file at once, by line number. Here every process only leaves claims in a
-folder, and the one that began the run edits the files when it exits. Until then they stay as each
-process imported them.
+folder, and the process that began the run edits the files when it exits. Until then the files stay
+as each process imported them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,10 @@ _compares_only = False
 
 
 def begin() -> bool:
-    """Returns whether the run accepts. Its first process calls this before it starts any other."""
+    """Returns whether the run accepts new output.
+
+    The run's first process calls this function before it starts any other process.
+    """
     if os.environ.get("EXPECTTEST_ACCEPT") and _FOLDER not in os.environ:
         folder = os.environ[_FOLDER] = tempfile.mkdtemp(prefix="torchtestkit-")
         atexit.register(_finish, Path(folder), os.getpid())
@@ -36,7 +39,10 @@ def begin() -> bool:
 
 
 def take_over(module: ModuleType | None) -> None:
-    """Of every inline expectation in this process, if the run accepts. `module` has tests."""
+    """Takes over every inline expectation in this process, if the run accepts new output.
+
+    `module` is a test module, whose text is remembered as it was imported.
+    """
     if begin():
         import expecttest
 
@@ -48,14 +54,17 @@ def take_over(module: ModuleType | None) -> None:
 
 
 def compare_only(is_wanted: bool) -> None:
-    """For a variant that is expected to fail, whose output is known to be wrong."""
+    """Makes expectations compare and never accept, for a variant that is expected to fail.
+
+    The output of such a variant is known to be wrong.
+    """
     global _compares_only
     _compares_only = is_wanted
 
 
 @contextlib.contextmanager
 def marked_to_fail() -> Iterator[None]:
-    """The same for a runner's own mark, of which ranks learn only through the environment."""
+    """Turns accepting off for a runner's own `xfail` mark. Ranks see that in the environment."""
     os.environ[_MARKED] = "1"
     try:
         yield

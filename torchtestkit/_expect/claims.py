@@ -1,4 +1,4 @@
-"""What tests say that a literal should be, and the edits that follow once all have spoken."""
+"""Collects tests' claims about what a literal should be, and edits the files after the run."""
 
 from __future__ import annotations
 
@@ -33,12 +33,15 @@ class Claim:
 
 @functools.cache
 def as_imported(file: Path) -> bytes:
-    """The running code's line numbers are those of the file as it was then."""
+    """Returns the file's bytes as first read, which the running code's line numbers refer to."""
     return file.read_bytes()
 
 
 def claim(folder: Path, file: Path, line: int, old: str, new: str, test: str) -> None:
-    """One that changes nothing is kept too: another variant's edit would break its test."""
+    """Claims that the literal `old`, in the call at `line` of `file`, should be `new`.
+
+    A claim that changes nothing is kept too, because another variant's edit would break its test.
+    """
     place = f"{short_path(file)}:{line}"
     if not isinstance(new, str):
         raise UsageError(f"{place}: only text can be accepted. Write str(...) or snapshot(...).")
@@ -67,7 +70,10 @@ def claim(folder: Path, file: Path, line: int, old: str, new: str, test: str) ->
 
 
 def _first(path: Path, ours: Claim) -> Claim:
-    """A link appears whole or not at all, and only one process can make it."""
+    """Returns the first claim about a literal, and marks a dispute if `ours` differs.
+
+    The claim is stored as a hard link, which appears whole and which only one process can make.
+    """
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         json.dump(vars(ours), draft)
     with contextlib.suppress(FileExistsError):
@@ -80,7 +86,7 @@ def _first(path: Path, ours: Claim) -> Claim:
 
 
 def settle(folder: Path) -> Iterator[str]:
-    """Edits the files, and says what it did."""
+    """Edits the files as the claims in `folder` ask, and yields lines that say what was done."""
     by_file: dict[str, list[Claim]] = {}
     for path in folder.glob("*.json"):
         found = Claim(**json.loads(path.read_text()))

@@ -11,7 +11,8 @@ import re
 import tokenize
 from collections.abc import Mapping
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # `splitlines` knows more than Python does.
+# `splitlines` would also split at characters that end no line in Python.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 @functools.lru_cache(maxsize=8)
@@ -20,7 +21,7 @@ def parsed(data: bytes) -> Source:
 
 
 class Source:
-    """A literal is known by its number, which unlike its line survives an edit to another."""
+    """Numbers a file's string literals, since a number survives an edit that would move a line."""
 
     def __init__(self, data: bytes) -> None:
         self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
@@ -34,13 +35,13 @@ class Source:
         ]
         outline = [(type(node).__name__, getattr(node, "name", None)) for node in self._nodes]
         self.shape = hashlib.sha256(repr(outline).encode()).hexdigest()
-        """Changes when the numbers may have."""
+        """This hash changes whenever the numbers of the literals may have changed."""
 
     def value(self, literal: int) -> object:
         return self._literals[literal].value
 
     def find(self, line: int, value: str) -> int | None:
-        """The argument of the call at `line` that has `value`, if there is but one."""
+        """Returns the number of the one argument at `line` that equals `value`, or else `None`."""
         calls = [
             node
             for node in self._nodes
@@ -54,7 +55,7 @@ class Source:
             for node in (*call.args, *(keyword.value for keyword in call.keywords))
             if isinstance(node, ast.Constant) and node.value == value
         ]
-        # A helper's other arguments may be strings too. expecttest's custom tells them apart.
+        # A helper's other arguments may be strings too. By custom, expectations have triple quotes.
         likeliest = list(filter(self._is_triple, found)) or (found if named else [])
         return self._literals.index(likeliest[0]) if len(likeliest) == 1 else None
 
@@ -80,7 +81,7 @@ class Source:
         )
 
     def _offset(self, line: int, column: int) -> int:
-        """`ast` counts columns in bytes of UTF-8."""
+        """Converts a position from `ast`, which counts columns in UTF-8 bytes, to a text index."""
         before = sum(map(len, itertools.islice(self._lines, line - 1)))
         return before + len(self._lines[line - 1].encode()[:column].decode())
 

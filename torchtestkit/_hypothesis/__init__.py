@@ -1,4 +1,4 @@
-"""Calls a body, which under hypothesis's `@given` means once for each example."""
+"""Calls a test's body, which under hypothesis's `@given` means once for each example."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def call(
     keywords: Mapping[str, Any],
     run: Callable[..., Any] | None = None,
 ) -> Any:
-    """`run` makes the calls to the user's own function, if they are to be compiled."""
+    """Calls `method` with `keywords`. In a compiled variant, `run` calls the user's function."""
     if run is None and "hypothesis" not in sys.modules:
         return method(**keywords)
     with ExitStack() as stack:
@@ -36,7 +36,7 @@ def call(
 
 
 def _other_properties(test: Subject, method: Any) -> list[Any]:
-    """The `@given` methods that a test may call: helpers, and what it overrides."""
+    """Returns the `@given` methods that a test may call: helpers, and tests that it overrides."""
     cls: type = type(test.instance)
     bases = [base for base in cls.__mro__ if hasattr(base, test.name)]
     overridden = [getattr(base, test.name) for base in bases]

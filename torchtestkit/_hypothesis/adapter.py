@@ -1,4 +1,4 @@
-"""Every use of hypothesis's private API: its settings for one call, and its current example."""
+"""Holds every use of hypothesis's private API: settings for one call, and the current example."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ _NOISE = (HealthCheck.too_slow, HealthCheck.differing_executors)
 
 
 def settings_of(method: Any, *, explain: bool) -> settings:
-    """The user's, but for those defaults of hypothesis that do not suit torch."""
+    """Returns the user's settings, changing only those defaults that do not suit torch."""
     own, default = getattr(method, _SETTINGS, None) or settings(), settings.get_profile("default")
     changes: dict[str, Any] = {"suppress_health_check": [*own.suppress_health_check, *_NOISE]}
-    if own.deadline is default.deadline:  # Inherited. An equal one is the user's own choice.
+    # Only an inherited deadline is dropped. An equal deadline is the user's own choice.
+    if own.deadline is default.deadline:
         changes["deadline"] = None
     if not explain and own.phases == default.phases:
         changes["phases"] = [phase for phase in own.phases if phase is not Phase.explain]
@@ -41,7 +42,10 @@ def settings_of(method: Any, *, explain: bool) -> settings:
 def configured(
     method: Any, chosen: settings, inner_test: Callable[..., Any], *, key: str
 ) -> Iterator[None]:
-    """`key` is the variant's part of the database key. A seed of the user's beats the run's."""
+    """Makes `method` use the `chosen` settings, a seed and `inner_test` inside the block.
+
+    `key` is the variant's part of the database key. A seed that the user set beats the run's seed.
+    """
     # A decorator above a mark has written to the mark's wrapper, which hypothesis never reads.
     values = {name: getattr(method, name) for name in (_SEED, *_OTHERS) if hasattr(method, name)}
     is_forced = chosen.derandomize or hypothesis.core.global_force_seed is not None
@@ -64,7 +68,7 @@ def _innermost(method: Any) -> Any:
 
 
 def fingerprint() -> str:
-    """Of all that the current example has drawn so far."""
+    """Returns a hash of all that the current example has drawn so far."""
     data: Any = current_build_context().data
     choices = data.choices if hasattr(data, "choices") else bytes(data.buffer)
     return hashlib.sha256(repr(choices).encode()).hexdigest()
@@ -72,7 +76,7 @@ def fingerprint() -> str:
 
 @contextmanager
 def transcribed(arguments: Mapping[str, Any]) -> Iterator[list[str]]:
-    """The example's values as text, taken before the test can change them."""
+    """Yields the example's values as text, taken before the test can change them."""
     lines = [f"{name}={_text(value)}" for name, value in arguments.items()]
     draw = DataObject.draw
 

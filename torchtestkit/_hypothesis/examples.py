@@ -1,4 +1,4 @@
-"""Runs a `@given` test as one variant: its own settings, database key and seeds."""
+"""Runs a `@given` test as one variant, with its own settings, database key and seeds."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def explore(
             peers.leave()
     if own is not None:
         raise own
-    return None  # The rank that failed says so.
+    return None  # The rank that failed reports the failure.
 
 
 def _seeded_and_checked(
@@ -95,7 +95,7 @@ def _seeded_and_checked(
         failure = None if isinstance(error, StopTest) else error
         raise
     finally:
-        torch.manual_seed(seed)  # For strategies that draw the next example with torch.
+        torch.manual_seed(seed)  # A strategy may draw the next example with torch.
         try:
             health.check()
         except DeadDevice:

@@ -1,4 +1,4 @@
-"""The `@given` methods that a test calls: its helpers, and the tests that it overrides."""
+"""Configures the `@given` methods that a test calls: its helpers, and tests that it overrides."""
 
 from __future__ import annotations
 

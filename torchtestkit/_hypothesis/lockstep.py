@@ -1,7 +1,7 @@
 """Keeps hypothesis in step on every rank.
 
-Each rank runs its own engine from the same seed. An engine's next example depends only on how the
-earlier ones ended, so the ranks agree on each ending, and then all tell their engines the same.
+Each rank runs its own copy of hypothesis from the same seed. The next example depends only on how
+the earlier examples ended, so the ranks agree on each ending, and all tell hypothesis the same.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ _DIFFERENT = (
 
 
 class ExampleFailed(Exception):
-    """What every engine hears of a failure on any rank, so that all shrink alike."""
+    """Tells hypothesis on every rank that some rank has failed, so that all ranks shrink alike."""
 
 
 class Abandoned(BaseException):
-    """Gets past hypothesis. `error` is this rank's own, if it has one to report."""
+    """Ends the search, uncaught by hypothesis. `error` is this rank's error to report, if any."""
 
     def __init__(self, error: BaseException | None, why: str = "") -> None:
         self.error, self.why = error, why
@@ -43,7 +43,7 @@ class Abandoned(BaseException):
 class Lockstep:
     def __init__(self, peers: Peers) -> None:
         self.error: BaseException | None = None
-        """This rank's, in the latest example."""
+        """This is the exception that the latest example raised on this rank."""
         self._peers = peers
         self._slowest = 0.0
         self._first_failure: float | None = None
@@ -76,7 +76,7 @@ class Lockstep:
             own is not None and time.monotonic() - (self._first_failure or 0) > _SHRINKING_SECONDS
         )
         report = [ending, adapter.fingerprint(), self._peers.collectives(), overdue]
-        # A rank that gave up before a collective has left the others waiting in it for good.
+        # A rank that gave up before a collective has left the other ranks waiting there for good.
         patience = max(_LEAST_PATIENCE, 3 * self._slowest)
         if ending == "rejected":  # No failure is known, so a slow peer is given much longer.
             everyones = self._gather(report, 10 * patience, UsageError(_REJECTED))
@@ -116,7 +116,7 @@ def _differ(issued: Iterable[dict[str, int]]) -> bool:
 
 
 class SharedDatabase(ExampleDatabase):
-    """Rank 0's, as every rank reads it. Only rank 0 writes."""
+    """Lets every rank read the example database of rank 0. Only rank 0 writes."""
 
     def __init__(self, database: ExampleDatabase, peers: Peers) -> None:
         super().__init__()

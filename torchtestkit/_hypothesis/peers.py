@@ -1,4 +1,4 @@
-"""What a property test needs of the other ranks."""
+"""Defines what a property test needs from the other ranks."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ class Peers(Protocol):
     rank: int
 
     def gather(self, value: object, patience: float | None = None) -> list[Any] | None:
-        """Every rank's value; or `None` once one has left, or after `patience` seconds."""
+        """Returns every rank's value, or `None` once a rank has left or `patience` seconds pass."""
 
     def leave(self) -> None:
-        """Tells the others not to wait for this rank any more."""
+        """Tells the other ranks not to wait for this rank any more."""
 
     def has_lost_one(self) -> bool:
         """Whether some rank has left."""
 
     def collectives(self) -> dict[str, int]:
-        """How many this rank has issued in each of its groups."""
+        """Returns how many collectives this rank has issued in each of its groups."""

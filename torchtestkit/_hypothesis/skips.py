@@ -1,4 +1,4 @@
-"""Skips and subtests under `@given`, neither of which may hide a failure."""
+"""Handles skips and subtests under `@given`, so that neither can hide a failure."""
 
 from __future__ import annotations
 
@@ -42,7 +42,11 @@ class Skips:
 
     @contextmanager
     def _subtest(self, /, *msg: Any, **params: Any) -> Iterator[None]:
-        """Hypothesis's own stand-in warns, names no subtest, and lets one skip hide the rest."""
+        """Replaces `subTest`.
+
+        Hypothesis's own replacement warns, names no subtest, and lets one skip hide the remaining
+        subtests.
+        """
         try:
             yield
         except BaseException as error:
@@ -53,7 +57,7 @@ class Skips:
             self._skipped = self._skipped or (str(error), msg, params)
 
     def report_a_subtest(self) -> None:
-        """One skip for all the examples, so that the test is not counted as a pass."""
+        """Reports one skipped subtest for all examples, so the test is not counted as a pass."""
         if self._skipped is not None and self._real_subtest is not None:
             reason, msg, params = self._skipped
             with self._real_subtest(*msg, **params):

@@ -1,4 +1,4 @@
-"""What this package needs to know about the test that is running."""
+"""Defines what this package needs to know about the test that is running."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from .peers import Peers
 class Subject(NamedTuple):
     id: str
     name: str
-    """The test's name in the source."""
+    """This is the test's name in the source."""
     instance: Any
-    """The object whose method the test is, or `None` for a function."""
+    """This is the object whose method the test is, or `None` for a function."""
     peers: Peers | None
 
     @property
     def database_key(self) -> str:
-        """Keeps the saved examples of one variant apart from those of the others."""
+        """Returns a key that keeps this variant's saved examples apart from other variants'."""
         return str(self.instance.id()) if hasattr(self.instance, "id") else self.id

@@ -1,4 +1,4 @@
-"""The settings of this process: read on first use, then fixed for the run."""
+"""Holds the settings of this process, which are read on first use and then fixed for the run."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:
 
 @contextmanager
 def previewed() -> Iterator[None]:
-    """For a look that is too early to fix the settings: a test module may yet set a switch."""
+    """Lets the block read the settings without fixing them: a test module may yet set a switch."""
     global _current
     before = _current
     try:

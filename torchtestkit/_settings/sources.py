@@ -17,9 +17,9 @@ from .table import SHORTHANDS, SWITCHES, Settings, Shard, Switch, boolean
 class _Given:
     text: str
     spelling: str
-    """The setting as the user wrote it, for errors."""
+    """Errors quote this text, which is the setting as the user wrote it."""
     folder: Path = Path()
-    """What its paths are relative to."""
+    """Paths in the value are relative to this folder."""
 
 
 def load(flags: Mapping[str, str], environ: Mapping[str, str], folders: Iterable[Path]) -> Settings:
@@ -34,7 +34,7 @@ def load(flags: Mapping[str, str], environ: Mapping[str, str], folders: Iterable
     }
     values = stored | passed
     if values.get("seed", Settings.seed) != Settings.seed:
-        # The file may say "random", so it cannot be relied on to give this seed again.
+        # The file may say "random", so the file cannot be relied on to give this seed again.
         rerun["TORCHTESTKIT_SEED"] = str(values["seed"])
     return Settings(**values, rerun_variables=rerun)
 

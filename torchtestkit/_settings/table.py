@@ -1,4 +1,4 @@
-"""Every switch, once: its variable, `pyproject.toml` key, pytest flag and values."""
+"""Lists every switch once, with its variable, `pyproject.toml` key, pytest flag and values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ BOOLEANS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """One field per switch, with its default. Every value survives a trip through JSON."""
+    """Has one field for each switch, with its default. Every value survives a trip through JSON."""
 
     slow: bool = False
     skip_fast: bool = False
@@ -41,7 +41,7 @@ class Settings:
     known_failures: str | None = None
 
     rerun_variables: Mapping[str, str] = field(default_factory=dict)
-    """What another run from the same folder must set to get these settings."""
+    """Another run from the same folder must set these variables to get the same settings."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Switch:
     name: str
     variables: tuple[str, ...]
     parse: Callable[[str], object]
-    """Raises `ValueError` with the rest of a sentence that starts with the bad value."""
+    """For bad text, this function raises `ValueError` with the rest of a sentence about it."""
     help: str
     paths: Literal["existing", "any", None] = None
-    """Whether its value is a path or several, to be made absolute, and whether they must exist."""
+    """If set, the value holds paths to make absolute. With `existing`, the paths must exist."""
 
     @property
     def key(self) -> str:
@@ -211,4 +211,7 @@ SHORTHANDS = {
     "PYTORCH_TEST_WITH_AOT_EAGER": "aot_eager",
     "PYTORCH_TEST_WITH_INDUCTOR": "inductor",
 }
-"""PyTorch's own booleans. Each means `only` with a backend, and a later one beats an earlier."""
+"""These are PyTorch's own boolean variables, each short for `compile=only` with a backend.
+
+A later entry beats an earlier entry.
+"""

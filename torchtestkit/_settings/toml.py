@@ -1,4 +1,4 @@
-"""Reads TOML files as editors save them."""
+"""Reads TOML files, including those that an editor saved in UTF-16 or with a byte-order mark."""
 
 from __future__ import annotations
 

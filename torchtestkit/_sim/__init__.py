@@ -1,4 +1,4 @@
-"""A simulated accelerator: it computes the CPU's results, and is as strict as CUDA about the rest.
+"""Simulates an accelerator that computes the CPU's results, and is otherwise as strict as CUDA.
 
 A sim tensor is a plain `torch.Tensor` on torch's slot for outside backends, whose storage points
 at host memory. Each operator runs its CPU kernel on aliases of that memory.
@@ -11,7 +11,7 @@ from .probe import check_installable
 
 
 def register() -> None:
-    """Installing changes torch for good, so this runs only where a switch names the device."""
+    """Installs and registers sim. That changes torch for good, so a switch must name sim."""
     check_installable()
     from .context import COMPILE_BACKEND, TYPE
     from .install import install

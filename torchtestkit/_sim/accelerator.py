@@ -1,4 +1,4 @@
-"""Points `torch.accelerator` at sim. In C++ it would find one device, which never fails."""
+"""Points `torch.accelerator` at sim. Its C++ side would find one device, which never fails."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .dispatcher import untraced
 
 
 def install() -> None:
-    # Below the public functions, which a test module may have imported by name already.
+    # These replace what the public functions call, since a test may have imported those by name.
     replacements = {
         "getDeviceIndex": module.current_device,
         "setDeviceIndex": _exchange,
@@ -32,7 +32,7 @@ def install() -> None:
 
 @untraced
 def _exchange(index: int) -> int:
-    """A negative index asks for no change."""
+    """Switches device and returns the previous index. A negative index asks for no change."""
     return context.state.current if index < 0 else current.exchange(context.index_of(index))
 
 

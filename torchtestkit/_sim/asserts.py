@@ -1,4 +1,4 @@
-"""Device-side asserts: errors that the CPU raises at once, and a GPU finds too late to raise."""
+"""Simulates device-side asserts: errors that the CPU raises at once, and a GPU reports later."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _INDEXING = """
     gather scatter scatter_add scatter_reduce take put _embedding_bag _embedding_bag_forward_only
 """
 
-# By operator, how the CPU words the errors that depend on values. All others, such as a wrong
-# shape, are found on the host by CUDA as well.
+# This maps each operator to the CPU's wording of the errors that depend on values. CUDA finds all
+# other errors, such as a wrong shape, on the host as well.
 _ON_DEVICE = {
     **{name.rstrip("_"): _BAD_INDEX for name in _INDEXING.split()},
     "nll_loss_forward": r"Target -?\d+ is out of bounds",
@@ -41,7 +41,7 @@ def is_device_side(name: str, error: Exception) -> bool:
 
 
 def trip(operator: Operator, error: Exception, arguments: Mapping[str, Any]) -> Any:
-    """Ruins the device, and returns what the operator would have: tensors with no meaning."""
+    """Ruins the device, and returns meaningless tensors in place of the operator's results."""
     if context.state.fault is None:
         context.state.fault = f"{operator} failed: {error}"
     if not operator._schema.returns:

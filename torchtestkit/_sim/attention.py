@@ -1,4 +1,4 @@
-"""Attention by the kernel that the CPU would choose. torch's default for sim rounds otherwise."""
+"""Runs attention with the CPU's choice of kernel, because torch's default rounds differently."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from . import dispatcher
 from .dispatcher import untraced
 
 _aten = torch.ops.aten
-_FLASH = 1  # In `torch.nn.attention.SDPBackend`.
+_FLASH = 1  # This value is from `torch.nn.attention.SDPBackend`.
 
 
 @untraced
@@ -40,7 +40,11 @@ def attention(
 
 
 def _may_fuse(query: Tensor, key: Tensor, value: Tensor, mask: Any) -> bool:
-    """The generic path words the errors, and serves the compiler's tensors and other subclasses."""
+    """Whether the fused kernel may be used.
+
+    If not, the generic path words the errors, and serves the compiler's tensors and other
+    subclasses.
+    """
     given = [query, key, value] if mask is None else [query, key, value, mask]
     return (
         all(type(tensor) in (Tensor, torch.nn.Parameter) for tensor in given)

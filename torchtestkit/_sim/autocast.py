@@ -1,4 +1,4 @@
-"""`torch.autocast("sim")`, with CUDA's choice of dtype for each operator and not the CPU's."""
+"""Implements `torch.autocast("sim")`, with CUDA's choice of dtype for each operator."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ WIDEST = (
 )
 
 Policy = Callable[[list[Tensor]], torch.dtype]
-"""Given the tensors that can be cast, returns the dtype for them."""
+"""A policy takes the tensors that can be cast, and returns the dtype to cast them to."""
 
 _turned_off = dispatcher.without(AUTOCAST_KEY)
 

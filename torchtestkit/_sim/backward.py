@@ -1,4 +1,4 @@
-"""Keeps the autograd engine on the calling thread: it has no queue for a second device."""
+"""Keeps the autograd engine on the calling thread, since it has no queue for a second device."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from .dispatcher import untraced_itself
 
 
 def install() -> None:
-    # The engine starts a thread per device at its first pass, and from then on refuses to run in
-    # a forked child. A pass before the device exists leaves it as it would be without sim.
+    # The autograd engine starts a thread per device at its first pass, and from then on refuses to
+    # run in a forked child. A pass before sim exists leaves the engine as it would be without sim.
     with torch.inference_mode(False), torch.enable_grad():
         torch.zeros((), device="cpu", requires_grad=True).backward()
     run_engine = vars(torch.autograd)["_engine_run_backward"]
@@ -25,7 +25,7 @@ def install() -> None:
             with torch.autograd.set_multithreading_enabled(False):
                 return run_engine(*args, **kwargs)
         finally:
-            guard.raise_caught()  # In place of the engine's complaint that its exception is gone.
+            guard.raise_caught()  # This replaces autograd's complaint that its exception is gone.
 
     for module in (torch.autograd, torch.autograd.graph):
         vars(module)["_engine_run_backward"] = run_here

@@ -1,4 +1,4 @@
-"""Collectives on sim tensors: gloo's, on their aliases on the host."""
+"""Runs collectives on sim tensors through gloo, on the tensors' aliases on the host."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def install() -> None:
 
 
 def _serve_the_host_too() -> None:
-    """A group made with no backend serves the accelerator alone, but the CPU does sim's work."""
+    """Adds the CPU to each group that serves sim, because the CPU does sim's work.
+
+    A group that is made with no backend would otherwise serve the accelerator alone.
+    """
     configure = _c10d.BackendConfig.__init__
 
     @untraced
@@ -53,7 +56,7 @@ def _on_host(name: str, /, *args: Any) -> Any:
 
 
 def _yielding(outputs: Any, boxed: Any) -> Any:
-    """Work whose future holds the sim tensors, not their aliases. DDP's hooks compute with it."""
+    """Returns work whose future holds the sim tensors and not their aliases, for DDP's hooks."""
     if not (isinstance(outputs, list) and outputs and isinstance(outputs[0], torch.Tensor)):
         return boxed
 

@@ -18,7 +18,7 @@ def install() -> None:
 
 
 def _replace_inductor() -> None:
-    """It can generate no code for sim."""
+    """Sends graphs with sim tensors to another backend, as inductor generates no code for sim."""
     inductor: Any = torch._TorchCompileInductorWrapper
     original = inductor.__call__
 
@@ -33,7 +33,7 @@ def _replace_inductor() -> None:
 
 
 def _let_generators_break_graphs() -> None:
-    """Where `Generator` is an opaque type, dynamo makes an exception for it, not its subclasses."""
+    """Extends dynamo's exemption for an opaque `Generator`, which omits subclasses, to sim's."""
     opaque = getattr(sys.modules.get("torch._library.opaque_object"), "_OPAQUE_TYPES", {})
     if generators.Native in opaque:
         opaque[generators.SimGenerator] = None

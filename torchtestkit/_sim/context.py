@@ -1,4 +1,4 @@
-"""What a CUDA context holds: the current device, and the error that has ruined it."""
+"""Holds what a CUDA context would: the current device, and the error that has ruined it."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ COUNT = 2
 COMPILE_BACKEND = "aot_eager"
 
 DEVICES = [torch.device("privateuseone", index) for index in range(COUNT)]
-"""Spelt as torch knows them before sim is installed."""
+"""These devices are spelt as torch knows them before sim is installed."""
 INDICES = {device: index for index, device in enumerate(DEVICES)}
 
 DeviceLike = torch.device | str | int | None
 
 
 class Unsupported(unittest.SkipTest):
-    """A limit of sim is no fault of the test. Nor is it a `RuntimeError`, which one may expect."""
+    """Skips a test that meets a limit of sim. It is no `RuntimeError`, which a test may expect."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"sim does not simulate {what}")
@@ -36,7 +36,7 @@ class State:
     initialised: bool = False
     in_bad_fork: bool = False
     fault: str | None = None
-    """The first device-side assert. Nothing clears it."""
+    """This describes the first device-side assert. Nothing clears it."""
     fault_seen: bool = False
 
 
@@ -66,14 +66,14 @@ def index_of(device: DeviceLike) -> int:
 
 
 def with_index(value: object) -> Any:
-    """Takes any argument, and changes `sim` alone: to the current device."""
+    """Gives a bare `sim` device the current index, and returns any other value unchanged."""
     if isinstance(value, torch.device) and value.type == TYPE:
         return DEVICES[index_of(value)]
     return value
 
 
 def launch() -> None:
-    """Comes before any work on the device."""
+    """Initialises the device, or raises if it is unusable. All work on the device begins here."""
     if state.in_bad_fork:
         raise RuntimeError(
             "Cannot re-initialize sim in forked subprocess. As with CUDA, a process that has used "
@@ -87,7 +87,7 @@ def launch() -> None:
 
 @untraced
 def wait() -> None:
-    """Comes wherever the host would wait for a GPU, and so would learn of a device-side assert."""
+    """Raises a pending device-side assert. sim calls this wherever a host would wait for a GPU."""
     if state.fault is not None:
         state.fault_seen = True
         raise torch.AcceleratorError(

@@ -1,4 +1,4 @@
-"""One call's trip to the host and back."""
+"""Carries one call's arguments to the host, and its results back to the device."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .context import INDICES
 
 _SEQUENCES = (list, tuple)
 _PLAIN = {type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format}
-"""Most arguments are of these types, and asking whether one is a tensor costs more."""
+"""Most arguments have these types, and checking for them is cheaper than checking for a tensor."""
 
 
 class Crossing:
@@ -21,11 +21,11 @@ class Crossing:
 
     def __init__(self) -> None:
         self.devices: set[torch.device] = set()
-        """Of the tensors and devices among the arguments."""
+        """These are the devices that the arguments name, or that their tensors are on."""
         self._originals: dict[int, tuple[Tensor, Tensor]] = {}
-        """By the id of an alias: the sim tensor, and the alias, to keep that id taken."""
+        """This maps an alias's id to the sim tensor, and to the alias, which keeps the id taken."""
         self._storages: dict[memory.Storage, memory.Storage] = {}
-        """From the host's to the device's: what shares memory there must share it here."""
+        """This maps host storages to sim's, so that results share memory as on the host."""
 
     def to_host(self, values: Iterable[Any]) -> list[Any]:
         return [value if type(value) in _PLAIN else self._to_host(value) for value in values]
@@ -48,7 +48,7 @@ class Crossing:
         return value
 
     def write_back(self, written: Any) -> None:
-        """The data is shared, but a kernel may also have resized what it wrote to."""
+        """Copies a new size or layout from a written alias to its tensor. The data is shared."""
         if id(written) in self._originals:
             tensor, alias = self._originals[id(written)]
             storage = self._storage_over(alias, tensor.get_device())

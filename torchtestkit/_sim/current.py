@@ -1,4 +1,4 @@
-"""The current device, which torch's C++ side takes to be the first whatever sim says."""
+"""Tracks the current device, which torch's C++ side always takes to be device 0."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import Any
 from . import context, dispatcher
 from .dispatcher import AUTOGRAD_KEY, KEY, operator, untraced
 
-# All that turns "sim" into "sim:0" goes through these, `torch.tensor` and `Module.to` included.
+# Every call that turns "sim" into "sim:0" uses these operators, even `torch.tensor` and
+# `Module.to`.
 _CONVERSIONS = ("aten::to.device", "aten::to.dtype_layout")
 
 _corrections = ExitStack()
 
 
 def exchange(index: int) -> int:
-    """Makes a device the current one, and returns the one that was."""
+    """Makes the device at `index` current, and returns the index that was current before."""
     previous, context.state.current = context.state.current, index
     if index and not previous:
-        # They slow the CPU's conversions too, so they stay only while they are needed.
+        # These kernels slow the CPU's conversions too, so they stay only while they are needed.
         kernels = {name: partial(_convert, name) for name in _CONVERSIONS}
         keys = ("CPU", "AutogradCPU", KEY, AUTOGRAD_KEY)
         _corrections.enter_context(dispatcher.temporarily(kernels, keys))

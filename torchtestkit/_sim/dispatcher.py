@@ -1,4 +1,4 @@
-"""How sim asks torch's dispatcher about operators, and gives it kernels."""
+"""Asks torch's dispatcher about operators, and registers sim's kernels with it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch.library import Library
 
 Kernel = Callable[..., Any]
 Operator = Any
-"""One overload, such as `torch.ops.aten.add.Tensor`."""
+"""An operator is one overload, such as `torch.ops.aten.add.Tensor`."""
 F = TypeVar("F", bound=Kernel)
 
 KEY = "PrivateUse1"
@@ -23,7 +23,7 @@ AUTOCAST_KEY = "AutocastPrivateUse1"
 _C: Any = torch._C
 has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
 can_run: Callable[[str, str], bool] = _C._dispatch_has_computed_kernel_for_dispatch_key
-"""Unlike `has_kernel`, counts a kernel that was written for all devices."""
+"""Unlike `has_kernel`, this function counts a kernel that was written for all devices."""
 
 
 def keys(name: str) -> Any:
@@ -41,7 +41,7 @@ without_function_modes = _C.DisableTorchFunction
 
 
 def operator_names(namespace: str) -> list[str]:
-    """Qualified, as in `aten::add.Tensor`."""
+    """Returns the qualified names of a namespace's operators, such as `aten::add.Tensor`."""
     return [name for name in _C._dispatch_get_all_op_names() if name.startswith(f"{namespace}::")]
 
 
@@ -53,12 +53,15 @@ def operator(name: str) -> Operator:
 
 
 def cpu_kernel(name: str) -> Kernel:
-    """Takes tensors of any device, and no mode sees the call."""
+    """Returns an operator's CPU kernel, which takes tensors of any device and bypasses modes."""
     return functools.partial(operator(name)._handle.redispatch_boxed, keys("CPU"))
 
 
 def places_that_refuse_numbers(operator: Operator) -> list[int]:
-    """Of the positional arguments. Arithmetic, such as `mul`, takes a number for any tensor."""
+    """Returns the positions of the arguments that must be tensors and not numbers.
+
+    Arithmetic, such as `mul`, takes a number in place of any tensor.
+    """
     if operator.namespace == "aten" and _C._should_allow_numbers_as_tensors(
         operator.overloadpacket.__name__
     ):
@@ -68,13 +71,13 @@ def places_that_refuse_numbers(operator: Operator) -> list[int]:
 
 
 def untraced(function: F) -> F:
-    """Like `torch.compiler.disable`, but with no wrapper and no import of dynamo."""
+    """Acts like `torch.compiler.disable`, but with no wrapper and no import of dynamo."""
     vars(function)["_torchdynamo_disable"] = True
     return _skip_frames(function, callees="SKIP")
 
 
 def untraced_itself(function: F) -> F:
-    """For a wrapper around torch's code, whose callees dynamo must treat as it did before."""
+    """Hides `function` from dynamo but not its callees, for a wrapper around torch's code."""
     return _skip_frames(function, callees="DEFAULT")
 
 
@@ -87,7 +90,7 @@ def _skip_frames(function: F, callees: str) -> F:
 
 @functools.cache
 def _library(namespace: str) -> Library:
-    """Cached for good, because kernels last only as long as their library."""
+    """Returns a library that is cached for good, as kernels last only as long as their library."""
     return Library(namespace, "IMPL")
 
 
@@ -97,7 +100,10 @@ def implement(name: str, kernel: Kernel, key: str = KEY, *, with_keyset: bool = 
 
 
 def implement_the_rest(kernel: Kernel, key: str) -> None:
-    """For operators with no kernel under `key`, later ones too. It gets the operator first."""
+    """Registers `kernel` for all operators, even later ones, that have no kernel under `key`.
+
+    The kernel gets the operator as its first argument.
+    """
     _library("_").fallback(kernel, key)
 
 
@@ -121,5 +127,5 @@ def temporarily(kernels: Mapping[str, Kernel], under: tuple[str, ...]) -> Iterat
 
 
 def decompose(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls the C++ kernel that is made of other operators, and no Python one in its place."""
+    """Calls the C++ kernel that is made of other operators, and never a Python replacement."""
     return operator._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)

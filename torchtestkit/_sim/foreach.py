@@ -1,4 +1,4 @@
-"""The `_foreach_` operators of optimizers, in one trip to the host and not one for each tensor."""
+"""Runs each `_foreach_` operator in one trip to the host, and not one trip for each tensor."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from .kernel import run_on_host
 
 
 def kernels() -> dict[str, dispatcher.Kernel]:
-    """Not for `out`, nor for a lone tensor among the lists, which has rules of its own."""
+    """Returns the kernels by name.
+
+    Overloads with `out`, or with a lone tensor among the lists, are left out: such a tensor has
+    rules of its own.
+    """
     return {
         name: partial(_for_each, name, name.partition(".")[0].endswith("_"))
         for name in dispatcher.operator_names("aten")
@@ -28,8 +32,8 @@ def _for_each(name: str, in_place: bool, /, *args: Any, **kwargs: Any) -> Any:
     with dispatcher.without_function_modes():
         listed = [x for arg in args if isinstance(arg, list) for x in arg if isinstance(x, Tensor)]
         if len({x.device for x in listed}) > 1 or any(map(Tensor.is_inference, listed)):
-            # torch's own loop, in which each operator decides whether it may do that.
+            # Use torch's own loop, in which each operator decides whether it accepts such tensors.
             return dispatcher.cpu_kernel(name)(*args, **kwargs)
-        if in_place:  # torch leaves this to the kernel, which here sees only aliases.
+        if in_place:  # torch leaves version counts to the kernel, which here sees only aliases.
             torch.autograd.graph.increment_version(args[0])
     return run_on_host(name, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Random numbers: a stream that is not the CPU's, and generators that belong to the device."""
+"""Gives sim random numbers that differ from the CPU's, and generators that belong to the device."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ from .dispatcher import operator, untraced
 
 Native: Any = torch.Generator
 _SALT = 0x5151_5151
-"""With one seed, CUDA and the CPU give different numbers."""
+"""Seeds are mixed with this value, since one seed gives different numbers on CUDA and the CPU."""
 
-# By address, because a kernel is handed a new Python object for the same generator.
+# The key is the address, because a kernel is handed a new Python object for the same generator.
 _of_the_device: weakref.WeakValueDictionary[int, SimGenerator] = weakref.WeakValueDictionary()
 
 
 class SimGenerator(Native):  # type: ignore[misc]
-    """To torch a CPU generator, since Python can make no other kind. Kernels draw from `stream`."""
+    """Acts as a generator on sim, and has kernels draw from its `stream`.
+
+    To torch it is a CPU generator, since Python can make no other kind.
+    """
 
     def __new__(cls, device: torch.device) -> Any:
         return super().__new__(cls)
@@ -121,7 +124,10 @@ def drawing(arguments: dict[str, Any], index: int, *, takes_one: bool) -> Iterat
 
 @functools.cache
 def _keep_from_the_cpu() -> None:
-    """Makes the CPU refuse sim's generators. It slows random operators, so it waits for one."""
+    """Makes the CPU refuse sim's generators.
+
+    The check slows random operators, so it is installed only once a test makes such a generator.
+    """
     for name in dispatcher.operator_names("aten"):
         if dispatcher.has_kernel(name, "CPU") and "Generator" in str(operator(name)._schema):
             check = functools.partial(_check_on_the_way, name)

@@ -1,7 +1,8 @@
-"""torch's device guard. C++ asks it for its type in places where an exception aborts the process.
+"""Implements torch's device guard, which C++ calls where an exception would abort the process.
 
-Two kinds can turn up there: a hook's, on its way out of a backward pass, and a signal handler's,
-such as a timeout or a Ctrl-C. Both are caught, here and in `signals`, and raised later.
+Two kinds of exception can turn up when C++ asks for the device type: a hook's, on its way out of a
+backward pass, and a signal handler's, such as a timeout or a Ctrl-C. Both are caught, here and in
+`signals`, and raised later.
 """
 
 from __future__ import annotations
@@ -25,11 +26,11 @@ _raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises what it finds 
 
 @untraced
 def _lookups(caught: list[BaseException], asked: dict[None, object]) -> Iterator[object]:
-    """Unlike a function, a generator resumes inside its `try`."""
+    """Yields the method for each lookup. A generator, unlike a function, resumes inside `try`."""
     answer = partial(asked.pop, None, _TYPE)  # A handler could run at a Python function's start.
     while True:
         try:
-            # Not `while True`, whose jump Python 3.11 counts as outside the `try`.
+            # `while True` will not do, because Python 3.11 counts its jump as outside the `try`.
             for method in itertools.repeat(answer):
                 asked[None] = _TYPE
                 yield method
@@ -37,7 +38,8 @@ def _lookups(caught: list[BaseException], asked: dict[None, object]) -> Iterator
         except GeneratorExit:
             return
         except BaseException as error:
-            # Without this frame: `assertRaises` clears those it sees, which ends a generator.
+            # This frame is dropped: `assertRaises` clears the frames it sees, which ends a
+            # generator.
             caught.append(error.with_traceback(getattr(error.__traceback__, "tb_next", None)))
 
 
@@ -48,7 +50,7 @@ class _PerThread(threading.local):
     def __init__(self) -> None:
         self.caught: list[BaseException] = []
         self.asked: dict[None, object] = {}
-        """Holds the answer from the method's lookup until its call."""
+        """This holds the answer from the method's lookup until the method's call."""
         self.look_up = _lookups(self.caught, self.asked).__next__
         self.look_up()()
 
@@ -62,7 +64,7 @@ class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
 
 
 def catch_if_asked(error: BaseException) -> bool:
-    """Keeps `error` for later, if C++ is waiting for its answer."""
+    """Keeps `error` for later if C++ is waiting for the device type, and returns whether it did."""
     if is_asked := bool(_thread.asked):
         _thread.caught.append(error)
     return is_asked
@@ -75,6 +77,6 @@ def raise_caught() -> None:
 
 
 def forget_caught() -> None:
-    """But for a Ctrl-C, which is meant for the whole run."""
+    """Drops the caught exceptions, but raises a Ctrl-C, which is meant for the whole run."""
     _thread.caught[:] = [e for e in _thread.caught if isinstance(e, KeyboardInterrupt)][:1]
     raise_caught()

@@ -1,4 +1,4 @@
-"""Puts the parts into torch, in the order that they need."""
+"""Installs sim's parts into torch, in the order that they need."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from .guard import Guard
 
 def install() -> None:
     signals.install()
-    backward.install()  # Early: the autograd engine must not see the device when it starts.
+    # This comes early, because the autograd engine must not see the device when it starts.
+    backward.install()
     _setup_privateuseone_for_python_backend(context.TYPE, module, device_guard=Guard())
     for part in (context, operators, autocast, storages, generators, accelerator, compiler):
         part.install()

@@ -1,4 +1,4 @@
-"""The kernel of nearly every operator: check as CUDA would, then compute on the host."""
+"""Defines the kernel of nearly every operator: it checks as CUDA would, then runs on the host."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NUMBERS = (int, float, complex)
 
 @untraced
 def run_on_host(operator: Operator | str, /, *args: Any, **kwargs: Any) -> Any:
-    """Given a name, it looks the operator up on first use: there are over a thousand."""
+    """Runs `operator` on the host. A name is looked up on first use, as there are over 1,000."""
     # The test's modes have seen this call already, and are not meant for what is done inside it.
     with dispatcher.without_function_modes():
         if not dispatcher.is_any_autocast_on():
@@ -46,7 +46,7 @@ class _Kernel:
         self.is_random = (
             "generator" in self.names or torch.Tag.nondeterministic_seeded in operator.tags
         )
-        # Indexing has that tag for the sake of masks alone.
+        # Indexing is tagged as read by the host only for the sake of masks.
         self.waits = bool(_READ_BY_HOST.intersection(operator.tags)) and self.name != "index"
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

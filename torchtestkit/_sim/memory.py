@@ -1,4 +1,4 @@
-"""Device memory: storages that are labelled sim and point at the host's, and their count."""
+"""Simulates and counts device memory, as storages that are labelled sim and point at the host's."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CAN_MOVE = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 
 
 class Ledger:
-    """The bytes in use on one device."""
+    """Counts the bytes in use on one device."""
 
     def __init__(self) -> None:
         self.peak = self._used = 0
@@ -31,8 +31,8 @@ class Ledger:
         return self._used
 
     def enter(self, block: Block) -> None:
-        """Counts a new block, or the new size of a known one."""
-        # In one step, so that an interruption cannot leave a callback with no entry.
+        """Counts a new block, or the new size of a known block."""
+        # This is one step, so that an interruption cannot leave a callback with no entry.
         known = self._sizes.setdefault(reference := weakref.ref(block, self._freed.append), 0)
         self._used += block.nbytes - known
         self._sizes[reference] = block.nbytes
@@ -43,7 +43,7 @@ ledgers = [Ledger() for _ in range(context.COUNT)]
 
 
 class Block:
-    """The host memory behind a sim storage, which holds it as an attribute.
+    """Owns the host memory behind a sim storage. The storage holds its block as an attribute.
 
     torch keeps a storage's Python object for as long as any tensor uses the storage.
     """
@@ -54,7 +54,7 @@ class Block:
         self.host, self.index = host, index
 
     def label(self) -> Storage:
-        """A sim storage over the memory as it is now."""
+        """Returns a sim storage over the block's memory as it is now."""
         address, self.nbytes = _extent(self.host)
         ledgers[self.index].enter(self)
         storage = _pointing_at(address, context.DEVICES[self.index], self.nbytes)
@@ -63,19 +63,19 @@ class Block:
 
 
 def adopt(host: Storage, index: int) -> Storage:
-    """Makes host memory that nothing else uses the device's."""
+    """Turns host memory that nothing else uses into a storage on the device at `index`."""
     return Block(host, index).label()
 
 
 def on_host(storage: Storage) -> Storage:
     try:
         return storage._block.host
-    except AttributeError:  # A slice of a storage, which owns no memory.
+    except AttributeError:  # This is a slice of a storage, which owns no memory.
         return _pointing_at(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
 
 
 def follow(storage: Storage) -> Storage:
-    """Catches up with host memory that was resized: in place, if this torch allows it."""
+    """Points `storage` at host memory that was resized: in place, if this torch allows that."""
     block = getattr(storage, "_block", None)
     if block is None or _extent(storage) == _extent(block.host):
         return storage

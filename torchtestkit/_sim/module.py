@@ -1,4 +1,4 @@
-"""`torch.sim`: the part of `torch.cuda` that torch itself and device-generic code call."""
+"""Becomes `torch.sim`, the part of `torch.cuda` that torch and device-generic code call."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .streams import Event as Event
 from .streams import Stream as Stream
 
 _initialized = True
-"""Without it, activation checkpointing would recompute with other random numbers."""
+"""Without this flag, activation checkpointing would recompute with other random numbers."""
 
 
 def is_available() -> bool:
@@ -113,7 +113,7 @@ def reset_peak_memory_stats(device: DeviceLike = None) -> None:
 
 
 def empty_cache() -> None:
-    """There is no cache."""
+    """Does nothing, because sim has no cache."""
 
 
 memory_reserved = memory_allocated

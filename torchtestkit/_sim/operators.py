@@ -13,16 +13,16 @@ from .attention import attention
 from .dispatcher import AUTOGRAD_KEY, KEY, Kernel, cpu_kernel, untraced
 from .kernel import run_on_host
 
-# These touch no data, so their CPU kernels work on sim tensors as they are.
+# These operators touch no data, so their CPU kernels work on sim tensors as they are.
 _METADATA_ONLY = """
     as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to
     set_.source_Storage set_.source_Storage_storage_offset set_.source_Tensor
 """
 
-# Written once for all devices, but in terms of a kernel that each device must bring.
+# torch writes these once for all devices, but in terms of a kernel that each device must bring.
 _CHOOSE_BY_DEVICE = "convolution _convolution convolution_backward"
 
-# Written once for all devices too, as an allocation and a copy: two trips to the host.
+# torch's generic `clone` is an allocation and a copy, which would take two trips to the host.
 _ONE_TRIP = "clone"
 
 _OTHER_LAYOUTS = ("Sparse", "SparseCsr", "Quantized", "NestedTensor")
@@ -94,7 +94,7 @@ def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
 
 @untraced
 def _can_swap_data(one: Tensor, other: Tensor) -> bool:
-    """Otherwise `Module.to` makes new parameters, and so unties those that are shared."""
+    """Lets `Module.to` swap a parameter's data. New parameters would untie shared weights."""
     return all(
         (x.is_cpu or tensors.is_on_device(x))
         and x.layout is torch.strided

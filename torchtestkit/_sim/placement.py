@@ -1,4 +1,4 @@
-"""CUDA's rule that an operator's tensors are on one device, with CUDA's exceptions."""
+"""Enforces CUDA's rule that an operator's tensors are on one device, with CUDA's exceptions."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from . import context
 
 _INDEXING = ("index", "index_put_", "_index_put_impl_")
 
-# By operator, the arguments that CUDA reads from the host or copies over by itself.
+# This maps operators to the arguments that CUDA reads from the host or copies over by itself.
 _MAY_BE_ON_HOST = {
     **dict.fromkeys(_INDEXING, ("indices",)),
     "bernoulli_": ("p",),
@@ -20,7 +20,7 @@ _MAY_BE_ON_HOST = {
 
 
 def common_device(operator: str, arguments: Mapping[str, Any], written: Collection[str]) -> int:
-    """Returns its index, or raises as CUDA does."""
+    """Returns the index of the device that the arguments share, or raises as CUDA does."""
     devices: dict[torch.device, str] = {}
     for name, value in _placed(arguments.items()):
         if isinstance(value, torch.device):
@@ -42,7 +42,7 @@ def common_device(operator: str, arguments: Mapping[str, Any], written: Collecti
 
 
 def first_device(arguments: Mapping[str, Any]) -> int:
-    """For a custom operator, whose CUDA kernel may take any mix."""
+    """Returns the index of the first sim device, as a custom operator may take any mix."""
     devices = (getattr(value, "device", value) for _, value in _placed(arguments.items()))
     return context.index_of(next((d for d in devices if d.type == context.TYPE), None))
 
@@ -50,7 +50,7 @@ def first_device(arguments: Mapping[str, Any]) -> int:
 def _placed(
     arguments: Iterable[tuple[str, Any]],
 ) -> Iterator[tuple[str, Any]]:
-    """Each tensor and each sim device, with its argument's name."""
+    """Yields each tensor and each sim device, with the name of its argument."""
     for name, value in arguments:
         if isinstance(value, list | tuple):
             yield from _placed((name, item) for item in value)

@@ -10,7 +10,7 @@ from .._base.errors import UsageError
 from .._devices.registry import ACCELERATORS
 from .._variants.rules import torch_matches
 
-# The private names that the package cannot do without.
+# sim cannot do without these private names of torch.
 NEEDED = (
     "torch.utils.backend_registration:_setup_privateuseone_for_python_backend",
     "torch:_TorchCompileInductorWrapper",

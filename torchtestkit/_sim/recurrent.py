@@ -1,6 +1,6 @@
-"""The fused cells that torch's LSTM and GRU call on any accelerator. The CPU has no such kernel.
+"""Implements the fused cells that LSTM and GRU call on any accelerator, and that the CPU lacks.
 
-They are made of other operators, so autograd needs neither a formula nor their workspace.
+The cells are made of other operators, so autograd needs neither a formula nor their workspace.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """Keeps a signal handler's exception, such as a timeout or a Ctrl-C, from aborting the process.
 
-C++ runs due handlers between looking up the guard's method and calling it, where no Python frame
-can catch what they raise. So each handler is wrapped, out of sight of whoever sets or reads it.
+C++ runs pending handlers between looking up the device guard's method and calling it, where no
+Python frame can catch what they raise. So each handler is wrapped, out of sight of whoever sets or
+reads it.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any
 from . import guard
 from .dispatcher import untraced
 
-# Below `signal`, whose functions may have been imported by name already.
+# The module below `signal` is patched, because `signal`'s functions may be imported by name.
 _native: Any = importlib.import_module("_signal")
 
 
@@ -40,7 +41,8 @@ def install() -> None:
 
     _native.signal = set_wrapped
     _native.getsignal = lambda number, /: _unwrapped(get_handler(number))
-    if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+    # Only the main thread may set a handler.
+    if threading.current_thread() is threading.main_thread():
         for number in signal.valid_signals():
             if callable(handler := get_handler(number)):
                 set_wrapped(number, handler)

@@ -1,4 +1,4 @@
-"""Storages, saved files and pinned memory. torch would ask an allocator, and sim has none."""
+"""Implements storages, loading and pinned memory, which torch would ask an allocator for."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _load(storage: Storage, location: str) -> Storage | None:
 
 @untraced
 def _pin(tensor: torch.Tensor, device: object = None) -> torch.Tensor:
-    """A `DataLoader` pins once there is an accelerator, in CPU variants too."""
+    """Pretends to pin, because a `DataLoader` pins whenever there is an accelerator."""
     pinned = tensor.clone()
     vars(pinned.untyped_storage())["_is_pinned"] = True
     return pinned

@@ -1,4 +1,4 @@
-"""Streams and events. Work is done when its call returns, so there is nothing to order."""
+"""Simulates streams and events. Work is done when its call returns, so nothing needs ordering."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The two faces of one piece of memory: a sim tensor, and its alias on the host."""
+"""Converts between a sim tensor and its alias on the host, which share one piece of memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def on_host(tensor: Tensor) -> Tensor:
 
 
 def over(host: memory.Storage, tensor: Tensor) -> Tensor:
-    """The alias of `tensor`, whose memory is `host`."""
+    """Returns the host's alias of `tensor`, given the storage `host` that holds its memory."""
     if not host.nbytes() and tensor.numel():
         raise RuntimeError("sim error: a tensor was used after its storage was freed")
     alias = _blank_on_host(tensor.dtype).data
@@ -37,7 +37,7 @@ def over(host: memory.Storage, tensor: Tensor) -> Tensor:
 
 
 def on_device(alias: Tensor, storage: memory.Storage, index: int) -> Tensor:
-    """`storage` is the sim storage over the memory of `alias`."""
+    """Returns the sim tensor for `alias`, given the sim `storage` over the alias's memory."""
     tensor = _blank(index, alias.dtype, torch.is_inference_mode_enabled()).data
     lay_out(tensor, storage, alias)
     return _with_lazy_bits(tensor, alias)
@@ -58,22 +58,22 @@ def _with_lazy_bits(tensor: Tensor, like: Tensor) -> Tensor:
 
 @functools.cache
 def _blank_on_host(dtype: torch.dtype) -> Tensor:
-    """Its `data` is a new tensor, at a quarter of the cost of `torch.empty`."""
+    """Returns a template whose `data` is a new tensor, at a quarter of `torch.empty`'s cost."""
     with torch.inference_mode(False):
         return torch.empty(0, dtype=dtype, device=HOST)
 
 
 class _DLTensor(ctypes.Structure):
-    """Its first fields, from the DLPack standard."""
+    """Declares the first fields of a `DLTensor`, from the DLPack standard."""
 
     _fields_ = (("data", ctypes.c_void_p), ("type", ctypes.c_int32), ("index", ctypes.c_int32))
 
 
 @functools.cache
 def _blank(index: int, dtype: torch.dtype, is_inference: bool) -> Tensor:
-    """Its `data` is a new tensor that shares these three properties.
+    """Returns a template whose `data` is a new tensor with this index, dtype and inference mode.
 
-    torch's own factory for Python backends knows index 0 alone. DLPack can name any.
+    torch's own factory for Python backends knows only index 0, while DLPack can name any index.
     """
     capsule = _C._to_dlpack(torch.empty(16, dtype=torch.uint8, device=HOST))
     unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)

@@ -1,4 +1,4 @@
-"""The names of `torch.testing._internal`, under the same module paths, on the kit's engine.
+"""Offers the names of `torch.testing._internal`, under the same paths, on the kit's engine.
 
 Each public module defines its names, or imports them as `name as name`: that is where `migrate`
 reads what it may move. The private modules hold the translation:

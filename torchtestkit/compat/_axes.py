@@ -1,4 +1,4 @@
-"""`parametrize`, `dtypes` and their kin, as axes that give the ids that they gave before."""
+"""Implements `parametrize`, `dtypes` and their kin as axes that keep PyTorch's test ids."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ._device_types import device_types, is_among
 
 
 class subtest:
-    """One value of a `@parametrize`, with a name or decorators of its own."""
+    """Wraps one value of a `@parametrize`, to give that value a name or decorators of its own."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class subtest:
 
 
 class parametrize(Parametrize):
-    """One variant per value. `name_fn` takes a variant's values, and gives their text in the id."""
+    """Gives a test one variant per value. `name_fn` turns a variant's values into its id's text."""
 
     spelling = "@parametrize"
 
@@ -42,7 +42,7 @@ class parametrize(Parametrize):
         super().__init__(names, [v if isinstance(v, subtest) else subtest(v) for v in values], None)
         self.name_fn = name_fn
         self.key = f"decorators for {arg_str}"
-        """Carries a subtest's decorators among the parameters, until `translate` takes them."""
+        """This extra parameter carries a subtest's decorators, until `translate` takes them."""
 
     def guard(self, test: Test) -> Test:
         def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -99,7 +99,7 @@ class decorateIf(Mark):
     spelling = "@decorateIf"
 
     def guard(self, test: Test) -> Test:
-        return preceded(test)  # Were it not applied, the test would only run undecorated.
+        return preceded(test)  # If this mark were not applied, the test would only run undecorated.
 
 
 def dtype_suffix(dtypes: object) -> str:
@@ -108,7 +108,7 @@ def dtype_suffix(dtypes: object) -> str:
 
 
 class DtypeLists(Dtypes):
-    """All of a test's `@dtypes` and `@dtypesIf...`, by device type, with the default under `all`.
+    """Holds all of a test's `@dtypes` and `@dtypesIf...` by device type; the default is `all`.
 
     A tuple of dtypes stays in `Variant.dtype` only until `translate` makes it a parameter.
     """
@@ -119,11 +119,12 @@ class DtypeLists(Dtypes):
         if "all" not in self.by_device:
             raise UsageError("@dtypesIf... needs a @dtypes(...) for the other devices.")
         own = (kind for kind in self.by_device if is_among(device, [kind]))
-        # An empty list is how a test opts out of a device. The empty tuple becomes its skip.
+        # An empty list is how a test opts out of a device. `translate` makes the empty tuple a
+        # skip.
         return axis_over("dtype", self.by_device[next(own, "all")] or [()], dtype_suffix)
 
     def devices_named(self) -> Sequence[str]:
-        return ()  # `dtypes` has checked them, against more types than the kit runs on.
+        return ()  # `dtypes` has checked the device types, against more types than the kit runs on.
 
     def guard(self, test: Test) -> Test:
         def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -142,7 +143,7 @@ class DtypeLists(Dtypes):
 
 
 class dtypes:
-    """One variant per dtype, passed as `dtype`; or per tuple of them, passed as `dtypes`."""
+    """Gives a test one variant per dtype, passed as `dtype`, or per tuple, passed as `dtypes`."""
 
     def __init__(self, *args: Any, device_type: str = "all") -> None:
         try:

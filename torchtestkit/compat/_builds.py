@@ -1,4 +1,4 @@
-"""Facts about this build of torch and its GPU. Those that are functions may initialise it."""
+"""Holds facts about this build of torch and its GPU. The functions here may initialise the GPU."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ IS_ROCM = torch.version.hip is not None
 
 
 def release(text: str | None) -> tuple[int, ...]:
-    """`(12, 4)` for `"12.4"`, and nothing for a toolkit that the build lacks."""
+    """Returns `(12, 4)` for `"12.4"`, and an empty tuple for a toolkit that the build lacks."""
     found = re.match(r"\d+(\.\d+)*", text or "")
     return tuple(map(int, found[0].split("."))) if found else ()
 

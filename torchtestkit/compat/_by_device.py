@@ -1,4 +1,4 @@
-"""The decorators from which `common_device_type` makes its families."""
+"""Defines the decorators from which `common_device_type` makes its families of decorators."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from ._translation import TakesAllDevices
 def skip_on(
     device_type: Types, reason: str, when: Callable[[], object] = lambda: True
 ) -> Decorator:
-    """With no type, on every device."""
+    """Skips a test on `device_type` if `when()` is true. With no type, every device is meant."""
     types = device_types(device_type, "A skip")
     return _rules.skip_devices(reason, lambda kind: (not types or is_among(kind, types)) and when())
 
 
 def skipIf(dep: object, reason: str, device_type: Types = None) -> Decorator:
-    """`dep` is a boolean, or the name of the test's attribute that holds one."""
+    """Skips a test if `dep` is true. A string names the test's attribute that holds the boolean."""
     if not isinstance(dep, str):
         return skip_on(device_type, reason, lambda: dep)
     types = device_types(device_type, "A skip")
@@ -49,7 +49,7 @@ def expectedFailure(device_type: Types, dtype: torch.dtype | None = None) -> Dec
 
 
 def deviceCountAtLeast(num_required_devices: int) -> Decorator:
-    """The test takes `devices`, a list."""
+    """Skips a test on a machine with too few devices. The test takes the list `devices`."""
     skip = _rules.skip_devices(
         f"needs {num_required_devices} devices",
         lambda kind: _devices.KNOWN[kind].count() < num_required_devices,
@@ -58,7 +58,10 @@ def deviceCountAtLeast(num_required_devices: int) -> Decorator:
 
 
 def largeTensorTest(size: Any, device: Any = None, inductor: bool = False) -> Decorator:
-    """`size` is in bytes, or as in `"8GB"`, or a function of the test's arguments."""
+    """Skips a test unless the device has `size` free.
+
+    `size` is a number of bytes, a string such as `"8GB"`, or a function of the test's arguments.
+    """
     if isinstance(size, str):
         size = arguments.size_in_bytes(size.upper().replace("GB", "GiB"))
 

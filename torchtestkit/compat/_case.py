@@ -1,4 +1,4 @@
-"""The base class of migrated tests."""
+"""Defines the base class of migrated tests."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class TestCase(common.TestCase):
-    """The kit's `TestCase`, with the ids and the lenient assertions of PyTorch's."""
+    """Extends the kit's `TestCase` with the ids and the lenient assertions of PyTorch's class."""
 
     __test__ = False
 
     precision: float = 0
-    """The least absolute tolerance of `assertEqual`."""
+    """`assertEqual` uses at least this absolute tolerance."""
     rel_tol: float = 0
-    """The least relative one."""
+    """`assertEqual` uses at least this relative tolerance."""
     maxDiff = None
 
     def __init__(self, method_name: str = "runTest", methodName: str = "runTest") -> None:
@@ -40,7 +40,7 @@ class TestCase(common.TestCase):
 
     def setUp(self) -> None:
         super().setUp()
-        set_rng_seed()  # Tests count on it here, whatever their own `setUp` drew first.
+        set_rng_seed()  # Tests count on a fresh seed here, whatever their own `setUp` drew first.
         checks = torch.sparse.check_sparse_tensor_invariants
         self.addCleanup(checks.enable if checks.is_enabled() else checks.disable)
         checks.enable()
@@ -104,7 +104,7 @@ class TestCase(common.TestCase):
             lines = [line for line in lines if line.strip() or not ignore_empty_lines]
             return "\n".join(n for n in lines if not (ignore_comments and n.lstrip()[:1] == "#"))
 
-        # `expect` goes on as it is, since accepting looks for that literal in the source.
+        # `expect` is passed on unchanged, since accepting looks for that literal in the source.
         text = plain(str(actual))
         super().assertExpectedInline(expect if text == plain(expect) else text, expect, skip + 1)
 
@@ -118,7 +118,7 @@ class TestCase(common.TestCase):
 
     @contextmanager
     def assertWarnsOnceRegex(self, category: type[Warning], regex: str = "") -> Iterator[None]:
-        """For a warning that torch gives only once in a process."""
+        """Expects the block to warn, even with a warning that torch gives once per process."""
         with _every_warning() as caught:
             yield
         given = [warning.message for warning in caught]

@@ -1,4 +1,4 @@
-"""Device types as migrated tests spell them, and the accelerator that they expect."""
+"""Reads device types as migrated tests spell them, and finds the accelerator that they expect."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .._base.errors import UsageError, suggest
 
 Types = str | Iterable[str] | None
 
-# Tests name these, though the kit runs on none without a plugin.
+# Tests name these types, though the kit runs on none of them without a plugin.
 _FOREIGN = ("hpu", "lazy", "meta", "mtia", "npu", "privateuse1", "xla")
 
 
@@ -29,13 +29,13 @@ def device_types(given: Types, what: str) -> tuple[str, ...]:
 
 
 def is_among(device: str | None, types: Iterable[str]) -> bool:
-    """`privateuse1` stands for the device that has taken that slot, which `sim` does."""
+    """Whether `device` is in `types`, where `privateuse1` means that slot's owner, such as sim."""
     slot = torch._C._get_privateuse1_backend_name()
     return any(device == (slot if name == "privateuse1" else name) for name in types)
 
 
 def gpus() -> tuple[str, int]:
-    """The type and number of this machine's GPUs, or `("cpu", 0)`. It initialises none."""
+    """Returns the type and number of this machine's GPUs, or `("cpu", 0)`, initialising none."""
     for kind in ("cuda", "xpu"):
         if count := _devices.KNOWN[kind].count():
             return kind, count

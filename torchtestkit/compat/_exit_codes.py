@@ -1,4 +1,4 @@
-"""The exit codes by which a rank said that it skips, and their reading as skips."""
+"""Turns the exit codes by which a migrated test's rank asks for a skip into real skips."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class TestSkip(NamedTuple):
 
 TestSkip.__test__ = False  # type: ignore[attr-defined]
 
-# The numbers are PyTorch's, so that one of its own decorators that stays behind is understood.
+# The numbers are PyTorch's, so that compat understands a decorator that stays on the old import.
 TEST_SKIPS = {
     "backend_unavailable": TestSkip(72, "needs a collective backend that is missing"),
     "small_worldsize": TestSkip(73, "needs more ranks"),

@@ -1,4 +1,4 @@
-"""Small tools that migrated tests call: context managers, gradient checks, a port."""
+"""Holds small tools that migrated tests call: context managers, gradient checks and a port."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def freeze_rng_state() -> Iterator[None]:
 
 @contextmanager
 def _outside_every_mode() -> Iterator[None]:
-    """A generator's state must be a real tensor, even under fake tensors or `vmap`."""
+    """Turns off fake tensors, `vmap` and the like, since a generator's state is a real tensor."""
     with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         yield
 
@@ -89,7 +89,7 @@ def suppress_warnings(fn: Any) -> Any:
 
 @contextmanager
 def TemporaryFileName(*args: Any, **kwargs: Any) -> Iterator[str]:
-    """The file is closed, so that Windows too lets a test open it."""
+    """Yields the name of a temporary file, which is closed so that Windows lets a test open it."""
     is_kept = not kwargs.pop("delete", True)
     with tempfile.NamedTemporaryFile(*args, delete=False, **kwargs) as file:  # type: ignore[call-overload]
         pass
@@ -102,7 +102,7 @@ def TemporaryFileName(*args: Any, **kwargs: Any) -> Iterator[str]:
 
 
 def find_free_port() -> int:
-    """Free when it was looked at. `self.file_name` is the way to meet that cannot be raced."""
+    """Returns a port that was free a moment ago. Meeting at `self.file_name` avoids that race."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -131,6 +131,6 @@ def numpy_to_torch() -> dict[Any, torch.dtype]:
 
 
 def torch_to_numpy() -> dict[torch.dtype, Any]:
-    """A dtype that numpy lacks gets the next wider one."""
+    """Maps torch's dtypes to numpy's. A dtype that numpy lacks gets the next wider dtype."""
     table = {dtype: theirs for theirs, dtype in numpy_to_torch().items()}
     return table | {torch.bfloat16: table[torch.float32], torch.complex32: table[torch.complex64]}

@@ -1,4 +1,4 @@
-"""The two calls that made tests out of a class. The kit's expansion does the work."""
+"""Implements PyTorch's two `instantiate_...` calls, on top of the kit's own expansion."""
 
 from __future__ import annotations
 
@@ -35,7 +35,8 @@ def instantiate_parametrized_tests(generic_cls: Class) -> Class:
         if name in vars(generic_cls):
             delattr(generic_cls, name)
         else:
-            setattr(generic_cls, name, None)  # A base's, which its other subclasses still need.
+            # The test is a base's, and the base's other subclasses still need it.
+            setattr(generic_cls, name, None)
         for case in family:
             if case.obstacle is not None:
                 raise UsageError(case.obstacle.text)
@@ -63,7 +64,7 @@ def _refuse_old_marks(cls: type) -> None:
 
 
 class _OnOneDevice:
-    """What a class that was made for one device type has besides its tests."""
+    """Adds the methods that a class made for one device type has besides its tests."""
 
     device_type: ClassVar[str]
     _ttk_template: ClassVar[type]
@@ -107,7 +108,7 @@ def instantiate_device_type_tests(
     allow_mps: bool = False,
     allow_xpu: bool = False,
 ) -> None:
-    """Replaces the class in `scope` with one for each device type that it and this run share."""
+    """Replaces the class in `scope` with a class for each device type that it and the run share."""
     template, name = generic_test_class, generic_test_class.__name__
     _refuse_old_marks(template)
     if any(base.__module__.startswith("torch.testing._internal") for base in template.__mro__):
@@ -126,7 +127,7 @@ def instantiate_device_type_tests(
     kinds = _narrowed(kinds, *_from_environment())
 
     scope.pop(name, None)
-    template.__test__ = False  # Another module may still hold it.
+    template.__test__ = False  # Another module may still hold the template.
     bases = (template,) if issubclass(template, TestCase) else (template, TestCase)
     about = {"__module__": template.__module__, "__doc__": template.__doc__}
     for kind in kinds:

@@ -1,4 +1,4 @@
-"""Lazy tensors, for `include_lazy=True`. No switch selects them: they go wherever the CPU does."""
+"""Adds the lazy device for `include_lazy=True`. No switch selects it: it follows the CPU."""
 
 from __future__ import annotations
 
@@ -19,5 +19,5 @@ def make_known() -> str:
 
 @functools.cache
 def start() -> None:
-    """torch allows it once in a process."""
+    """Starts the lazy backend, which torch allows only once in a process."""
     importlib.import_module("torch._lazy.ts_backend").init()

@@ -1,4 +1,4 @@
-"""What a module says about a name that it lacks."""
+"""Explains what to do when a test asks compat for a name or a module that it lacks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 
 def explain_missing(module: str, **on_demand: Callable[[], object]) -> Callable[[str], Any]:
-    """A module's `__getattr__`. `on_demand` has the values that need a device or numpy."""
+    """Returns a module's `__getattr__`. `on_demand` makes values that need a device or numpy."""
 
     def get(name: str) -> Any:
         names = vars(sys.modules[module])
@@ -38,11 +38,11 @@ def _advice(module: str, name: str) -> str:
 
 
 class _LastResort:
-    """Is asked for a module of this package once the real folder has turned out to lack it."""
+    """Explains a missing module. Python asks this finder only after the package's real folder."""
 
     def find_spec(self, module: str, target: object = None) -> None:
         text = f"There is no module {module}. {_advice(module, '...')}"
-        # With its name, so that `from package import module` goes on to `explain_missing`.
+        # The error has the name, so that `from package import module` goes on to `explain_missing`.
         raise ModuleNotFoundError(text, name=module)
 
 

@@ -1,7 +1,8 @@
-"""Skips, expected failures and tolerances, as rules.
+"""Turns PyTorch's skips, expected failures and tolerances into the kit's rules.
 
 The old decorators were plain wrappers, so they are found on helpers and outside the kit's classes
-too. There a kit mark would refuse to run; these apply themselves when the function is called.
+too. A kit mark would refuse to run there, so these marks apply themselves when the function is
+called.
 """
 
 from __future__ import annotations
@@ -25,7 +26,10 @@ from ._device_types import is_among
 
 
 def variant_of(args: tuple[Any, ...]) -> Variant:
-    """Of the test that a call with `args` belongs to. A class may name its own device type."""
+    """Returns the variant of the test that is called with `args`.
+
+    If the variant has no device, the class's own `device_type` is used.
+    """
     test = args[0] if args else None
     variant: Variant = getattr(case_of(test), "variant", Variant())
     if variant.device is None and isinstance(own := getattr(test, "device_type", None), str):
@@ -61,7 +65,7 @@ class _SkipOnDevice(Skip):
 
 
 def skip_devices(reason: str, condition: Callable[[str], object]) -> Mark:
-    """`condition` takes the device type, and is not asked before the test's turn."""
+    """Skips where `condition(device_type)` is true, which is not asked before the test's turn."""
     return _SkipOnDevice(Where(when=lambda v: v.device and condition(v.device)), reason)
 
 
@@ -88,7 +92,7 @@ XFAIL_COMPILED = _XfailCompiled(Where(compiled=True), "does not work with torch.
 
 
 def xfail_on(types: tuple[str, ...], dtype: torch.dtype | None) -> Mark:
-    """With no `types`, on every device."""
+    """Expects a failure on `types`, or on every device if `types` is empty."""
 
     def holds(variant: Variant) -> bool:
         return (not types or is_among(variant.device, types)) and dtype in (None, variant.dtype)
@@ -112,7 +116,7 @@ def _raise_floors(args: tuple[Any, ...], kwargs: object) -> None:
     case = case_of(args[0])
     if case is not None and case.variant.device is not None:
         marks = [mark for mark in reversed(case.source.marks) if isinstance(mark, Floors)]
-        # One that gives both numbers beats one that gives only the precision, in any order.
+        # A mark that gives both numbers beats a mark that gives only the precision, in any order.
         for floors in sorted(
             (mark.by_dtype.get(case.variant.dtype, {}) for mark in marks), key=len
         ):

@@ -1,4 +1,4 @@
-"""Classes whose fixtures run in the parent, and whose bodies run in the kit's ranks.
+"""Supports classes whose fixtures run in the parent, and whose bodies run in the kit's ranks.
 
 parent   setUp: _spawn_processes() ... the body's place: launch, judge ... tearDown
 ranks                                  _run() -> run_test() -> the body
@@ -40,18 +40,18 @@ _FILE_NAME = "_TTK_FILE_NAME"
 
 @dataclasses.dataclass(frozen=True)
 class _Request:
-    """What ranks would have been started with, had `_spawn_processes` started them at once."""
+    """Holds the size and environment at the call of `_spawn_processes`, for ranks started later."""
 
     size: int
     environ: dict[str, str]
 
 
 class _RankEnded(BaseException):
-    """Leaves `_run` after a failure or a skip, before a barrier that its peers may never reach."""
+    """Leaves `_run` after a failure or a skip, before a barrier that other ranks may not reach."""
 
 
 class _FixturesInTheParent:
-    """The `Executor` that runs a test's fixtures here, with its ranks in the place of its body."""
+    """Executes a test's fixtures in this process, and starts its ranks in place of its body."""
 
     def why_skipped(self, test: Test) -> str | None:
         return gate.why_skipped(test)
@@ -82,13 +82,13 @@ class Spawning(TestCase):
     rank: int = MAIN_PROCESS_RANK
     world_size: Any
     file_name: str
-    """An empty file that all the ranks see, for a `FileStore`."""
+    """All the ranks see this empty file, which is meant for a `FileStore`."""
 
     _ttk_executor = _FixturesInTheParent()
     _ttk_assignment: ClassVar[Assignment | None] = None
     _ttk_request: _Request | None = None
     _ttk_place: ClassVar[tuple[int, int, str]]
-    """In a rank, this has its number, the number of ranks, and `file_name`."""
+    """In a rank, this holds the rank's number, the number of ranks, and `file_name`."""
     _ttk_shared_dir: ClassVar[Path | None] = None
 
     def setUp(self) -> None:
@@ -109,7 +109,7 @@ class Spawning(TestCase):
             assignment.recorder.raised(error)
         return result
 
-    # In the parent.
+    # These methods run in the parent.
 
     def _ttk_ask_for_ranks(self, size: Any) -> None:
         if not hasattr(self, "file_name"):
@@ -118,7 +118,7 @@ class Spawning(TestCase):
             count = arguments.count(size)
         except UsageError as error:
             raise UsageError(f"{self.id()}: world_size {error}") from None
-        # Under torchrun each worker has made a file, and the ranks need one that they share.
+        # Under torchrun each worker has made its own file, and the ranks need one shared file.
         shared = {_FILE_NAME: "" if torchrun.team() else str(self.file_name)}
         self._ttk_request = _Request(count, os.environ | shared)
 
@@ -139,7 +139,7 @@ class Spawning(TestCase):
         with mock.patch.dict(os.environ, request.environ, clear=True):
             execute_in_children(test, ranks, recorder)
 
-    # In a rank.
+    # These methods run in a rank.
 
     @classmethod
     def _ttk_enter_child(cls, assignment: Assignment) -> None:
@@ -169,7 +169,7 @@ class Spawning(TestCase):
 
     @classmethod
     def _run(cls, rank: int, test_name: str, file_name: str, parent_pipe: Any, **_: Any) -> None:
-        """What a rank starts with. An override must make a test, and call its `run_test`."""
+        """Starts a rank. An override must make a test instance, and call its `run_test`."""
         test = cls(test_name)
         test.rank, test.file_name = rank, file_name
         test.run_test(test_name, parent_pipe)

@@ -1,4 +1,4 @@
-"""Gives each case that the kit expanded the id, arguments and decorators that it had before."""
+"""Gives each case that the kit expanded the id, arguments and decorators that it had in PyTorch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _OF_A_DEVICE = {"device", "devices", "dtype", "dtypes"}
 
 @dataclass(eq=False)
 class TakesAllDevices(Mark):
-    """The test gets every device of its type, as the list `devices`."""
+    """Marks a test that gets every device of its type, as the list `devices`."""
 
     def guard(self, test: Any) -> Any:
         return preceded(test)
@@ -72,7 +72,7 @@ def _name(cls: Any, case: Case, keywords: Sequence[str]) -> str:
 
 
 def _decorators(case: Case, given: dict[str, Any]) -> list[Decorator]:
-    """Innermost first."""
+    """Returns the decorators that `subtest` and `decorateIf` give `case`, innermost first."""
     found: list[Decorator] = []
     for mark in reversed(case.source.marks):
         if isinstance(mark, parametrize):
@@ -86,7 +86,7 @@ def _decorators(case: Case, given: dict[str, Any]) -> list[Decorator]:
 
 
 def decorated(case: Case, decorators: Sequence[Decorator]) -> Case:
-    """`case`, with a function of its own, and with any marks that the decorators bring."""
+    """Returns `case` with its own decorated function, and any marks that the decorators bring."""
     if not decorators:
         return case
     source = case.source

@@ -1,4 +1,4 @@
-"""What this machine's GPU can do. A name that needs the device is worked out on first use."""
+"""Says what this machine's GPU can do. A name that needs the device is worked out on first use."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def tf32_off() -> Iterator[None]:
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     before, matmul.allow_tf32 = matmul.allow_tf32, False
     try:
-        # Through `flags`, which works even where a helper has frozen cuDNN's settings.
+        # `flags` works even where a helper has frozen cuDNN's settings.
         with cudnn.flags(
             cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False
         ):

@@ -1,4 +1,4 @@
-"""Tests that are written once for every device, and the decorators that tell devices apart."""
+"""Supports tests that are written once for all devices, with decorators for single devices."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tests that run on several ranks, and the skips that go with them."""
+"""Supports migrated tests that run on several ranks, with the skips that go with them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ DEFAULT_WORLD_SIZE = 4
 
 
 class MultiProcessTestCase(Spawning):
-    """`setUp` calls `_spawn_processes()`, and each test makes its own process group."""
+    """Runs tests on ranks. `setUp` calls `_spawn_processes()`, and each test makes its group."""
 
     __test__ = False
 
@@ -40,7 +40,7 @@ class MultiProcessTestCase(Spawning):
 
     @property
     def destroy_pg_upon_exit(self) -> bool:
-        """Has no effect: a rank ends with its test, and its group with it."""
+        """This value has no effect, because a rank and its group end with the test."""
         return True
 
     def _current_test_name(self) -> str:
@@ -51,12 +51,12 @@ class MultiProcessTestCase(Spawning):
 
 
 class MultiProcContinuousTest(Spawning):
-    """Each test finds the default group ready. Its ranks are new, as they cost little here."""
+    """Gives each test a ready default group, on new ranks, since ranks cost little in the kit."""
 
     __test__ = False
 
     world_size: Any = -2
-    """By default, one rank for each GPU."""
+    """The default of -2 means one rank for each GPU."""
     timeout = timedelta(seconds=120)
     rdvz_file: ClassVar[str | None] = None
     pg: ClassVar[Any]
@@ -104,7 +104,7 @@ def at_least_x_gpu(x: int) -> bool:
 
 
 def skip_if_lt_x_gpu(x: int, *, allow_cpu: bool = False) -> Decorator:
-    """Decided here and not in the ranks, so that a skip starts none."""
+    """Skips a test with fewer than `x` GPUs. The parent decides, so a skip starts no rank."""
     found = gpus()[1]
     is_met = at_least_x_gpu(x) or (allow_cpu and not found)
     return unittest.skipUnless(is_met, f"needs {x} or more GPUs; found {found}")
@@ -131,7 +131,7 @@ def run_subtests(
 ) -> None:
     """Calls `test_fn` with each combination of values, and stops at the first that fails.
 
-    After a failure the ranks are out of step, so the rest would say nothing.
+    After a failure the ranks are out of step, so the remaining combinations would show nothing.
     """
     for values in itertools.product(*subtest_config.values()):
         chosen = dict(zip(subtest_config, values, strict=True))

@@ -1,4 +1,4 @@
-"""Groups of dtypes. Each `..._and` adds its arguments to the group of the same name."""
+"""Defines groups of dtypes. Each `..._and` adds its arguments to the group of the same name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The base class for tests of FSDP."""
+"""Defines the base class for tests of FSDP."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def get_devtype() -> torch.device:
 
 
 class FSDPTest(MultiProcessTestCase):
-    """One rank per GPU, each on its own, with the default group ready."""
+    """Runs each test with one rank on each GPU, and with the default group ready."""
 
     __test__ = False
 

@@ -1,4 +1,4 @@
-"""The base class, `parametrize`, flags about this machine, and small tools."""
+"""Offers the base class, `parametrize`, flags about this machine, and small tools."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ TEST_WITH_UBSAN = _is_on("PYTORCH_TEST_WITH_UBSAN")
 TEST_WITH_ROCM = _builds.IS_ROCM
 TEST_WITH_SLOW = _settings.current().slow
 TEST_WITH_TORCHDYNAMO = _settings.current().compile == "only"
-"""With `both`, one process has eager and compiled variants: ask `self.compiled` there."""
+"""This is false under `both`, where a process has both kinds of variant: ask `self.compiled`."""
 
 numpy_to_torch_dtype_dict: dict[Any, torch.dtype]
 torch_to_numpy_dtype_dict: dict[torch.dtype, Any]
@@ -92,7 +92,7 @@ def skipIfRocm(func: Any = None, *, msg: str = "does not work on ROCm") -> Any:
 
 def run_tests(argv: Sequence[str] | None = None) -> None:
     """Runs the tests of the script. It takes the arguments of `unittest.main`."""
-    set_rng_seed()  # For plain `unittest` classes, which no guard seeds.
+    set_rng_seed()  # No guard seeds a plain `unittest` class.
     unittest.main(argv=None if argv is None else list(argv))
 
 

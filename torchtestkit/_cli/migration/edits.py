@@ -1,4 +1,4 @@
-"""The smallest edits that move some imports, and the dotted names that rely on them."""
+"""Works out the smallest edits that move some imports, and the dotted names that rely on them."""
 
 from __future__ import annotations
 
@@ -49,13 +49,13 @@ def _renamed(text: Text, node: ast.stmt | ast.expr | ast.alias) -> Edit:
 
 
 def _split(text: Text, statement: ast.ImportFrom, staying: Sequence[ast.alias]) -> Iterator[Edit]:
-    """Takes the names that stay out of a statement, and gives them one of their own before it."""
+    """Moves the names that stay out of `statement`, into a new statement just before it."""
     if not staying:
         return
     (start, end), newline = text.span(statement), text.newline(statement)
     before = text.source[text.line_around(statement)[0] : start]
     is_inline = before.strip() or text.source[: start - len(before)].rstrip("\r\n").endswith("\\")
-    indent = "" if is_inline else before  # Inline, as in `if x: from ...`.
+    indent = "" if is_inline else before  # An inline import is one such as `if x: from ...`.
     head, names = f"from {statement.module} import ", [ast.unparse(alias) for alias in staying]
     closes_apart = statement.end_lineno != statement.names[-1].lineno
     shared = _pragma(text, start) or (_pragma(text, end) if closes_apart else "")
@@ -71,13 +71,16 @@ def _split(text: Text, statement: ast.ImportFrom, staying: Sequence[ast.alias]) 
 
 
 def _pragma(text: Text, position: int) -> str:
-    """What linters are told at the end of that line, ready to end another."""
+    """Returns the linter comment that ends the line at `position`, ready to end another line."""
     found = _PRAGMA.match(text.source, position)
     return f"  {found[1].rstrip()}" if found else ""
 
 
 def _removals(text: Text, statement: ast.ImportFrom, gone: Sequence[ast.alias]) -> Iterator[Edit]:
-    """Of the names, their commas, and lines with nothing left but the pragma that went along."""
+    """Yields edits that remove the `gone` names and their commas from `statement`.
+
+    A line goes too if nothing is left on it but a linter comment that moved with its name.
+    """
     source, end = text.source, text.span(statement)[1]
     doomed: set[int] = set()
     last_kept = [alias for alias in statement.names if alias not in gone][-1]
@@ -99,5 +102,6 @@ def _removals(text: Text, statement: ast.ImportFrom, gone: Sequence[ast.alias]) 
         if is_inside and left in ("", _pragma(text, line.start).strip()):
             doomed.update(line)
     if source[end - 1] != ")" and statement.names[-1] in gone:
-        doomed.update(range(text.span(last_kept)[1], end))  # With any backslash that led there.
+        # This includes any backslash before the removed names.
+        doomed.update(range(text.span(last_kept)[1], end))
     yield from (Edit(n, n + 1, "") for n in doomed)

@@ -1,4 +1,4 @@
-"""Finds the Python files under some paths, and replaces one in a single step."""
+"""Finds the Python files under some paths, and replaces a file's content in a single step."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NOT_THE_USERS = ("__pycache__", "node_modules", "site-packages")
 
 
 def find(paths: Sequence[Path]) -> list[Path]:
-    """Each file once, however many paths and links lead to it."""
+    """Returns each Python file once, however many paths and links lead to it."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
@@ -47,7 +47,8 @@ def replace(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
-        with suppress(AttributeError, PermissionError):  # Windows, or another user's file.
+        # This fails on Windows, or for another user's file.
+        with suppress(AttributeError, PermissionError):
             os.chown(draft, target.stat().st_uid, target.stat().st_gid)
         shutil.copymode(target, draft)
         os.replace(draft, target)

@@ -1,4 +1,4 @@
-"""Keeps files on the same side if one takes base classes, decorators or modules from another."""
+"""Makes files move or stay together if they share base classes, decorators or modules."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .usage import Import, below_old, chains_in
 
 
 def hold_together(plans: Mapping[Path, Plan]) -> None:
-    """Holds back each file that is linked, by any number of steps, to one with an obstacle."""
+    """Holds back each file that is linked, by any number of steps, to a file with an obstacle."""
     graph = _Graph(plans)
     for path, plan in plans.items():
         if not plan.obstacles and any(graph.lenders(path)):
@@ -54,10 +54,11 @@ class _Graph:
             yield from self._lenders_of(path, each)
 
     def modules_in(self, path: Path) -> dict[str, str]:
-        """The old modules that may move, by how the file spells them: `base.common_utils`, say."""
+        """Maps the file's spellings, such as `base.common_utils`, to old modules that may move."""
         if path in self._modules:
             return self._modules[path]
-        found = self._modules[path] = {}  # Set first, for files that import each other.
+        # The entry is made first, because files may import each other.
+        found = self._modules[path] = {}
         for each in self._plans[path].usage.imports:
             if names.is_our_module(old := below_old(each.target) or "") and not each.is_dotted:
                 found[each.spelling] = old
@@ -72,7 +73,10 @@ class _Graph:
         return found
 
     def _sources(self, path: Path, each: Import) -> list[tuple[Path, str | None]]:
-        """The files that an import may mean, each with the name taken, or `None` for the file."""
+        """Returns the files that an import may mean, each with the name taken from it.
+
+        The name is `None` if the file itself is imported.
+        """
         level = len(each.target) - len(each.target.lstrip("."))
         parts = tuple(each.target[level:].split("."))
         if level:
@@ -85,7 +89,7 @@ class _Graph:
         ]
 
     def _lenders_of(self, path: Path, each: Import) -> Iterator[Path]:
-        """The files from which one import takes machinery."""
+        """Yields the files from which one import takes machinery (see `names.is_machinery`)."""
         for other, name in self._sources(path, each):
             if lent := self._machinery_of(other):
                 uses = self._plans[path].usage.uses_of(each.spelling) if name is None else ()
@@ -93,10 +97,11 @@ class _Graph:
                     yield other
 
     def _machinery_of(self, path: Path) -> set[str]:
-        """The file's names for machinery of the old package, and for all that it builds on that."""
+        """Returns the file's names for the old package's machinery, and for what builds on that."""
         if path in self._machinery:
             return self._machinery[path]
-        found = self._machinery[path] = set[str]()  # Set first, for files that import each other.
+        # The entry is made first, because files may import each other.
+        found = self._machinery[path] = set[str]()
         usage = self._plans[path].usage
         for each in usage.imports:
             if old := below_old(each.target):
@@ -110,7 +115,7 @@ class _Graph:
         for statement in usage.tree.body if found else ():
             if any(chain.parts[0] in found for chain in chains_in(statement)):
                 found.update(_defined_by(statement))
-        # Last, because a helper that only reads a flag from such a module is no machinery.
+        # Modules are added last, because a helper that only reads a module's flag is no machinery.
         found.update(spelt.partition(".")[0] for spelt in self.modules_in(path))
         return found
 

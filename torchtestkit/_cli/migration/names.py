@@ -1,4 +1,4 @@
-"""Which names `torchtestkit.compat` has, and which of the others are safe beside them."""
+"""Knows which names `torchtestkit.compat` has, and which other names are safe beside those."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 OLD = "torch.testing._internal"
 NEW = "torchtestkit.compat"
 
-# Their test classes derive from the old one, out of sight of the file that uses them.
+# These modules' test classes derive from the old `TestCase`, out of sight of a file that uses them.
 BUILT_ON_THE_OLD = ("torch._dynamo.test_case", "torch._inductor.test_case")
 
 LACKING_METHODS = frozenset(
@@ -27,13 +27,13 @@ LACKING_METHODS = frozenset(
     special_return_code_checks
     """.split()  # noqa: SIM905
 )
-"""Of the old base classes. A test would only find that out when it runs."""
+"""compat lacks these methods of the old base classes. A test would learn that only when it runs."""
 
 HOOKS = ("_check_return_codes", "_join_processes", "_start_processes", "join_or_run")
-"""Lacking too. The old base classes call these, so an override would silently stop running."""
+"""compat lacks these too. The old base classes call them, so an override would silently not run."""
 
 _MACHINERY = re.compile(
-    r"_?(?=[A-Z])\w*Test(?!Skip|HelperModules)\w*"  # A base class.
+    r"_?(?=[A-Z])\w*Test(?!Skip|HelperModules)\w*"  # This matches a base class.
     r"|\w*(parametrize|instantiate|spawn_)\w*"
     r"|\w*_test_class|generate_\w*tests"
     r"|ops|modules|optims|skipOps|subtest|decorateIf|decorateForModules"
@@ -41,9 +41,9 @@ _MACHINERY = re.compile(
 
 
 def is_machinery(dotted: str) -> bool:
-    """Whether it takes part in making or running tests, where the two sides do not mix.
+    """Whether a name helps to make or run tests, in which the old package and compat do not mix.
 
-    The rest are constants, models, sample data, and decorators that only wrap a call.
+    The other names are constants, models, sample data, and decorators that only wrap a call.
     """
     module, _, name = dotted.rpartition(".")
     if name.isupper():
@@ -52,7 +52,7 @@ def is_machinery(dotted: str) -> bool:
 
 
 def is_ours(dotted: str) -> bool:
-    """Takes a path below the package, as in `common_utils.TestCase`."""
+    """Whether compat has `dotted`, a path below the package such as `common_utils.TestCase`."""
     module, _, name = dotted.rpartition(".")
     return is_our_module(dotted) or name in offered().get(module, ())
 
@@ -63,7 +63,10 @@ def is_our_module(dotted: str) -> bool:
 
 @functools.cache
 def offered() -> dict[str, frozenset[str]]:
-    """By module. They are read from the source, because importing it would import torch."""
+    """Returns compat's public names by module.
+
+    The names are read from the source, because importing compat would import torch.
+    """
     root = Path(__file__).parents[2] / "compat"
     return {
         ".".join(path.relative_to(root).with_suffix("").parts): frozenset(

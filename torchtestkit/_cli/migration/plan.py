@@ -19,14 +19,14 @@ class Plan:
     text: Text
     usage: Usage
     edited: bytes | None = None
-    """`None` if nothing moves."""
+    """This is the file's new content, or `None` if nothing moves."""
     kept: list[str] = field(default_factory=list)
-    """The names that stay on their old import."""
+    """These names stay on their old import."""
     obstacles: list[str] = field(default_factory=list)
-    """Why the file is left whole, if it is."""
+    """These are the reasons why the file is left whole, if there are any."""
 
     def as_a_borrower(self, modules: Mapping[str, str]) -> list[str]:
-        """What would break if the classes or `modules` that it takes from other files moved."""
+        """Says what would break if the classes or `modules` taken from other files were moved."""
         found = [p for pair in modules.items() for p in _against_moving(self.usage, *pair)]
         return _worded([*found, *_against_any_move(self.usage)])
 
@@ -66,14 +66,17 @@ def _against_staying(usage: Usage, each: Import) -> Iterator[tuple[int, str]]:
         yield line, f"{each.target} is a package. Import the modules in it by name"
     elif names.is_machinery(path):
         yield line, f"{path} {_UNSAFE}"
-    else:  # It may be a module.
+    else:  # The imported name may be a module.
         for chain, name in usage.uses_of(each.spelling):
             if name and names.is_machinery(f"{path}.{name}"):
                 yield chain.node.lineno, f"{path}.{name} {_UNSAFE}"
 
 
 def _against_moving(usage: Usage, spelling: str, path: str) -> Iterator[tuple[int, str]]:
-    """A module moves with all that is taken from it, since only imports are rewritten."""
+    """Yields each use of a module, with its line, that would break if the module moved.
+
+    A module moves with all that is taken from it, since only imports are rewritten.
+    """
     for chain, name in usage.uses_of(spelling) if names.is_our_module(path) else ():
         line, dotted = chain.node.lineno, f"{path}.{name}"
         if name is None:

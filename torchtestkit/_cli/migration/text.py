@@ -1,4 +1,4 @@
-"""A Python file as text and tree, which an edit changes nowhere but where it says."""
+"""Holds a Python file as text and as a tree, and applies edits that change no other byte."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # `splitlines` knows more than Python does.
+# `splitlines` would also split at characters that end no line in Python.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 class Edit(NamedTuple):
@@ -26,7 +27,7 @@ class Text:
         self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
         self.source = data.decode(self._encoding)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About the file's own escapes, which are not our job.
+            warnings.simplefilter("ignore")  # Invalid escapes in the file are not our concern.
             self.tree = ast.parse(self.source)
         self._lines: list[str] = _LINE.findall(self.source)
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
@@ -38,11 +39,11 @@ class Text:
         )
 
     def line_around(self, node: ast.stmt | ast.alias) -> tuple[int, int]:
-        """Where the line on which `node` starts begins, and where the next one does."""
+        """Returns the offsets at which the first line of `node` and the next line begin."""
         return self._starts[node.lineno - 1], self._starts[node.lineno]
 
     def newline(self, node: ast.stmt) -> str:
-        """As that statement's line ends or, at the end of the file, the one before."""
+        """Returns the ending of the statement's line or, if it has none, of the line before."""
         for line in reversed(self._lines[: node.lineno]):
             if ending := line[len(line.rstrip("\r\n")) :]:
                 return ending
@@ -54,8 +55,9 @@ class Text:
         source = self.source
         for start, end, new in sorted(edits, reverse=True):
             source = source[:start] + new + source[end:]
-        return Text(source.encode(self._encoding)).data  # Parsed, so never written if broken.
+        # The result is parsed, so that a broken file is never written.
+        return Text(source.encode(self._encoding)).data
 
     def _offset(self, line: int, column: int) -> int:
-        """`ast` counts columns in bytes of UTF-8."""
+        """Converts a position from `ast`, which counts columns in UTF-8 bytes, to a text index."""
         return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())

@@ -13,7 +13,10 @@ Statement = ast.Import | ast.ImportFrom
 
 
 def below_old(dotted: str) -> str | None:
-    """`common_utils.TestCase` for that name in full; the empty string for the package."""
+    """Returns the part of `dotted` below the old package, such as `common_utils.TestCase`.
+
+    The package itself gives the empty string, and a name outside the package gives `None`.
+    """
     return dotted[len(OLD) + 1 :] if f"{dotted}.".startswith(f"{OLD}.") else None
 
 
@@ -22,11 +25,11 @@ class Import:
     statement: Statement
     alias: ast.alias
     target: str
-    """In full."""
+    """This is the full dotted name of what is imported."""
 
     @property
     def is_dotted(self) -> bool:
-        """`import a.b`, which binds `a`."""
+        """Whether the import has the form `import a.b`, which binds only `a`."""
         return isinstance(self.statement, ast.Import) and self.alias.asname is None
 
     @property
@@ -35,13 +38,13 @@ class Import:
 
     @property
     def spelling(self) -> str:
-        """How the rest of the file writes what was imported."""
+        """Returns the name by which the rest of the file refers to what was imported."""
         return self.alias.asname or self.alias.name
 
 
 @dataclass(frozen=True)
 class Chain:
-    """A name with all the attributes that follow it, as in `a.b.c`."""
+    """Holds a name with all the attributes that follow it, as in `a.b.c`."""
 
     node: ast.Name | ast.Attribute
     parts: tuple[str, ...]
@@ -57,7 +60,7 @@ class Usage:
 
     @cached_property
     def imports(self) -> list[Import]:
-        """All of the file's, wherever they stand. A relative one keeps its dots."""
+        """Lists all the file's imports, wherever they stand. A relative import keeps its dots."""
         found = []
         for node in _statements(self.tree):
             if isinstance(node, ast.Import):
@@ -76,12 +79,12 @@ class Usage:
         return list(chains_in(self.tree))
 
     def uses_of(self, spelling: str) -> list[tuple[Chain, str | None]]:
-        """Each use of an imported module, with the name that it takes from there, if any."""
+        """Returns each use of an imported module, with the name that the use takes, if any."""
         found = ((chain, chain.after(spelling)) for chain in self.chains)
         return [(chain, rest[0] if rest else None) for chain, rest in found if rest is not None]
 
     def strings(self) -> Iterator[ast.Constant]:
-        """Those that are a path into the old package, as `mock.patch` and `import_module` take."""
+        """Yields the strings that are a path into the old package, as given to `mock.patch`."""
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Constant) and isinstance(text := node.value, str):  # noqa: SIM102
                 if below_old(text) and text.replace(".", "_").isidentifier():
@@ -89,7 +92,7 @@ class Usage:
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """In the order of the file. Most of a tree is expressions, which this does not enter."""
+    """Yields the statements in the file's order, and saves time by entering no expression."""
     yield node
     for block in ("body", "handlers", "cases", "orelse", "finalbody"):
         for child in getattr(node, block, ()):
@@ -98,7 +101,7 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
 
 def chains_in(tree: ast.AST) -> Iterator[Chain]:
     inner: set[ast.AST] = set()
-    for node in ast.walk(tree):  # It meets a chain before the shorter ones inside it.
+    for node in ast.walk(tree):  # The walk meets a chain before the shorter chains inside it.
         if isinstance(node, ast.Name | ast.Attribute) and node not in inner:
             parts: list[str] = []
             root: ast.expr = node

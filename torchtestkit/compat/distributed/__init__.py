@@ -1,4 +1,4 @@
-"""Helpers for distributed tests."""
+"""Holds helpers for migrated distributed tests."""
 
 from .._missing import explain_missing, explain_missing_modules
 

@@ -1,4 +1,4 @@
-"""A folder for a test's checkpoints."""
+"""Gives a test a folder for its checkpoints."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ _calls = itertools.count()
 
 
 def with_temp_dir(func: Test) -> Test:
-    """Sets `self.temp_dir` to an empty folder: one for all ranks, if they have a group by then."""
+    """Sets `self.temp_dir` to an empty folder, which the ranks share if they have a group."""
 
     @functools.wraps(func)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         shared = getattr(self, "_ttk_shared_dir", None)
         if shared is not None and dist.is_initialized():
-            # It outlives every rank, so one that is early cannot remove it under another.
+            # The folder outlives every rank, so an early rank cannot remove it under a later rank.
             (folder := shared / f"temp{next(_calls)}").mkdir(exist_ok=True)
             self.temp_dir = str(folder)
             return func(self, *args, **kwargs)

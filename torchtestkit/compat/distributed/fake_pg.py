@@ -1,4 +1,4 @@
-"""Importing this makes the `fake` backend known to `init_process_group`."""
+"""Makes the `fake` backend known to `init_process_group`, as soon as this module is imported."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Helpers for tests of DTensor."""
+"""Holds helpers for migrated tests of DTensor."""
 
 from ..._missing import explain_missing, explain_missing_modules
 

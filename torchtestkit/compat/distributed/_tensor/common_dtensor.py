@@ -1,4 +1,4 @@
-"""The base class for tests of DTensor."""
+"""Defines the base class for tests of DTensor."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ NUM_DEVICES = min(4, DEVICE_COUNT) if DEVICE_COUNT > 1 else 4
 
 
 class DTensorTestBase(MultiProcessTestCase):
-    """Runs on GPUs if there is one for each rank, and else on the CPU."""
+    """Runs tests on GPUs if there is a GPU for each rank, and otherwise on the CPU."""
 
     __test__ = False
 
@@ -76,7 +76,7 @@ class DTensorTestBase(MultiProcessTestCase):
 
 
 def with_comms(eager_init: Any = False, backend: str | None = None) -> Any:
-    """Gives a test the default group. It goes on the test bare, or with arguments."""
+    """Gives a test the default group. This decorator works bare, or with arguments."""
 
     def decorate(test: Test, eager: bool) -> Test:
         @functools.wraps(test)
@@ -85,7 +85,7 @@ def with_comms(eager_init: Any = False, backend: str | None = None) -> Any:
                 return test(self, *args, **kwargs)
             self.init_pg(eager, *([backend] if backend else _no_backend(self.init_pg)))
             returned = test(self, *args, **kwargs)
-            self.destroy_pg()  # Not after a failure, when it may hang.
+            self.destroy_pg()  # This is left out after a failure, when it may hang.
             return returned
 
         return wrapper
@@ -96,7 +96,7 @@ def with_comms(eager_init: Any = False, backend: str | None = None) -> Any:
 
 
 def _no_backend(init_pg: Test) -> list[None]:
-    """An override takes a backend or not, by the version of torch that it was written for."""
+    """Returns `[None]` if `init_pg` takes a backend, as overrides for some versions of torch do."""
     return [None] * (len(inspect.signature(init_pg).parameters) > 1)
 
 
