@@ -4,6 +4,7 @@ VENV ?= .venv
 JOBS ?= 3
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.ready
+OTHERS := test/pytest_plugin/others.txt
 
 .PHONY: demo test lint format bench
 
@@ -25,7 +26,8 @@ format: $(READY)
 bench: $(READY)
 	"$(BIN)/python" benchmarks/everything.py --chart docs/benchmarks.svg
 
-$(READY): pyproject.toml requirements-dev.txt
+$(READY): pyproject.toml requirements-dev.txt $(OTHERS)
 	$(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/python" -m pip install --quiet -r requirements-dev.txt -e .
+	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target "$(VENV)/others" -r $(OTHERS)
 	touch "$@"

@@ -76,7 +76,7 @@ TARGETS = [
     Target("_execution/requirements.py", _tests("_execution", "requirements")),
     Target("_execution/engine.py", _tests("_execution", "engine")),
     Target("_devices/health.py", _tests("_execution", "health")),
-    Target("_unittest/running.py", _tests("_execution", "engine"), only=("run_and_report",)),
+    Target("_unittest/front_end.py", _tests("_execution", "engine"), only=("run_and_report",)),
     Target(
         "_unittest/reporter.py",
         _tests("_execution", "health", "engine"),

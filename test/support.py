@@ -62,6 +62,12 @@ def needs(module):
     return unittest.skipUnless(importlib.util.find_spec(module), f"needs {module}")
 
 
+OTHERS = Path(sys.prefix, "others")
+"""Where `make` installs the packages of `pytest_plugin/others.txt`, off the path."""
+WITH_OTHERS = {"PYTHONPATH": str(OTHERS)}
+needs_others = unittest.skipUnless(OTHERS.is_dir(), "needs the packages that `make test` installs")
+
+
 def _skip_without(modules):
     if absent := ABSENT.intersection(modules):
         raise unittest.SkipTest(f"needs {', '.join(sorted(absent))}")

@@ -14,7 +14,7 @@ from test.support import Project, Scenario, needs, slow_tier, wait_until
 from torchtestkit import UsageError
 from torchtestkit._ci import shards
 from torchtestkit._ci.journal import environment, reader
-from torchtestkit._ci.known_failures import entries
+from torchtestkit._ci.known_failures import reading
 
 REPORT = {"TORCHTESTKIT_REPORT": "out/report"}
 
@@ -358,7 +358,7 @@ class TestKnownFailures(Scenario):
     def load(self, data):
         with Project() as project:
             (project.path / "k.toml").write_bytes(data)
-            return entries.load(project.path / "k.toml")
+            return reading.load(project.path / "k.toml")
 
     def test_files_as_editors_save_them(self):
         text = '[[known]]\r\ntest = "a"\r\nreason = "é"\r\n'

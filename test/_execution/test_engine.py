@@ -13,8 +13,8 @@ from test._execution.support import Result, machine, run, suite_of
 from torchtestkit._outcomes.events import Event, Kind, Subtest
 from torchtestkit._outcomes.evidence import Evidence
 from torchtestkit._unittest import reporter
+from torchtestkit._unittest.front_end import run_and_report
 from torchtestkit._unittest.method_test import MethodTest
-from torchtestkit._unittest.running import run_and_report
 from torchtestkit._variants.case import Case, Source
 from torchtestkit._variants.variant import Variant
 

@@ -5,7 +5,7 @@ import unittest
 import torch
 
 import torchtestkit as kit
-from test.support import BOTH_RUNNERS, Project, Scenario
+from test.support import BOTH_RUNNERS, Project, Scenario, slow_tier
 
 # A leak, and an expression that would show it.
 LEAKS = [
@@ -197,6 +197,26 @@ class TestHardTimeout(Scenario):
             self.assertNotEqual(run.status, 0)
             self.assertIn("T.test_native: The test ran longer", run.output)
             self.assertRegex(run.output, r"test_sample.py\", line \d+ in test_native")
+            self.assertIn("in test_native\n    libc.pthread_mutex_lock(mutex)  # For", run.output)
+
+
+@slow_tier
+class TestWokenByTheWatchdog(Scenario):
+    source = """
+        import ctypes
+        from torchtestkit._processes import watchdog
+
+        class T(TestCase):
+            @timeout(0.1)
+            def test_1_wakes_when_its_stacks_are_asked_for(self):
+                signal.pthread_sigmask(signal.SIG_BLOCK, [watchdog.INTERRUPT])
+                ctypes.PyDLL(None).sleep(1000)
+
+            def test_2(self): time.sleep(2)
+    """
+
+    def test_the_next_test_is_not_killed(self):
+        self.check_all("T.test_", {"1_wakes_when_its_stacks_are_asked_for": "failure", "2": "pass"})
 
 
 class TestLettingGo(Scenario):

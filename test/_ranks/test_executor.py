@@ -16,6 +16,7 @@ from torchtestkit._processes.remote import ServerLost
 from torchtestkit._ranks.parent import executor, group
 from torchtestkit._ranks.protocol.job import rank_file
 from torchtestkit._unittest import method_test
+from torchtestkit._unittest.class_names import Name
 
 
 def team(rank=0, size=2, local_rank=0, local_size=1, **more):
@@ -104,7 +105,7 @@ class TestVerdict(unittest.TestCase):
                 Supervisor=self.made,
             ),
             mock.patch.object(group, "_hosted_store", lambda _: contextlib.nullcontext(0)),
-            mock.patch.object(method_test, "name_in_module", lambda cls: "Runs"),
+            mock.patch.object(method_test, "importable_name", lambda _: Name(__name__, "Runs")),
             contextlib.redirect_stdout(io.StringIO()) as self.printed,
         ):
             result = Result()

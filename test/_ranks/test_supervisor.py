@@ -112,7 +112,7 @@ class World:
         if self.ranks[n := int(pid.split()[1])].is_killable:
             self.mail += [(self.now, n, {"event": RAISES}), (self.now, n, {"exit_code": -9})]
 
-    def kill(self, pid):
+    def kill_alone(self, pid):
         self._signal("kill", pid)
 
     def abort(self, pid):

@@ -28,8 +28,8 @@ FIFTY = """
             elif n == 20 and "FAULTS" in os.environ:
                 ctypes.string_at(0)
             elif n == 30 and "FAULTS" in os.environ:
-                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
-                ctypes.PyDLL(None).sleep(1000)
+                mutex = ctypes.create_string_buffer(64)
+                for _ in range(2): ctypes.PyDLL(None).pthread_mutex_lock(mutex)
             else:
                 self.assertEqual(x.sum(), 3)
 """
@@ -59,6 +59,8 @@ class TestFiftyUnderRun(FiftyTests, Scenario):
 
     def test_a_crash_and_a_hang_show_the_users_line(self):
         self.check("TSIM.test_it_n_20_sim", "error", "SIGSEGV", "in test_it", "Rerun: ")
+        self.check("TSIM.test_it_n_20_sim", "error", "in test_it\n    ctypes.string_at(0)\n")
+        self.check("TSIM.test_it_n_30_sim", "failure", "in test_it\n    for _ in range(2): ctypes")
         self.check("TSIM.test_it_n_30_sim", "failure", "timeout of 3 s", "in test_it")
 
 
@@ -185,6 +187,33 @@ class TestCommandLine(unittest.TestCase):
             self.assertNotEqual(process.returncode, 0)
             self.assertTrue(wait_until(lambda: not is_alive(file.read_text())))
             self.assertEqual("2 tests did not run" in output, number != signal.SIGKILL, output)
+
+    def test_what_a_crashed_test_started_is_ended(self):
+        start = "p = subprocess.Popen(['sleep', '100'], start_new_session=True)"
+        project = self.project(
+            f"{start}; print('pid', p.pid, flush=True); os.abort()", "import subprocess"
+        )
+        pids = re.findall(r"pid (\d+)", project.command(RUN).output)
+        self.assertEqual(list(map(is_alive, pids)), [False] * 3)
+
+    def test_the_alarm_is_left_to_the_tests(self):
+        free = "assert not signal.alarm(0) and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL"
+        source = f"""
+            class Kit(TestCase):
+                def test_1(self): {free}
+                @timeout(0.5)
+                def test_2(self):
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                    time.sleep(1000)
+
+            class Plain(unittest.TestCase):
+                test_1 = Kit.test_1
+        """
+        with Project(source) as project:
+            run = project.run("run")
+        verdicts = {"Kit.test_1": "pass", "Kit.test_2": "failure", "Plain.test_1": "pass"}
+        self.assertEqual(run.verdicts, verdicts, run)
+        self.assertNotIn("cannot be interrupted", run.output)
 
     def test_a_terminal_shows_progress(self):
         project, (ours, theirs) = self.project("pass"), pty.openpty()

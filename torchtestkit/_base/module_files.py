@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +18,14 @@ class ModuleFile(NamedTuple):
     name: str
     file: str
     has_pytest_asserts: bool
+
+
+def namespace_of(name: str) -> Mapping[str, Any]:
+    """Returns the globals of an imported module, without making a lazy module load itself."""
+    try:
+        return object.__getattribute__(sys.modules.get(name), "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def module_file(namespace: Mapping[str, Any]) -> ModuleFile | None:

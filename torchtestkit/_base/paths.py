@@ -7,7 +7,9 @@ import os
 from pathlib import Path
 
 _MARKERS = ("pyproject.toml", "setup.py", ".git")
-_START = Path.cwd()
+_SITES = {"site-packages", "dist-packages"}
+START = Path.cwd()
+"""The working directory when the kit was imported, which is where the run began."""
 
 
 @functools.cache
@@ -18,10 +20,13 @@ def from_root(file: str) -> str:
     """
     path = Path(file).absolute()
     for folder in path.parents:
-        is_site = folder.name in ("site-packages", "dist-packages")
-        if is_site or any((folder / marker).exists() for marker in _MARKERS):
+        if folder.name in _SITES or any((folder / marker).exists() for marker in _MARKERS):
             return path.relative_to(folder).as_posix()
-    return path.relative_to(_START).as_posix() if path.is_relative_to(_START) else path.name
+    return path.relative_to(START).as_posix() if path.is_relative_to(START) else path.name
+
+
+def is_installed(file: str) -> bool:
+    return not _SITES.isdisjoint(file.split(os.sep))
 
 
 def short_path(path: str | os.PathLike[str]) -> str:

@@ -10,18 +10,19 @@ from typing import Any, ClassVar
 
 from .. import _devices, _expect
 from .._base.kit_class import KitClass, own_catalog
-from .._ci.known_failures import entries
+from .._ci.known_failures.reading import entries, with_known_failures
 from .._collection.catalog import catalog_of, is_abstract
-from .._collection.discovery import watch_module_of
+from .._collection.discovery import note_class
 from .._compile import backends
 from .._execution import engine, plugins
 from .._execution.interfaces import Executor
 from .._ranks.child.assignment import Assignment
 from .._ranks.choose_executor import choose_executor
 from .._unittest import program
-from .._unittest.ids import id_of
+from .._unittest.class_names import all_names
+from .._unittest.front_end import run_and_report
+from .._unittest.ids import id_prefix
 from .._unittest.method_test import MethodTest
-from .._unittest.running import run_and_report
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
@@ -52,7 +53,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
     _ttk_needs_class_fixtures: ClassVar[bool | None] = None
     """Whether `setUpClass` runs. By default it runs if any of the tests runs in this process."""
     _ttk_template: ClassVar[type | None] = None
-    """If compat made this class for one device type, this is the class that it started from."""
+    """In a device class, this is the class that the user wrote."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -61,10 +62,10 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
             # A bad plugin or switch is an error of the import, and not of each test.
             plugins.load()
             _devices.selected()
-            entries.entries()
+            entries()
             _expect.take_over(sys.modules.get(cls.__module__))
             program.adopt_running_program()
-            watch_module_of(cls)
+            note_class(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Returns one test for a variant's id, or a suite of all variants for a source's name."""
@@ -88,7 +89,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
         catalog = own_catalog(type(self))
         if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
             program.adopt_running_program()  # A script's classes precede its `TestProgram`.
-            self._ttk_case = entries.with_known_failures(case, partial(self._ttk_spellings, case))
+            self._ttk_case = with_known_failures(case, partial(self._ttk_spellings, case))
             self._ttk_take(case.variant)
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
@@ -144,12 +145,16 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
 
     def _ttk_spellings(self, case: Case) -> list[str]:
         """Returns the ids by which a known failure may name this variant or its source."""
-        owner = type(self).__qualname__
-        module = id_of(self).removesuffix(f".{owner}.{case.name}")
-        names = [f"{owner}.{case.name}", f"{owner}.{case.source.name}", str(case.source)]
+        cls, source = type(self), case.source
+        as_written = [str(source)]
         if self._ttk_template is not None:
-            names.append(f"{self._ttk_template.__qualname__}.{case.source.name}")
-        return [self.id(), *names, *(f"{module}.{name}" for name in names)]
+            as_written.append(f"{self._ttk_template.__qualname__}.{source.name}")
+        spellings = [self.id()]
+        for module, owner in all_names(cls):
+            names = [f"{owner}.{case.name}", f"{owner}.{source.name}", *as_written]
+            spellings += [f"{module}.{owner}.{case.name}", *names]
+            spellings += [f"{id_prefix(module)}.{name}" for name in names]
+        return spellings
 
     @classmethod
     def _ttk_enter_child(cls, assignment: Assignment) -> None:

@@ -27,7 +27,7 @@ class _DeviceClass:
     """Hides a device class from a user's `__init_subclass__`, which has run for the template."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        if "_ttk_is_device_class" not in vars(cls):
+        if "_ttk_template" not in vars(cls):
             super().__init_subclass__(**kwargs)
 
 
@@ -136,7 +136,7 @@ class DeviceTestCase(TestCase):
             "__doc__": cls.__doc__,
             "_class_cleanups": [],  # What `unittest`'s own `__init_subclass__` would have set.
             "_classSetupFailed": False,
-            "_ttk_is_device_class": True,
+            "_ttk_template": cls,
             "device": device.name(),
             "device_type": device.type,
         }

@@ -16,6 +16,7 @@ from .._base.garbage_collector import collector_paused
 from .._base.kit_class import own_catalog
 from .._base.overlay import Overlay
 from .._unittest.class_fixtures import ClassFixtures
+from .._unittest.class_names import tell_from_namesakes
 from .._variants.attach import names_of_tests
 from .._variants.case import Case
 from .._variants.expansion import expand
@@ -26,6 +27,7 @@ Families = Mapping[str, list[Case]]
 
 def catalog_of(cls: Any) -> Catalog:
     if own_catalog(cls) is None:
+        tell_from_namesakes(cls)
         with collector_paused():  # Expansion makes many objects, and no garbage.
             families = expand(cls, names_of_tests(cls), cls._ttk_scope())
             Catalog(cls, families, cls._ttk_make_device_classes())

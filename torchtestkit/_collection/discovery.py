@@ -13,11 +13,24 @@ from typing import Any
 from .. import _devices
 from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class
+from .._base.module_files import being_imported, module_file, namespace_of
+from .._ranks.protocol import repeats
+from .._unittest import class_names
 from .catalog import catalog_of, is_abstract
 
 
-def watch_module_of(cls: type) -> None:
-    module = sys.modules.get(cls.__module__)
+def note_class(cls: type) -> None:
+    """Is called as a kit class is defined, which a function in another module may be doing."""
+    importer = being_imported()
+    class_names.note_definition(cls, importer.name if importer else "__main__")
+    _watch(sys.modules.get(cls.__module__))
+    if importer is not None:
+        _watch(sys.modules.get(importer.name))
+    if (file := importer or module_file(namespace_of(cls.__module__))) is not None:
+        repeats.import_reaches_a_class(file.file)
+
+
+def _watch(module: object) -> None:
     if not isinstance(module, types.ModuleType) or isinstance(module, _TestModule):
         return
     if type(module) is types.ModuleType:
@@ -38,11 +51,18 @@ def collect(name: str, cls: type) -> dict[str, type]:
     } or {name: cls}
 
 
+def _takes_nothing(value: object) -> bool:
+    """pytest passes the module to a `setUpModule` that takes it, and sees through no wrapper."""
+    return isinstance(value, types.FunctionType) and value.__code__.co_argcount == 0
+
+
 class _TestModule(types.ModuleType):
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
         if is_kit_class(value):
             collect(name, value)
+        elif name == "setUpModule" and _takes_nothing(value):
+            return repeats.step(name)(value)
         return value
 
     def __getattr__(self, name: str) -> Any:

@@ -19,6 +19,8 @@ class Device(ABC):
     """Ranks on this device use this collective backend. `None` means that there is no backend."""
     one_per_rank = False
     """Whether that backend needs a device of its own for each rank."""
+    is_simulated = False
+    """Whether the kit imitates this device, so that its results say nothing of real hardware."""
     compile_backend: str | None = None
     """If set, this backend replaces inductor on this device."""
     tolerances: Mapping[torch.dtype, tuple[float, float]] = MappingProxyType({})

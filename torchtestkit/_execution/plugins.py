@@ -88,10 +88,10 @@ def register_guard(guard: G) -> G:
     Example:
         @register_guard
         @contextlib.contextmanager
-        def no_new_threads(test_id, variant):
-            before = threading.active_count()
+        def no_checkpoints_left(test_id, variant):
+            before = glob.glob("*.pt")
             yield
-            assert threading.active_count() <= before, f"{test_id} left a thread running"
+            assert glob.glob("*.pt") == before, f"{test_id} left a checkpoint behind"
     """
     if (origin := _origin()).is_the_kits:
         kits_guards.append(guard)

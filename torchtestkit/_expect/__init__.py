@@ -10,9 +10,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from .._outcomes.tracebacks import callers
+from .._processes import janitor
 
 _FOLDER = "_TTK_ACCEPTED"
 _MARKED = "_TTK_MARKED_TO_FAIL"
@@ -33,8 +32,9 @@ def begin() -> bool:
     The run's first process calls this function before it starts any other process.
     """
     if os.environ.get("EXPECTTEST_ACCEPT") and _FOLDER not in os.environ:
-        folder = os.environ[_FOLDER] = tempfile.mkdtemp(prefix="torchtestkit-")
-        atexit.register(_finish, Path(folder), os.getpid())
+        folder = janitor.lasting_folder()
+        os.environ[_FOLDER] = str(folder)
+        atexit.register(_finish, folder, os.getpid())
     return _FOLDER in os.environ
 
 
@@ -103,8 +103,5 @@ def _finish(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         from . import claims
 
-        try:
-            for line in claims.settle(folder):
-                print(line, file=sys.stderr)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        for line in claims.settle(folder):
+            print(line, file=sys.stderr)

@@ -6,6 +6,7 @@ import re
 import signal
 import unittest
 
+from .._base.stacks import with_source
 from .tracebacks import is_plumbing
 
 _FRAME = re.compile(r'\s*File "(.*)", line ')
@@ -26,7 +27,7 @@ def users_stacks(dump: str) -> str:
     threads = []
     for block in dump.split("\n\n"):
         frames = [
-            line
+            with_source(line)
             for line in reversed(block.splitlines())
             if (frame := _FRAME.match(line))
             and not is_plumbing(frame[1])

@@ -10,18 +10,26 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
+from . import boot, janitor
 from .surroundings import Surroundings
 
 _PR_SET_CHILD_SUBREAPER = 36
-_ORDER = "_TTK_ORDER"
-_BOOT = f"""\
-import importlib, json, os, sys
-sys.path[:], module, arguments = json.loads(os.environ.pop({_ORDER!r}))
-importlib.import_module(module).main(*arguments)
-"""
+_ORPHANS_SECONDS = 5.0
+# These programs remove a dead process's shared memory or folders, and then end by themselves.
+_TIDIERS = ("torch_shm_manager", "multiprocessing.resource_tracker", janitor.__file__)
+
+
+def python() -> list[str]:
+    """Returns the command for an interpreter with the flags that this one has, such as `-bb`."""
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    for name, value in sys._xoptions.items():  # That function knows only some of these.
+        option = name if value is True else f"{name}={value}"
+        flags += [] if option in flags else ["-X", option]
+    return [sys.executable, *flags]
 
 
 def start_interpreter(
@@ -31,11 +39,10 @@ def start_interpreter(
 
     The arguments stay off the command line, which is public.
     """
-    order = json.dumps([surroundings.path, module, arguments])
-    optimize = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
+    order = json.dumps([surroundings.path, surroundings.pinned, module, arguments])
     return subprocess.Popen(
-        [sys.executable, *optimize, "-c", _BOOT],
-        env={**surroundings.environ, _ORDER: order},
+        [*python(), boot.__file__],
+        env={**surroundings.environ, boot.ORDER: order},
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
@@ -46,7 +53,12 @@ def start_interpreter(
 def kill(pid: int) -> None:
     """Ends a process that has not been waited for, and its group."""
     kill_group(pid)
-    with contextlib.suppress(OSError):  # Just after a fork, the process has no group yet.
+    kill_alone(pid)  # Just after a fork, the process has no group yet.
+
+
+def kill_alone(pid: int) -> None:
+    """Ends one process, and leaves its descendants to the process that started it."""
+    with contextlib.suppress(OSError):
         os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
@@ -63,21 +75,66 @@ def adopt_orphans() -> None:
 
 
 def own_children() -> set[int]:
+    """Returns an empty set where the system does not list them."""
     try:
-        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+        return set(map(int, _children_file().read_bytes().split()))
     except OSError:
         return set()
 
 
+def _children_file() -> Path:
+    return Path(f"/proc/self/task/{os.getpid()}/children")
+
+
+def end_descendants_of(pid: int) -> None:
+    """Ends the group of a child that has ended, but for the programs that tidy up after it."""
+    if not _children_file().exists():
+        kill_group(pid)
+    _kill_while(lambda: {c for c in own_children() if _group_of(c) == pid and not _tidies(c)})
+
+
 def end_children(spared: set[int]) -> None:
-    """Kills all children but the `spared`, repeatedly, since each death may leave more orphans."""
-    deadline = time.monotonic() + 5
-    while (children := own_children() - spared) and time.monotonic() < deadline:
+    """Kills all children but the `spared`, and those that are tidying up after a dead one."""
+    _kill_while(lambda: {child for child in own_children() - spared if not _tidies(child)})
+
+
+def end_children_for_good(spared: set[int], tidiers: Sequence[str] = ()) -> None:
+    """Does the same, but waits for those that tidy up. `tidiers` has more of their commands."""
+    deadline = time.monotonic() + _ORPHANS_SECONDS - 1
+    while own_children() - spared and time.monotonic() < deadline:
+        _kill_while(lambda: {c for c in own_children() - spared if not _tidies(c, tidiers)})
+        time.sleep(0.005)
+    _kill_while(lambda: own_children() - spared)
+
+
+def reap(pids: Iterable[int]) -> None:
+    """Takes the status of those of these children that have ended, so that no zombie is left."""
+    for pid in pids:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def _kill_while(find: Callable[[], set[int]]) -> None:
+    """Repeats, since each death may hand this process more orphans."""
+    deadline = time.monotonic() + _ORPHANS_SECONDS
+    while (children := find()) and time.monotonic() < deadline:
         for pid in children:
-            kill(pid)
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, os.WNOHANG)
+            kill_alone(pid)
         time.sleep(0.001)
+        reap(children)
+
+
+def _group_of(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return os.getpgid(pid)
+    return None
+
+
+def _tidies(pid: int, more: Sequence[str] = ()) -> bool:
+    with contextlib.suppress(OSError):
+        command = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes())
+        return any(name in command for name in (*_TIDIERS, *more))
+    return False
 
 
 def abort(pid: int) -> None:

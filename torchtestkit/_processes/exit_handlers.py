@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import sys
 import weakref
+from threading import Thread
 from typing import Any
 
 
@@ -26,3 +27,19 @@ def forget_inherited() -> None:
 def run() -> None:
     """Runs the exit handlers before `os._exit`, which skips them and torch's slow teardown."""
     atexit._run_exitfuncs()
+
+
+def remove_temporary_files(seconds: float) -> None:
+    """Runs the finalizers of `tempfile` and `multiprocessing`, and gives up after `seconds`.
+
+    Other exit handlers are left out: one that ends a process group may hang or abort in a rank.
+    """
+
+    def finalize() -> None:
+        weakref.finalize._exitfunc()  # type: ignore[attr-defined]
+        if (multiprocessing := sys.modules.get("multiprocessing.util")) is not None:
+            multiprocessing._run_finalizers()
+
+    thread = Thread(target=finalize, daemon=True)
+    thread.start()
+    thread.join(seconds)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import importlib
 import os
-import site
 import sys
 from collections.abc import Collection, Iterable
 
 from .._base.garbage_collector import collector_paused
+from .._base.module_files import namespace_of
+from .._base.paths import is_installed
 from .starter import Order
 from .surroundings import Surroundings
 
@@ -41,16 +41,8 @@ def among(names: Iterable[str], project: Collection[str]) -> list[str]:
 
 
 def _is_installed(name: str) -> bool:
-    # A lazy module would load all its parts to look for an attribute that it lacks.
-    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return not name.startswith(_NEVER_AHEAD) and str(file).startswith(_site_folders())
-
-
-@functools.cache
-def _site_folders() -> tuple[str, ...]:
-    return tuple(
-        folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())
-    )
+    file = namespace_of(name).get("__file__")
+    return not name.startswith(_NEVER_AHEAD) and is_installed(str(file))
 
 
 def import_torch(order: Order) -> None:

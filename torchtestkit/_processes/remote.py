@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import IO
 
+from .._base import descriptors
 from . import control
 from .channel import Channel, Listener, Message
 from .starter import Order
@@ -39,6 +40,7 @@ class Remote(ABC):
         self.exits: list[Message] = []
         """These messages about the exits of the starter's children have not been handled yet."""
         self.output = output
+        self._is_busy = False
 
     @abstractmethod
     def has_exited(self, within: float) -> bool:
@@ -65,7 +67,7 @@ class Remote(ABC):
 
     def close(self) -> None:
         self.channel.close()  # The starter then ends its children and itself, unless it is busy.
-        self._end(patience=1)
+        self._end(patience=0 if self._is_busy else 6)
 
     def _end(self, patience: float) -> None:
         if not self.has_exited(patience):
@@ -87,6 +89,7 @@ class Remote(ABC):
             raise
 
     def _ask(self, question: Message) -> Message:
+        self._is_busy = True
         self.channel.send(**question)
         deadline = time.monotonic() + START_SECONDS
         while (left := deadline - time.monotonic()) > 0:
@@ -95,12 +98,14 @@ class Remote(ABC):
             self.exits += [message for message in messages if "exit_code" in message]
             for message in messages:
                 if "exit_code" not in message:
+                    self._is_busy = False
                     return message
         raise self.lost(f"took over {START_SECONDS:g} s to import the test module")
 
 
 class WarmProcess(Remote):
     def __init__(self, surroundings: Surroundings) -> None:
+        descriptors.fill_standard_ones()
         super().__init__(tempfile.TemporaryFile())  # noqa: SIM115
         with contextlib.closing(Listener()) as listener:
             arguments: list[object] = [listener.port, listener.token]

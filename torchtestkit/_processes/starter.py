@@ -76,9 +76,6 @@ class Starter:
         """Gets ready for an order, and returns the first fields of the answer."""
         return {}
 
-    def clean_up(self) -> None:
-        """Lets a subclass clean up after every child has ended, just before this process ends."""
-
     def serve(self) -> NoReturn:
         try:
             control.adopt_orphans()
@@ -88,8 +85,8 @@ class Starter:
             traceback.print_exc()
         try:
             self._end_children()
-            self.clean_up()
             exit_handlers.run()  # The handlers remove what was made at import.
+            control.end_children(spared=set())
         finally:
             control.kill_group(os.getpid())  # This also kills whatever an import started.
             os._exit(0)
@@ -146,7 +143,7 @@ class Starter:
     def _report_exits(self) -> None:
         for name, child in list(self._children.items()):
             if (code := child.poll()) is not None:
-                control.kill_group(self._children.pop(name).pid)
+                control.end_descendants_of(self._children.pop(name).pid)
                 if not self._children:
                     control.end_children(spared=self._started_by_imports)
                 self._channel.send(child=name, exit_code=code)
@@ -157,5 +154,6 @@ class Starter:
             time.sleep(0.005)
             self._report_exits()
         for child in self._children.values():
-            control.kill(child.pid)
-        control.end_children(spared=set())
+            control.kill_alone(child.pid)
+            control.end_descendants_of(child.pid)
+        control.end_children_for_good(spared=self._started_by_imports)

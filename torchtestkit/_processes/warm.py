@@ -18,7 +18,7 @@ def main(port: int, token: str) -> NoReturn:
 
 class _Warm(Starter):
     # A server hears of the runner's end too, and needs time to remove its children and files.
-    grace = 3.0
+    grace = 5.0
 
     def prepare(self, order: Order) -> Message:
         if not order.fork:

@@ -1,6 +1,10 @@
-"""Enforces a hard deadline from another process, since a signal handler waits for native code.
+"""Keeps a test's deadline from another process, which native code in the test cannot hold up.
 
-This file is also the watchdog process, which runs as a script on the standard library alone.
+At the deadline the watchdog signals its parent, again and again. If that does not bring the test
+back, the watchdog prints the parent's stacks and kills it. It uses signals that tests have no use
+for, and leaves `SIGALRM` and the interval timers to the tests and to other plugins.
+
+This file is also the watchdog's script, which uses the standard library alone.
 """
 
 from __future__ import annotations
@@ -9,13 +13,26 @@ import atexit
 import contextlib
 import faulthandler
 import json
+import math
 import os
 import queue
+import runpy
 import signal
 import subprocess
 import sys
 import threading
-import time
+from pathlib import Path
+from time import monotonic
+
+if sys.platform == "linux":
+    INTERRUPT: int | None = signal.SIGRTMAX - 3
+    """The signal that says that the deadline has passed, where the platform has one to spare."""
+    _DUMP: int | None = signal.SIGRTMAX - 4
+else:
+    INTERRUPT, _DUMP = getattr(signal, "SIGURG", None), getattr(signal, "SIGINFO", None)
+
+_AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
+_DUMP_SECONDS = 1.0  # The parent gets this long to write its stacks.
 
 _process: subprocess.Popen[bytes] | None = None
 _owner = 0
@@ -23,16 +40,15 @@ _stderr = 2
 
 
 def report_to(descriptor: int) -> None:
-    """Sends the watchdog's last words to `descriptor`, for a runner that captures descriptor 2."""
+    """Redirects the last words, for a runner that captures descriptor 2 and would lose them."""
     global _stderr
     _stderr = descriptor
 
 
-def arm(seconds: float, message: str) -> None:
+def arm(interrupt_in: float | None, kill_in: float, message: str) -> None:
+    """Replaces the deadlines, which are in seconds from now. `INTERRUPT` must have a handler."""
     global _process, _owner
     if _process is None or _owner != os.getpid() or _process.poll() is not None:
-        if not faulthandler.is_enabled():
-            faulthandler.enable(_stderr)
         _owner = os.getpid()
         _process = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, str(_owner)],
@@ -43,17 +59,19 @@ def arm(seconds: float, message: str) -> None:
             start_new_session=True,
         )
         atexit.register(_close, _process)
-    _send([seconds, message])
+        if _DUMP is not None and _process.stdin is not None:
+            faulthandler.register(_DUMP, _process.stdin)  # The stacks go to the watchdog.
+    _send([interrupt_in, kill_in, message])
 
 
 def disarm() -> None:
-    _send([None, ""])
+    _send([None, None, ""])
 
 
 def _send(order: list[object]) -> None:
     if _process is not None and _process.stdin is not None:
         with contextlib.suppress(BrokenPipeError):
-            _process.stdin.write(json.dumps(order).encode() + b"\n")
+            _process.stdin.write(f"\n{json.dumps(order)}\n".encode())
 
 
 def _close(process: subprocess.Popen[bytes]) -> None:
@@ -63,25 +81,43 @@ def _close(process: subprocess.Popen[bytes]) -> None:
 
 
 def _watch(parent: int) -> None:
-    orders: queue.SimpleQueue[str] = queue.SimpleQueue()
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def read() -> None:
         for line in sys.stdin:
-            orders.put(line)
+            lines.put(line.rstrip("\n"))
         os._exit(0)
 
+    def send(number: int | None) -> None:
+        if os.name == "posix" and os.getppid() != parent:
+            os._exit(0)  # The parent is gone, and a child of its own kept the pipe open.
+        if number is not None:
+            os.kill(parent, number)
+
     threading.Thread(target=read, daemon=True).start()
-    seconds, message = None, ""
-    with contextlib.suppress(queue.Empty):
-        while True:
-            seconds, message = json.loads(orders.get(timeout=seconds))
-    if os.name == "posix" and os.getppid() != parent:
-        return  # The parent is gone, and one of its other children has kept the pipe open.
-    print(f"\nTimeout: {message} Ending the process.", file=sys.stderr, flush=True)
-    os.kill(parent, signal.SIGABRT)  # faulthandler answers with every thread's stack.
-    time.sleep(3)
-    if os.name == "posix" and os.getppid() == parent:
-        os.kill(parent, signal.SIGKILL)
+    interrupt_at, kill_at, message = math.inf, math.inf, ""
+    stacks: list[str] | None = None
+    while (now := monotonic()) < kill_at or stacks is None:
+        if now >= kill_at:
+            # This signal may wake the test up. An order then arrives, and spares the parent.
+            send(_DUMP)
+            interrupt_at, kill_at, stacks = math.inf, now + _DUMP_SECONDS, []
+        elif now >= interrupt_at:
+            send(INTERRUPT)
+            interrupt_at = now + _AGAIN
+        with contextlib.suppress(queue.Empty):
+            line = lines.get(timeout=min(interrupt_at, kill_at, now + 60) - now)
+            if line.startswith("["):
+                (*delays, message), stacks = json.loads(line), None
+                interrupt_at, kill_at = (math.inf if s is None else monotonic() + s for s in delays)
+            elif stacks is not None:
+                stacks.append(line)
+
+    with_source = runpy.run_path(str(Path(__file__).parents[1] / "_base/stacks.py"))["with_source"]
+    last_words = [f"\nTimeout: {message} Ending the process.", *map(with_source, stacks)]
+    with contextlib.suppress(OSError):  # A closed stream must not spare the parent.
+        print(*last_words, sep="\n", file=sys.stderr, flush=True)
+    send(getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 if __name__ == "__main__":

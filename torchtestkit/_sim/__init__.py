@@ -6,6 +6,7 @@ at host memory. Each operator runs its CPU kernel on aliases of that memory.
 
 from __future__ import annotations
 
+from .._devices import KNOWN
 from .._devices.vendors import register_device
 from .probe import check_installable
 
@@ -18,3 +19,4 @@ def register() -> None:
 
     install()
     register_device(TYPE, backend="gloo", compile_backend=COMPILE_BACKEND)
+    KNOWN[TYPE].is_simulated = True

@@ -9,7 +9,7 @@ from typing import Any
 from .._execution.guards.timeout import has_expired
 from .._execution.recorder import Recorder
 from .._outcomes.events import Event, Kind
-from . import subtests
+from . import subtest_conversion
 
 
 class Capture(unittest.TestResult):
@@ -52,12 +52,14 @@ class Capture(unittest.TestResult):
             # Python 3.10 reports subtests after the cleanups, too late to tell if they were in the
             # body.
             in_body = self._recorder.in_body or sys.version_info < (3, 11)
-            self._recorder.raised(err[1], in_body=in_body, subtest=subtests.from_unittest(subtest))
+            self._recorder.raised(
+                err[1], in_body=in_body, subtest=subtest_conversion.from_unittest(subtest)
+            )
         elif hasattr(self._real, "addSubTest"):
             self._real.addSubTest(test, subtest, None)
 
     def addSkip(self, test: Any, reason: str) -> None:
-        subtest, events = subtests.from_unittest(test), self._recorder.events
+        subtest, events = subtest_conversion.from_unittest(test), self._recorder.events
         if subtest or not any(e.kind is Kind.SKIP and e.subtest is None for e in events):
             self._recorder.add(Event(Kind.SKIP, reason=reason, subtest=subtest))
 

@@ -16,6 +16,7 @@ from .._execution.gate import may_run
 from .._execution.guards.seed import reseed
 from .._outcomes.events import Kind, kind_of
 from .._ranks.parent import torchrun
+from .._ranks.protocol import repeats
 from .._variants.case import Case
 from .method_test import skip_reason
 
@@ -44,15 +45,18 @@ class ClassFixtures:
         self._is_set_up = self._cls._ttk_needs_class_fixtures
         if self._is_set_up is None:
             self._is_set_up = any(map(self._will_run_here, self._cases))
-        if self._is_set_up:
-            reseed()
-            try:
-                overlay.written(None, self._cls)()
-            except BaseException as error:
-                # `pytest.skip()` is no `Exception`, and would take a `unittest` run down.
-                if kind_of(error) is Kind.SKIP:
-                    return str(error)
-                raise
+        with repeats.step("setUpClass"):
+            return self._call(overlay) if self._is_set_up else None
+
+    def _call(self, overlay: Overlay) -> str | None:
+        reseed()
+        try:
+            overlay.written(None, self._cls)()
+        except BaseException as error:
+            # `pytest.skip()` is no `Exception`, and would take a `unittest` run down.
+            if kind_of(error) is Kind.SKIP:
+                return str(error)
+            raise
         return None
 
     def _will_run_here(self, case: Case) -> bool:

@@ -9,15 +9,19 @@ import sys
 import unittest
 from pathlib import Path
 
+from .._base.module_files import namespace_of
 from .._base.paths import dotted
 
 
 def id_of(test: unittest.TestCase) -> str:
     given, module = test.id(), type(test).__module__
-    file = getattr(sys.modules.get(module), "__file__", None)
-    if file is None or not given.startswith(f"{module}."):
-        return given
-    return dotted(file) + given[len(module) :]
+    return id_prefix(module) + given[len(module) :] if given.startswith(f"{module}.") else given
+
+
+def id_prefix(module: str) -> str:
+    """Returns what stands for an imported module in the ids of its tests."""
+    file = namespace_of(module).get("__file__")
+    return module if file is None else dotted(file)
 
 
 def id_of_module(name: str) -> str:
@@ -28,14 +32,3 @@ def id_of_module(name: str) -> str:
             if file.is_file():
                 return dotted(str(file.absolute()))
     return name
-
-
-def name_in_module(cls: type) -> str | None:
-    """Returns the dotted name under which the module of `cls` holds that class, or `None`."""
-    module = sys.modules.get(cls.__module__)
-    found: object = module
-    for part in cls.__qualname__.split("."):
-        found = getattr(found, part, None)
-    if found is cls:
-        return cls.__qualname__
-    return next((name for name in dir(module) if getattr(module, name, None) is cls), None)

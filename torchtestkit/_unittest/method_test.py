@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
 import unittest
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .._base.errors import UsageError
-from .._base.module_files import module_file
+from .._base.module_files import module_file, namespace_of
 from .._execution.interfaces import Address, Body, Ranks, Test
 from .._execution.judge import EXPECTED_FAILURE
 from .._execution.recorder import Recorder
@@ -19,7 +18,8 @@ from .._variants.case import Case
 from .._variants.rules import Xfail
 from . import program
 from .capture import Capture
-from .ids import id_of, name_in_module
+from .class_names import importable_name
+from .ids import id_of
 
 
 class MethodTest(Test):
@@ -89,14 +89,13 @@ class MethodTest(Test):
         return dataclasses.replace(ranks, backend=own.backend, auto_init=bool(own.auto_init))
 
     def address(self) -> Address:
-        cls = type(self.instance)
-        module = module_file(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
-        if module is None or (name := name_in_module(cls)) is None:
+        name = importable_name(type(self.instance))
+        if name is None or (module := module_file(namespace_of(name.module))) is None:
             raise UsageError(
                 f"{self.case.source}: ranks cannot import this class. Define it at the top level "
                 "of a file, not inside a function or an interactive session."
             )
-        return Address(module, name, front_end=f"{__package__}.running")
+        return Address(module, name.qualname, front_end=f"{__package__}.front_end")
 
     def _through(self, body: Body, method: Callable[..., Any]) -> Callable[[], Any]:
         """Returns what `unittest` calls in place of `method`."""

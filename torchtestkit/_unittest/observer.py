@@ -13,7 +13,7 @@ from .._ci.journal import records
 from .._ci.journal.writer import Journal
 from .._outcomes import rerun, tracebacks
 from .._outcomes.events import PASSED, Event, Kind
-from . import rerun_commands, subtests
+from . import rerun_commands, subtest_conversion
 from .ids import id_of, id_of_module
 from .reporter import LISTENER_ATTRIBUTE
 
@@ -78,7 +78,7 @@ class Observer:
     def _add_subtest(self, test: Any, subtest: unittest.TestCase, err: Any) -> None:
         if err is not None:
             kind = Kind.FAILURE if isinstance(err[1], test.failureException) else Kind.ERROR
-            self._add(test, Event(kind, err[1], subtest=subtests.from_unittest(subtest)))
+            self._add(test, Event(kind, err[1], subtest=subtest_conversion.from_unittest(subtest)))
 
     def _add(self, test: Any, event: Event) -> None:
         if event.error is not None:

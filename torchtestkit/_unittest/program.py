@@ -11,8 +11,9 @@ from .. import _settings
 from .._base.errors import UsageError
 from .._ci import shards
 from .._ci.journal.writer import Journal
-from .._ci.known_failures import coverage
+from .._ci.known_failures.due import due
 from . import suites
+from .class_names import tell_apart
 from .ids import id_of
 from .observer import Observer, stands_for_a_module
 
@@ -50,10 +51,16 @@ def is_needed() -> bool:
     return settings.report is not None or settings.shard is not None
 
 
-def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = False) -> None:
+def adopt(
+    program: Any,
+    journal: Journal | None = None,
+    *,
+    is_partial: bool = False,
+    begins_journal: bool = True,
+) -> None:
     """Makes `program` run only this shard's tests, and write the journal.
 
-    If `journal` is given, another process has begun that journal and will end it.
+    Under `run`, another process begins the `journal`, if there is one, and will end it.
     """
     global _is_adopted
     _is_adopted, run_tests = True, program.runTests
@@ -63,7 +70,7 @@ def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = Fa
             return run_tests()  # type: ignore[no-any-return]
         try:
             program.test = suite = WholeRun(
-                program.test, journal, [] if is_partial else _whole_places(program)
+                program.test, journal, begins_journal, [] if is_partial else _whole_places(program)
             )
         except UsageError as error:
             print(f"torchtestkit: {error}", file=sys.stderr)
@@ -72,7 +79,12 @@ def adopt(program: Any, journal: Journal | None = None, *, is_partial: bool = Fa
             run_tests()
         except SystemExit as exit:
             if not (exit.code == _NO_TESTS and suite.is_an_empty_shard):
+                if suite.lost_journal and not exit.code:
+                    sys.exit(2)
                 raise
+        finally:
+            if suite.lost_journal:
+                print(f"torchtestkit: {suite.lost_journal}", file=sys.stderr)
 
     program.runTests = runTests
 
@@ -88,16 +100,24 @@ def _whole_places(program: Any) -> list[str]:
 
 
 class WholeRun(unittest.TestSuite):
-    def __init__(self, suite: unittest.TestSuite, begun: Journal | None, places: list[str]) -> None:
+    def __init__(
+        self, suite: unittest.TestSuite, begun: Journal | None, begins: bool, places: list[str]
+    ) -> None:
         super().__init__([suite])
+        tell_apart(map(type, suites.tests_in(self)))
         ids = [id_of(test) for test in suites.tests_in(self) if not stands_for_a_module(test)]
         own, split = shards.select(ids)
         # The tests of a module that cannot be imported might have been in any shard.
         suites.prune(self, lambda test: stands_for_a_module(test) or id_of(test) in own)
         self.is_an_empty_shard = bool(ids) and not own
-        self.journal, self._is_ours = begun or Journal.if_wanted("unittest"), begun is None
+        self.journal, self._is_ours = Journal.if_wanted("unittest") if begins else begun, begins
         if self.journal is not None:
-            self.journal.selection(split, coverage.due(places))
+            self.journal.selection(split, due(places))
+
+    @property
+    def lost_journal(self) -> str | None:
+        """Says why this process's own journal is incomplete, if it is."""
+        return self.journal.problem if self.journal is not None and self._is_ours else None
 
     def run(self, result: Any, debug: bool = False) -> Any:
         if self.journal is None:

@@ -13,7 +13,7 @@ from .._base.errors import UsageError
 from .._outcomes import tracebacks
 from .._outcomes.events import DeadDevice, Event, Kind
 from .._outcomes.evidence import Evidence, Summary, standing
-from . import rerun_commands, subtests, suites
+from . import rerun_commands, subtest_conversion, suites
 
 REPORTER_ATTRIBUTE = "_ttk_reporter"
 """A result object may keep a `Reporter` of its own in the attribute of this name."""
@@ -115,14 +115,14 @@ class Reporter:
             result.addSuccess(test)
         elif event.kind is Kind.SKIP:
             with _outcome_in_place(test):
-                result.addSkip(subtests.as_unittest(test, event.subtest), event.reason)
+                result.addSkip(subtest_conversion.as_unittest(test, event.subtest), event.reason)
         elif event.kind is Kind.EXPECTED_FAILURE:
             self.add_expected_failure(test, info, event.reason)
         elif event.kind is Kind.UNEXPECTED_SUCCESS:
             result.addUnexpectedSuccess(test)
         elif event.subtest is not None and hasattr(result, "addSubTest"):
             with _outcome_in_place(test):
-                result.addSubTest(test, subtests.as_unittest(test, event.subtest), info)
+                result.addSubTest(test, subtest_conversion.as_unittest(test, event.subtest), info)
         elif event.kind is Kind.FAILURE:
             result.addFailure(test, info)
         else:

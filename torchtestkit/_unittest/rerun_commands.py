@@ -12,21 +12,22 @@ from pathlib import Path
 
 from .._base.paths import short_path
 from .._outcomes.rerun import command
-from .ids import name_in_module
+from .class_names import importable_name, own_name
 
 
 def for_test(test: unittest.TestCase) -> str:
     cls, method = type(test), getattr(test, "_testMethodName", "")
-    name, *narrowed = _selection(name_in_module(cls) or cls.__qualname__, method)
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if file is not None and cls.__module__ == "__main__":
+    module, qualname = importable_name(cls) or own_name(cls)
+    name, *narrowed = _selection(qualname, method)
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is not None and module == "__main__":
         return command(short_path(file), name, *narrowed)
-    arguments = ("-m", "unittest", f"{cls.__module__}.{name}", *narrowed)
+    arguments = ("-m", "unittest", f"{module}.{name}", *narrowed)
     if file is None:
         return command(*arguments)
     # `discover -s tests` puts a folder on the path that a run by name would lack.
     path = Path(file).absolute()
-    root = path.parents[cls.__module__.count(".") + (path.stem == "__init__")]
+    root = path.parents[module.count(".") + (path.stem == "__init__")]
     given = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     if any(root == Path(known).absolute() for known in (".", *given, *site.getsitepackages())):
         return command(*arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -59,7 +60,8 @@ def keywords_taken(source: Source, offered: Sequence[str]) -> tuple[str, ...]:
         if times > 1:
             better = {"device": "@devices", "dtype": "@dtypes"}.get(name, "one @parametrize")
             raise UsageError(f'"{name}" would be passed twice. Give it with {better} alone.')
-    parameters = list(inspect.signature(source.function).parameters.values())
+    hidden = _hidden_by_a_wrapper(source.function)
+    parameters = list(inspect.signature(hidden or source.function).parameters.values())
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return tuple(offered)
     names = [parameter.name for parameter in parameters]
@@ -70,12 +72,29 @@ def keywords_taken(source: Source, offered: Sequence[str]) -> tuple[str, ...]:
                     f'@parametrize gives "{name}", which the signature ({", ".join(names)}) '
                     "lacks. Add it there; a decorator in between needs functools.wraps."
                 )
-    if not is_decorated_by_others(source.function):
+    if hidden is None and not is_decorated_by_others(source.function):
         for parameter in parameters[0 if inspect.ismethod(source.function) else 1 :]:
             needed = parameter.default is parameter.empty
             if needed and parameter.kind is not parameter.VAR_POSITIONAL:
                 _check_supplied(parameter.name, offered)
     return tuple(name for name in offered if name in names)
+
+
+def _hidden_by_a_wrapper(function: Any) -> Any:
+    """Finds the test under a wrapper that has taken its name, but not given it as `__wrapped__`.
+
+    `parameterized.expand` makes such wrappers. Their own signature accepts anything.
+    """
+    wrapper = inspect.unwrap(function)
+    if hasattr(wrapper, "__signature__"):  # It says what it takes, as that of `@given` does.
+        return None
+    for cell in getattr(wrapper, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            inner = cell.cell_contents
+            is_namesake = inspect.isfunction(inner) and inner.__qualname__ == wrapper.__qualname__
+            if is_namesake and inner.__code__ is not wrapper.__code__:
+                return inner
+    return None
 
 
 def _check_supplied(name: str, offered: Sequence[str]) -> None:

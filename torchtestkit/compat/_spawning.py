@@ -26,8 +26,8 @@ from .._ranks.child.assignment import Assignment
 from .._ranks.parent import torchrun
 from .._ranks.parent.executor import execute_in_children
 from .._ranks.parent.group import why_no_ranks
+from .._unittest.front_end import hand_over
 from .._unittest.method_test import MethodTest
-from .._unittest.running import hand_over
 from .._variants import arguments
 from .._variants.case import Case
 from ._case import TestCase

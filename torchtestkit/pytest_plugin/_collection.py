@@ -11,6 +11,8 @@ import pytest
 
 from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class, own_catalog
+from .._ranks.protocol import repeats
+from ._wrappers import result_of
 
 Node = pytest.Item | pytest.Collector
 
@@ -51,13 +53,7 @@ class Collection:
             )
         if classes == {name: obj}:
             return None
-        nodes = []
-        for shown, cls in classes.items():
-            node = collector.ihook.pytest_pycollect_makeitem(
-                collector=collector, name=shown, obj=cls
-            )
-            node.obj = cls
-            nodes.append(node)
+        nodes = [node for shown in classes.items() for node in _nodes_for(collector, *shown)]
         if name in self._asked_for:
             items = partial(_children, nodes[:])
             nodes.append(self._select(collector, name, items))
@@ -65,7 +61,10 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
-        report = (yield).get_result()
+        if isinstance(collector, pytest.Module):
+            repeats.import_begins()
+        if (report := result_of((yield))) is None:
+            return
         if not (self._asked_for and report.passed):
             return
         if isinstance(collector, Selection) and isinstance(
@@ -96,5 +95,17 @@ class Collection:
         return Selection.from_parent(parent, name=name, members=members)
 
 
-def _children(classes: Sequence[pytest.Collector]) -> list[Node]:
-    return [item for cls in classes for item in cls.collect()]
+def _nodes_for(collector: Any, name: str, cls: type) -> list[Node]:
+    """Asks every plugin to collect a device class. The hook may give a node, a list or `None`."""
+    made = collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=cls)
+    nodes = made if isinstance(made, list) else [] if made is None else [made]
+    for node in nodes:
+        # The class is no attribute of its parent. Setting `obj` would skip the reading of marks.
+        if isinstance(node, pytest.Class):
+            node._getobj = lambda: cls  # type: ignore[method-assign]
+    return nodes
+
+
+def _children(classes: Sequence[Node]) -> list[Node]:
+    collectors = [cls for cls in classes if isinstance(cls, pytest.Collector)]
+    return [item for cls in collectors for item in cls.collect()]

@@ -11,6 +11,7 @@ import pytest
 
 from .._outcomes import rerun
 from .._unittest.reporter import REPORTER_ATTRIBUTE, stop_notice
+from ._wrappers import result_of
 
 _REPLACEABLE = "torchtestkit_replaceable"
 _CAN_REQUEUE = ("load", "worksteal")
@@ -21,7 +22,7 @@ class DeadDevices:
         self._config = config
         self._session: pytest.Session | None = None
         self._must_leave = False
-        self._finished = 0
+        self._finished: set[str] = set()
         self._culprits: list[pytest.TestReport] = []
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -52,7 +53,8 @@ class DeadDevices:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
-        report = (yield).get_result()
+        if (report := result_of((yield))) is None:
+            return
         reporter = getattr(item, REPORTER_ATTRIBUTE, None)
         if reporter is None or self._must_leave or item.session.shouldfail:
             return
@@ -70,7 +72,8 @@ class DeadDevices:
         node.workerinput[_REPLACEABLE] = self._config.getoption("dist") in _CAN_REQUEUE
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._finished += report.when in ("teardown", "???")  # "???" is xdist's phase for a crash.
+        if report.when in ("teardown", "???"):  # "???" is xdist's phase for a crash.
+            self._finished.add(report.nodeid)
         if getattr(report, "ttk_killed_device", False):
             self._culprits.append(report)
 
@@ -89,7 +92,7 @@ class DeadDevices:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._culprits or self._session is None:
             return
-        not_run, last = self._session.testscollected - self._finished, self._culprits[-1]
+        not_run, last = self._session.testscollected - len(self._finished), self._culprits[-1]
         given = [a for a in self._config.invocation_params.args if not a.startswith("--ttk-after=")]
         if not hasattr(last, "node"):
             more = [f"--ttk-after={last.nodeid}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from .._base import paths
 from .._base.kit_class import case_of
 from .._ci.journal import records
 from .._ci.journal.writer import Journal
-from .._ci.known_failures import coverage
+from .._ci.known_failures.due import due
 from .._outcomes import rerun
 from .._unittest.reporter import LISTENER_ATTRIBUTE
 from . import _phases
 from ._options import as_usage_errors
 from ._shards import Shards, id_of_node
+from ._wrappers import result_of
 
 _TOLD = pytest.StashKey[_phases.Fields]()
 _FILTERS = ("ignore", "ignore_glob", "lf", "pyargs")  # These leave tests out without deselecting.
@@ -38,7 +40,8 @@ class Describing:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
-        report = (yield).get_result()
+        if (report := result_of((yield))) is None:
+            return
         told = item.stash.get(_TOLD, None) if call.when == "call" else None
         report.ttk_journal = _phases.describe(report, call.excinfo and call.excinfo.value, told)
         if call.when == "setup":
@@ -55,6 +58,8 @@ class Writing:
     def __init__(self, config: pytest.Config, shards: Shards, journal: Journal) -> None:
         self._config, self._shards, self._journal = config, shards, journal
         self._reports: dict[str, list[pytest.TestReport]] = {}
+        self._retried: dict[str, list[_phases.Fields]] = {}
+        """The attempts at each test that failed, and that a plugin has had tried again."""
         self._is_planned = False
 
     @classmethod
@@ -84,11 +89,18 @@ class Writing:
         self._journal.start(id_of_node(self._config, nodeid))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reports.setdefault(report.nodeid, []).append(report)
+        nodeid = report.nodeid
+        if report.when == "setup":
+            self._reports.pop(nodeid, None)  # An attempt that was tried again may have no end.
+        reports = self._reports.setdefault(nodeid, [])
+        if _phases.is_retried(report) and not any(map(_phases.is_retried, reports)):
+            self._retried.setdefault(nodeid, []).append(_phases.of_a_retried(report))
+        reports.append(report)
         # After the teardown, or a worker's crash, there is nothing more to come.
-        is_last = report.when not in ("setup", "call")
-        if is_last and (fields := _phases.joined(self._reports.pop(report.nodeid))):
-            self._finish(report.nodeid, fields)
+        if report.when not in ("setup", "call"):
+            del self._reports[nodeid]
+            if not any(map(_phases.is_retried, reports)) and (fields := _phases.joined(reports)):
+                self._finish(nodeid, records.after_retries(fields, self._retried.pop(nodeid, ())))
 
     def _finish(self, nodeid: str, fields: _phases.Fields) -> None:
         if "failures" in fields:
@@ -98,8 +110,14 @@ class Writing:
         self._journal.finish(id_of_node(self._config, nodeid), fields)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._journal.selection(self._shards.split, coverage.due(self._whole_places()))
+        self._journal.selection(self._shards.split, due(self._whole_places()))
         self._journal.close(is_whole=self._is_planned and session.exitstatus not in _BROKEN)
+        if self._journal.problem is not None and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_unconfigure(self) -> None:
+        if self._journal.problem is not None:
+            print(f"torchtestkit: {self._journal.problem}", file=sys.stderr)
 
     def _whole_places(self) -> list[Path]:
         """Returns the folders and files from which no test was left out, except by sharding."""

@@ -67,6 +67,18 @@ def joined(reports: Sequence[Any]) -> Fields | None:
     return fields | ({"failures": failures} if failures else {})
 
 
+def is_retried(report: Any) -> bool:
+    """A plugin that will try a test again gives the failed report an outcome such as `rerun`."""
+    return report.outcome not in ("passed", "failed", "skipped")
+
+
+def of_a_retried(report: Any) -> Fields:
+    """The failure was described before the plugin changed the outcome, unless a worker crashed."""
+    fields = getattr(report, "ttk_journal", {})
+    text = report.longreprtext
+    return fields if "failures" in fields else {"failures": [records.crash("pytest", text, text)]}
+
+
 def _fields(report: Any) -> Fields:
     return getattr(report, "ttk_journal", None) or describe(report)
 

@@ -21,6 +21,8 @@ from .._outcomes.events import DeadDevice, Event, Kind
 from .._outcomes.evidence import Evidence, Summary
 from .._processes import watchdog
 from .._unittest.reporter import REPORTER_ATTRIBUTE, Reporter
+from ._phases import is_retried
+from ._wrappers import result_of
 
 
 class PytestReporter(Reporter):
@@ -80,6 +82,12 @@ class PytestReporter(Reporter):
         # The report, a debugger and fixtures may still read what the test put on `self`.
         self.deferred = partial(super().let_go, reset, events)
 
+    def finish(self) -> None:
+        """Lets go of the latest attempt at the test, once pytest is done with that attempt."""
+        deferred, self.deferred = self.deferred, None
+        if deferred is not None:
+            deferred()
+
     @contextlib.contextmanager
     def terminal(self) -> Iterator[None]:
         capture = self.result.config.pluginmanager.getplugin("capturemanager")
@@ -117,14 +125,20 @@ class Reporting:
         setattr(item, REPORTER_ATTRIBUTE, reporter)
         yield
         delattr(item, REPORTER_ATTRIBUTE)
-        if reporter.deferred is not None:
-            reporter.deferred()
+        reporter.finish()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A plugin may try a test several times in one protocol, on the same instance."""
+        if (reporter := getattr(item, REPORTER_ATTRIBUTE, None)) is not None:
+            reporter.finish()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
-        report = (yield).get_result()
+        if (report := result_of((yield))) is None:
+            return
         reporter = getattr(item, REPORTER_ATTRIBUTE, None)
         if reporter is None or call.when != "call":
             return
@@ -135,7 +149,8 @@ class Reporting:
             vars(report).pop("wasxfail", None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if compiled := getattr(report, "ttk_compiled", None):
+        compiled = getattr(report, "ttk_compiled", None)
+        if compiled and not is_retried(report):
             self._summary.add(compiled[0], Evidence(**compiled[1]))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
+from .._processes import janitor
 from ._collection import case_of_node
 
 _KEY = "torchtestkit_locks"
@@ -24,9 +24,7 @@ class Turns:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if self._folder is None:
-            folder = tempfile.TemporaryDirectory(prefix="torchtestkit-")
-            self._config.add_cleanup(folder.cleanup)
-            self._folder = folder.name
+            self._folder = str(janitor.lasting_folder())
         node.workerinput[_KEY] = self._folder
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:

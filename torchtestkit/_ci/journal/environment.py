@@ -99,10 +99,14 @@ def _from_torch() -> Environment:
 
     has_nccl = torch.distributed.is_available() and torch.distributed.is_nccl_available()
     try:
-        counts = [f"{device.count()} {device.type}" for device in _devices.present_accelerators()]
+        present = _devices.present_accelerators()
+        counts = [f"{device.count()} {device.type}" for device in present]
     except UsageError:  # Each test module that needs the plugin reports the error.
-        counts = ["a plugin that cannot be loaded"]
+        present, counts = (), ["a plugin that cannot be loaded"]
+    # Every reader keeps runs with different environments apart, so no reader can let a result
+    # from a simulated device replace one from real hardware.
+    simulated = ", ".join(device.type for device in present if device.is_simulated)
     return {
         "nccl": ".".join(map(str, torch.cuda.nccl.version())) if has_nccl else "none",
         "devices": ", ".join(["cpu", *counts]),
-    }
+    } | ({"simulated": simulated} if simulated else {})

@@ -34,6 +34,9 @@ class Result:
     variant: dict[str, Any]
     scope: str | None
     """If this result is of an import or a teardown, its tests' ids begin with this prefix."""
+    flaky: list[dict[str, Any]] | None = None
+    """The failures of the first attempt, if the test failed and then did not."""
+    is_simulated: bool = False
     job: str = ""
 
     @property
@@ -158,4 +161,6 @@ def _result(record: dict[str, Any], variants: dict[str, dict[str, Any]]) -> Resu
         source and sys.intern(source),
         variants.setdefault(repr(variant), variant),
         record.get("scope"),
+        record.get("flaky"),
+        bool(record.get("simulated")),
     )

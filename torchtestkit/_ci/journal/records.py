@@ -58,8 +58,31 @@ def about(case: Case | None) -> dict[str, Any]:
         "compiled": variant.compiled,
         "params": {k: text for k, v in variant.params.items() if (text := stable_text(v))},
     }
-    fields = {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
+    fields: dict[str, Any] = {
+        "source": str(case.source),
+        "variant": {k: v for k, v in axes.items() if v},
+    }
+    if variant.device is not None and _is_simulated(variant.device):
+        fields["simulated"] = True
     return fields | {"known": case.known_patterns} if case.known_patterns else fields
+
+
+def after_retries(last: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the one record of a test that was tried again after the `earlier` attempts failed.
+
+    The verdict is that of the last attempt, which is all that a reader of the first version sees.
+    """
+    if not earlier:
+        return last
+    fields = last | {"attempts": len(earlier) + 1}
+    return fields if "failures" in last else fields | {"flaky": earlier[0].get("failures", [])}
+
+
+@functools.cache
+def _is_simulated(device: str) -> bool:
+    from ... import _devices
+
+    return _devices.KNOWN[device].is_simulated
 
 
 @functools.cache

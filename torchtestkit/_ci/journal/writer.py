@@ -14,6 +14,7 @@ from time import time as now
 from typing import Any
 
 from ... import _settings
+from ..._base import descriptors
 from ..._base.errors import UsageError
 from ..._base.paths import from_root
 from . import FORMAT, VERSION, environment
@@ -24,6 +25,9 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=Fa
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.problem: str | None = None
+        """Says why the journal stops short, once a write has failed. The tests go on."""
+        descriptors.fill_standard_ones()
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         self._is_ours = True
         if hasattr(os, "register_at_fork"):
@@ -36,7 +40,9 @@ class Journal:
         Under torchrun all workers reach the same verdicts, so only worker 0 gets a journal.
         """
         folder = _settings.current().report
-        if folder is None or ("TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"):
+        if folder is None or (
+            "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0"
+        ):
             return None
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(6)}"
         try:
@@ -53,19 +59,22 @@ class Journal:
                 arguments=sys.argv[1:],
             )
         except OSError as error:
-            raise UsageError(
-                f"TORCHTESTKIT_REPORT={folder} cannot be written: {error.strerror}."
-            ) from None
+            raise UsageError(_unwritable(folder, error)) from None
+        if journal.problem is not None:
+            raise UsageError(journal.problem)
         return journal
 
     def add(self, **record: Any) -> None:
         self._append(_encode(record))
 
     def _append(self, line: str) -> None:
-        if self._is_ours:
+        if self._is_ours and self.problem is None:
             data = f"{line}\n".encode()
-            while data:
-                data = data[write(self._descriptor, data) :]
+            try:
+                while data:
+                    data = data[write(self._descriptor, data) :]
+            except OSError as error:
+                self.problem = f"{_unwritable(self.path.parent, error)} The journal is incomplete."
 
     def selection(self, split: str | None, due: dict[str, str]) -> None:
         if split is not None:
@@ -93,3 +102,7 @@ class Journal:
         if is_whole:
             self.add(end=now())
         os.close(self._descriptor)
+
+
+def _unwritable(folder: object, error: OSError) -> str:
+    return f"TORCHTESTKIT_REPORT={folder} cannot be written: {error.strerror}."

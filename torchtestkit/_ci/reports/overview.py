@@ -32,11 +32,14 @@ def sections(merged: Merged) -> Iterator[Section]:
     )
     state = "INCOMPLETE" if merged.gaps else "OK" if merged.is_green else "FAILED"
     jobs = "\n".join(merged.jobs)
+    if simulated := sum(result.is_simulated for result in results):
+        jobs += f"\n{simulated:,} of them on a simulated device"
     yield Section(
         f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs]
     )
     yield from listed("Gaps", merged.gaps, _MOST_LINES)
     yield from failures_by_cause("Failures", results)
+    yield from listed("Flaky", (_flaky(r) for r in results if r.flaky is not None), _MOST_LINES)
     yield from listed("Failed, but not when run again", merged.recovered, _MOST_LINES)
     yield from listed("Known failures that match no test", merged.unmatched, _MOST_LINES)
     reasons = Counter(result.reason for result in results if result.verdict is Kind.SKIP)
@@ -47,6 +50,11 @@ def sections(merged: Merged) -> Iterator[Section]:
     yield from listed("Ran in none of the jobs", never, _MOST_LINES)
     if slowest := heapq.nlargest(_SLOWEST, results, key=lambda result: result.seconds):
         yield Section("Slowest", ["\n".join(f"{r.seconds:9.3f} s  {r.test}" for r in slowest)])
+
+
+def _flaky(result: Result) -> str:
+    first = [f"{failure['type']}: {headline(failure)}" for failure in result.flaky or ()][:1]
+    return ": ".join([result.test, *first])
 
 
 def failures_by_cause(

@@ -39,7 +39,10 @@ def _place(result: Result) -> tuple[str, list[str]]:
     axes = [variant.get("device"), variant.get("dtype")]
     axes += [f"ws{variant['world_size']}" if "world_size" in variant else None]
     axes += ["compiled" if variant.get("compiled") else None]
-    *module, _, name = result.test.split(".")
+    *module, cls, name = result.test.split(".")
     for axis in filter(None, reversed(axes)):
         name = name.removesuffix(f"_{axis}")
-    return ".".join([*module, result.source.rpartition(".")[0], name]), list(filter(None, axes))
+    owner = result.source.rpartition(".")[0]
+    if not cls.startswith(owner):  # A factory's class has been renamed.
+        owner = cls.removesuffix(str(variant.get("device")).upper())
+    return ".".join([*module, owner, name]), list(filter(None, axes))

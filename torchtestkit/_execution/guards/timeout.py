@@ -5,10 +5,11 @@ from __future__ import annotations
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from time import monotonic  # It is bound now, because a test may mock it.
 from types import FrameType
 
 from ... import _settings
@@ -20,19 +21,32 @@ from ..._variants.variant import Variant
 from .. import running
 
 IN_A_CHILD = 300.0
-"""A test in a process that the kit has started gets this timeout by default, in seconds."""
+"""The default timeout, in seconds, of a test in a process that the kit has started."""
 
-_AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _GRACE = 10.0  # The least time that native code gets to come back and be interrupted.
 _NO_LIMIT = nullcontext()
 
 
-_raised: list[Timeout] = []
-"""This list holds the exceptions that have interrupted the running test so far."""
+@dataclass(eq=False)
+class _Deadline:
+    test: str
+    seconds: float
+    at: float
+    can_interrupt: bool
+    is_debugged: bool = False
+    raised: list[Timeout] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return f"The test ran longer than its timeout of {self.seconds:g} s."
+
+
+_deadlines: list[_Deadline] = []
+"""The last one is in force. There are several if a test runs another test."""
 
 
 def has_expired() -> bool:
-    return bool(_raised)
+    return bool(_deadlines and _deadlines[-1].raised)
 
 
 def seconds_for(case: Case) -> float | None:
@@ -54,49 +68,51 @@ def enforce_timeout(test_id: str, variant: Variant) -> AbstractContextManager[No
 
 @contextmanager
 def limited(test: str, seconds: float) -> Iterator[None]:
-    text = f"The test ran longer than its timeout of {seconds:g} s."
-    debugged = False
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        nonlocal debugged
-        if debugged or _in_debugger(frame):
-            debugged = True
-            watchdog.disarm()
-            return
-        _raised.append(Timeout(text + _other_threads()))
-        raise _raised[-1]
-
-    watchdog.arm(seconds + max(_GRACE, seconds), f"{test}: {text} It cannot be interrupted.")
-    started = time.monotonic()
+    """Raises `Timeout` in the block once it has run so long. `test` names it in the last words."""
+    deadline = _Deadline(test, seconds, monotonic() + seconds, _listen())
+    _deadlines.append(deadline)
     try:
-        with _alarm(seconds, interrupt):
-            yield
+        _arm()
+        yield
     finally:
+        _deadlines.remove(deadline)
+        _arm()
+    # The test may have swallowed the interruption, or there may be no signal to be had.
+    if deadline.raised:
+        raise deadline.raised[0]
+    if not deadline.is_debugged and monotonic() > deadline.at:
+        raise Timeout(deadline.text)
+
+
+def _listen() -> bool:
+    """Sets the handler, and leaves it set: a signal may still be on its way when a test ends."""
+    if watchdog.INTERRUPT is None or threading.current_thread() is not threading.main_thread():
+        return False
+    signal.signal(watchdog.INTERRUPT, _interrupt)
+    return True
+
+
+def _arm() -> None:
+    if not _deadlines or (deadline := _deadlines[-1]).is_debugged:
         watchdog.disarm()
-        raised, _raised[:] = _raised[:], []
-    # The test may have swallowed the interruption, or no alarm signal may be available.
-    if raised:
-        raise raised[0]
-    if not debugged and time.monotonic() - started > seconds:
-        raise Timeout(text)
-
-
-@contextmanager
-def _alarm(seconds: float, handler: signal._HANDLER) -> Iterator[None]:
-    if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
-        yield
         return
-    started = time.monotonic()
-    outer_handler = signal.signal(signal.SIGALRM, handler)
-    outer_delay, outer_interval = signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, outer_handler or signal.SIG_DFL)
-        if outer_delay:
-            remaining = max(outer_delay - (time.monotonic() - started), 0.001)
-            signal.setitimer(signal.ITIMER_REAL, remaining, outer_interval)
+    left = max(deadline.at - monotonic(), 0)
+    watchdog.arm(
+        left if deadline.can_interrupt else None,
+        left + max(_GRACE, deadline.seconds),
+        f"{deadline.test}: {deadline.text} It cannot be interrupted.",
+    )
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    if not _deadlines or monotonic() < (deadline := _deadlines[-1]).at:
+        return  # The signal was meant for an earlier test.
+    if deadline.is_debugged or _in_debugger(frame):
+        deadline.is_debugged = True
+        watchdog.disarm()
+        return
+    deadline.raised.append(Timeout(deadline.text + _other_threads()))
+    raise deadline.raised[-1]
 
 
 def _in_debugger(frame: FrameType | None) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 from ..._base import pytest_asserts
 from ..._base.errors import UsageError
 from ..._base.module_files import SCRIPT, ModuleFile
+from ..protocol import repeats
 from ..protocol.job import Job
 
 is_importing = False
@@ -27,6 +28,7 @@ def import_holder(job: Job) -> Any:
     """Repeats the runner's imports, and returns the class or the function that has the test."""
     global is_importing
     is_importing = True
+    repeats.repeat(job.steps)
     try:
         for module in job.imports:
             load(module)
@@ -43,7 +45,8 @@ def import_holder(job: Job) -> Any:
 def load(module: ModuleFile) -> ModuleType:
     """Imports each file once, although two files such as conftests may share a name."""
     if module.file not in _loaded:
-        _loaded[module.file] = _from_file(*module)
+        with repeats.step(module.file):
+            _loaded[module.file] = _from_file(*module)
     return _loaded[module.file]
 
 

@@ -17,8 +17,9 @@ from typing import Any, NoReturn
 import torch
 
 from ..._execution.recorder import Recorder
+from ..._processes import exit_handlers
 from ..._processes.channel import Channel
-from ..protocol import line_coverage, wire
+from ..protocol import absl_flags, line_coverage, wire
 from ..protocol.job import Job, rank_file
 from . import debugger, loading, rendezvous
 from .assignment import Assignment
@@ -52,6 +53,8 @@ def main(folder_name: str, rank: int) -> NoReturn:
         )
         # A rank that left early could break a peer's last collective or connection.
         link.released.wait()
+        with contextlib.suppress(Exception):  # The verdict stands, whatever the test has broken.
+            exit_handlers.remove_temporary_files(seconds=2)
     # The group is not destroyed, since that hangs once a peer has died. Threads are not waited for.
     os._exit(0)
 
@@ -61,6 +64,7 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[],
     job.surroundings.enter()
     holder, front_end = loading.import_holder(job), importlib.import_module(job.front_end)
     os.environ.pop("EXPECTTEST_ACCEPT", None)  # Only the kit may accept output, through claims.
+    absl_flags.adopt(job.absl_flags)
     torch.set_num_threads(job.threads)
     place = None
     if job.group is not None:

@@ -7,7 +7,6 @@ nothing and starts each rank as a fresh interpreter. `_processes/starter.py` has
 from __future__ import annotations
 
 import importlib
-import shutil
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -24,19 +23,9 @@ def main(port: int, token: str) -> NoReturn:
 
 
 class _Server(Starter):
-    _folder: Path | None = None
-    """This is the latest job's folder, which the server removes in case the runner was killed."""
-
     def prepare(self, order: Order) -> Message:
-        self._folder = Path(order.children[0]["arguments"][0])
-        answer = _import_for(Job.load(self._folder), order) if order.fork else {}
-        if "refused" in answer:
-            self._folder = None  # The job goes to the next server.
-        return answer
-
-    def clean_up(self) -> None:
-        if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        folder = Path(order.children[0]["arguments"][0])
+        return _import_for(Job.load(folder), order) if order.fork else {}
 
 
 def _import_for(job: Job, order: Order) -> Message:

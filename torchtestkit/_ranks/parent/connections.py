@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import selectors
+import socket
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +27,11 @@ class Connections:
 
     def receive(self, seconds: float) -> Iterator[tuple[int, Message]]:
         """Yields messages from or about each rank. A rank's exit comes after its own messages."""
-        for key, _ in self._selector.select(0 if self._server.exits else seconds):
+        ready = self._selector.select(0 if self._server.exits else seconds)
+        if not ready:
+            # With no descriptor left, the store would keep the ranks waiting and say nothing.
+            socket.socket().close()
+        for key, _ in ready:
             yield from self._drain(key.fileobj)
         if exits := self._server.exits[:]:
             self._server.exits.clear()

@@ -5,22 +5,23 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import tempfile
 from pathlib import Path
 
 from ... import _devices
+from ..._base import descriptors
 from ..._execution import gate, plugins
 from ..._execution.guards.timeout import seconds_in_a_child
 from ..._execution.in_process import check_switches
 from ..._execution.interfaces import Ranks, Test
 from ..._execution.recorder import Recorder
 from ..._outcomes.evidence import Evidence
+from ..._processes import janitor
 from ..._processes.channel import Listener
 from ..._processes.remote import START_SECONDS, ServerLost
 from ..._processes.surroundings import Surroundings
 from ..diagnosis.merge import diagnose
 from ..diagnosis.rank_log import RankLog, name_ranks
-from ..protocol import line_coverage, registrations, wire
+from ..protocol import absl_flags, line_coverage, registrations, repeats, wire
 from ..protocol.job import Group, Job, rank_file
 from . import group, sharing, torchrun
 from .connections import Connections
@@ -51,8 +52,8 @@ def execute_in_children(test: Test, ranks: Ranks | None, recorder: Recorder) -> 
     """
     team = torchrun.team() if ranks else None
     with contextlib.ExitStack() as stack:
-        temporary = tempfile.TemporaryDirectory(prefix="torchtestkit-", ignore_cleanup_errors=True)
-        folder = Path(stack.enter_context(temporary))
+        stack.enter_context(descriptors.shortage_explained())
+        folder = stack.enter_context(janitor.temporary_folder())
         listener = stack.enter_context(contextlib.closing(Listener()))
         job = _describe(test, listener)
         if ranks is not None:
@@ -126,6 +127,8 @@ def _describe(test: Test, listener: Listener) -> Job:
         port=listener.port,
         token=listener.token,
         surroundings=Surroundings.of_this_process(),
+        steps=repeats.noted(),
+        absl_flags=absl_flags.describe(),
         warning_filters=wire.encode_warning_filters(),
         coverage=line_coverage.options(),
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 from ... import _devices, _settings
+from ..._base import descriptors
 from ..._execution.interfaces import Ranks
 from ..._execution.requirements import missing_backend
 from ..._processes.channel import LOOPBACK
@@ -73,6 +74,7 @@ def _hosted_store(host: str) -> Iterator[int]:
 
     The store takes over a bound socket, so no other run can take the port first.
     """
+    descriptors.require(14)  # The store's libuv aborts the process if it runs out of them.
     interface = LOOPBACK if is_loopback(host) else ""
     listener = socket.create_server((interface, 0), backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import warnings
 from collections.abc import Iterable
@@ -43,8 +44,10 @@ class Relay:
 def _write(kind: str, text: str) -> None:
     stream = getattr(sys, kind)
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    stream.flush()
+    # The stream may be absent, closed, or a pipe whose reader has gone. That is no test's fault.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
 
 
 def converse(prompt: str) -> str:

@@ -60,7 +60,7 @@ class Supervisor:
 
     def finish(self) -> bool:
         """Kills the ranks that are left. Returns whether the server saw every rank exit."""
-        return self._end_ranks(control.kill, _EXIT)
+        return self._end_ranks(control.kill_alone, _EXIT)
 
     def _now(self) -> float:
         """Reads a clock that stands still while someone is at a debugger's prompt."""

@@ -8,13 +8,16 @@ import functools
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
 
+from ... import _settings
 from ..._execution.guards.timeout import seconds_in_a_child
 from ..._execution.interfaces import Executor, Test
 from ..._execution.recorder import Recorder
@@ -23,7 +26,9 @@ from ..._processes.remote import START_SECONDS
 from ..protocol import wire
 
 _POLL = 0.005
+_QUIET_SECONDS = 3.0
 _FAREWELL = 60.0
+_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 class OutOfStep(RuntimeError):
@@ -43,14 +48,27 @@ class Team:
     """Connects this worker to the other workers of the torchrun job."""
 
     def __init__(self) -> None:
-        store, self.rank, self.size = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store = dist.PrefixStore(f"torchtestkit/{attempt}", store)  # type: ignore[attr-defined]
+        self._turn = 0
+        self._broken: str | None = None
+        self.rank = 0  # A worker that cannot join reports for itself.
+        try:
+            self._join()
+        except Exception as error:
+            self._broken = (
+                f"This process cannot join torchrun's job: {str(error).rstrip('.')}. If it was "
+                "not started by torchrun, unset TORCHELASTIC_RUN_ID."
+            )
+
+    def _join(self) -> None:
+        for name in _VARIABLES:
+            if name not in os.environ:
+                raise LookupError(f"{name} is not set")
         self.host = os.environ["MASTER_ADDR"]
         self.local_rank = int(os.environ["LOCAL_RANK"])
         self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
-        self._turn = 0
-        self._broken: str | None = None
+        store, self.rank, self.size = _rendezvous(f"{self.host}:{os.environ['MASTER_PORT']}")
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        self._store = dist.PrefixStore(f"torchtestkit/{attempt}", store)  # type: ignore[attr-defined]
         atexit.register(self._leave, os.getpid())
 
     def post(self, topic: str, value: object) -> None:
@@ -85,6 +103,8 @@ class Team:
 
     def gate(self, test: str, why_skipped: Callable[[], str | None]) -> str | None:
         """Begins a test or a class. Returns a reason to skip it if any worker has such a reason."""
+        if self._broken is not None:
+            raise OutOfStep(self._broken)
         self._turn += 1
         reason, failure = None, None
         try:
@@ -120,6 +140,30 @@ class Team:
             everyone = [f"gone/{rank}" for rank in range(self.size)]
             while not self._store.check(everyone) and time.monotonic() < deadline:
                 time.sleep(_POLL)
+
+
+def _rendezvous(address: str) -> tuple[Any, int, int]:
+    """Returns the job's store, this worker's rank and the job's size, or raises in good time.
+
+    torch would wait half an hour in silence, and cannot be interrupted, so it gets a thread.
+    """
+    # The agent's store is up before any worker starts. Otherwise worker 0 hosts it, once it can.
+    is_up = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    seconds = 15.0 if is_up else max(10.0, _settings.current().timeout or 60.0)
+    joined: Future[tuple[Any, int, int]] = Future()
+
+    def join() -> None:
+        try:
+            joined.set_result(next(dist.rendezvous("env://")))  # type: ignore[attr-defined]
+        except Exception as error:
+            joined.set_exception(error)
+
+    threading.Thread(target=join, daemon=True).start()
+    if not wait([joined], _QUIET_SECONDS).done:
+        print(f"torchtestkit: waiting for torchrun's store at {address}.", file=sys.stderr)
+    if not wait([joined], seconds - _QUIET_SECONDS).done:
+        raise TimeoutError(f"the job's store at {address} was not ready after {seconds:g} s")
+    return joined.result()
 
 
 @dataclass(frozen=True)

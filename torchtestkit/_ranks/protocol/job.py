@@ -10,6 +10,7 @@ from typing import Any
 from ..._base.module_files import ModuleFile
 from ..._processes.channel import LOOPBACK
 from ..._processes.surroundings import Surroundings
+from .repeats import Changes
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class Job:
     port: int
     token: str
     surroundings: Surroundings
+    steps: dict[str, Changes]
+    """What the runner's import and fixtures changed in those surroundings: see `repeats.py`."""
+    absl_flags: list[str] | None
     warning_filters: list[list[Any]]
     coverage: dict[str, Any] | None
 

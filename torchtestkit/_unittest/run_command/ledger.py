@@ -54,6 +54,7 @@ class Ledger:
     outcomes: list[Outcome] = field(default_factory=list)
     compiled: Summary = field(default_factory=Summary)
     journal_ids: dict[str, str] = field(default_factory=dict)
+    journal_problem: str | None = None
     is_an_empty_shard: bool = False
     stops_at_a_failure: bool = False
     attempt: Attempt = field(default_factory=Attempt)
@@ -69,6 +70,8 @@ class Ledger:
                 self.attempt.reported, self.attempt.unreported = [], []
                 self.attempt.started[test["id"]] += 1
                 self.ran += 1
+            case {"journal_problem": problem}:
+                self.journal_problem = problem
             case {"stop": _}:
                 self.attempt.in_test = False
             case {"outcome": fields}:

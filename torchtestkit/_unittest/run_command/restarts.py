@@ -12,15 +12,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 from ... import _expect
+from ..._base import descriptors
 from ..._base.errors import UsageError
 from ..._base.words import counted
 from ..._ci.journal import records
 from ..._ci.journal.writer import Journal
 from ..._outcomes import crashes
+from ..._processes import boot, control, janitor
 from .ledger import Attempt, Ledger, Outcome
 
 _POLL = 0.05
@@ -30,7 +31,12 @@ _EXIT_SECONDS = 30.0
 
 def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise UsageError("torchrun's workers cannot restart alone. Write torchrun -m unittest.")
+        raise UsageError(
+            "torchrun's workers cannot restart alone. "
+            "Write torchrun -m unittest. Outside torchrun, unset TORCHELASTIC_RUN_ID."
+        )
+    descriptors.fill_standard_ones()
+    control.adopt_orphans()
     _expect.begin()
     ledger, journal, began = Ledger(), Journal.if_wanted("run"), time.perf_counter()
     try:
@@ -40,7 +46,9 @@ def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     if journal is not None:
         journal.close()
     sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
-    return 1 if ledger.problems or notice else 0 if ledger.has_run else 5
+    if lost := journal and journal.problem:
+        print(f"torchtestkit: {lost}", file=sys.stderr)
+    return 1 if ledger.problems or notice else 2 if lost else 0 if ledger.has_run else 5
 
 
 class _Misused(Exception):
@@ -61,7 +69,12 @@ class _Run:
         """Returns why some tests did not run, if some did not."""
         ledger = self._ledger
         for _ in range(max_restarts + 1):
-            status, last_words = self._run_child(after)
+            try:
+                status, last_words = self._run_child(after)
+            except OSError as error:
+                ledger.close_attempt()
+                place = tempfile.gettempdir()
+                return self._stopped(f"its records in {place} cannot be written: {error.strerror}")
             attempt, after = ledger.close_attempt(), None
             if attempt.ending == "misused":
                 raise _Misused
@@ -145,30 +158,34 @@ class _Run:
 
         Returns its exit status (`None` if killed) and its last words.
         """
-        ledger = self._ledger
-        with tempfile.TemporaryDirectory(prefix="torchtestkit-") as name:
-            folder = Path(name)
+        ledger, journal = self._ledger, self._journal
+        with janitor.temporary_folder() as folder:
             orders = {
                 "arguments": self._arguments,
                 "after": after,
-                "journal": self._journal and str(self._journal.path),
+                "journal": None if journal is None or journal.problem else str(journal.path),
                 "remaining": ledger.remaining,
                 "ran": ledger.ran,
                 "failed": len(ledger.problems),
             }
-            (folder / "orders").write_text(json.dumps(orders))
+            (folder / "orders").write_text(json.dumps(orders), encoding="ascii")
             (folder / "last_words").touch()
-            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-            command = [sys.executable, *flags, "-m", f"{__package__}.runner_process", name]
+            command = [*control.python(), "-m", f"{__package__}.runner_process", str(folder)]
             with (folder / "records").open("x+b") as messages, subprocess.Popen(command) as child:
                 try:
                     with self._passing_on_signals(child):
                         status = self._follow(child, messages)
                 finally:
                     child.kill()
-            if self._journal is not None:
-                self._journal.drop_torn_line()
-            return status, (folder / "last_words").read_text(errors="replace")
+                    child.wait()
+                    # A test that crashed has not ended what it started. The warm process will.
+                    control.end_children_for_good({janitor.start()}, tidiers=[boot.__file__])
+            if journal is not None:
+                journal.drop_torn_line()
+                journal.problem = journal.problem or ledger.journal_problem
+            for mark in folder.glob("unwritable.*"):
+                raise OSError(number := int(mark.suffix[1:]), os.strerror(number))
+            return status, (folder / "last_words").read_text("utf-8", errors="replace")
 
     def _follow(self, child: subprocess.Popen[bytes], messages: IO[bytes]) -> int | None:
         """Reads the runner process's records until it exits, and returns its exit status.
@@ -182,6 +199,7 @@ class _Run:
             *lines, partial = (partial + messages.read()).split(b"\n")
             for line in lines:
                 self._ledger.note(json.loads(line))
+            control.reap(control.own_children() - {child.pid, janitor.start()})
             if child.returncode is not None:
                 break
             if self._ledger.attempt.ending or self._interrupted:

@@ -23,7 +23,7 @@ from ..._execution.guards import timeout
 from ..._outcomes import tracebacks
 from ..._outcomes.events import DeadDevice, Event, Kind, Timeout
 from ..._outcomes.evidence import Evidence
-from .. import rerun_commands, subtests
+from .. import rerun_commands, subtest_conversion
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -178,7 +178,7 @@ class _Reporter(Reporter):
         """Records a problem at once, since the process may die before the kit test's verdict."""
         if event.is_problem and not event.foreseen and event.error:
             kind = "FAIL" if event.kind is Kind.FAILURE else "ERROR"
-            title = self.result.getDescription(subtests.as_unittest(test, event.subtest))
+            title = self.result.getDescription(subtest_conversion.as_unittest(test, event.subtest))
             self.result.record(unreported=[kind, title, _as_text(event.error)])
 
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:

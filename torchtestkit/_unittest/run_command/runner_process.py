@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import faulthandler
 import json
 import os
@@ -19,29 +20,39 @@ from ..._base.errors import suggest
 from ..._ci.journal.writer import Journal
 from ..._processes import watchdog
 from .. import program
+from ..class_names import tell_apart
 from ..ids import id_of
 from ..suites import prune, tests_in
 
 _LOADING_SECONDS = 600.0
 _PR_SET_PDEATHSIG = 1
+_DISK_IS_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def main(folder: Path) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    orders = json.loads((folder / "orders").read_text())
+    orders = json.loads((folder / "orders").read_text(encoding="ascii"))
     records, last_words = (
         os.open(folder / name, os.O_WRONLY | os.O_APPEND) for name in ("records", "last_words")
     )
     owner, write, getpid, dumps = os.getpid(), os.write, os.getpid, json.dumps  # Tests mock these.
 
     def record(**fields: object) -> None:
-        if getpid() == owner:
-            write(records, dumps(fields).encode() + b"\n")
+        data = dumps(fields).encode() + b"\n" if getpid() == owner else b""
+        try:
+            while data:
+                data = data[write(records, data) :]
+        except OSError as error:
+            if error.errno not in _DISK_IS_FULL:
+                raise
+            # Nothing more can be said in writing, but a file can still be given a new name.
+            os.rename(folder / "orders", folder / f"unwritable.{error.errno}")
+            os._exit(1)
 
     faulthandler.enable(last_words)
     watchdog.report_to(last_words)
-    watchdog.arm(_LOADING_SECONDS, f"Loading the tests took over {_LOADING_SECONDS:g} s.")
+    watchdog.arm(None, _LOADING_SECONDS, f"Loading the tests took over {_LOADING_SECONDS:g} s.")
     sys.argv[:] = ["torchtestkit run", *orders["arguments"]]
     try:
         _Program(orders, record)
@@ -58,17 +69,18 @@ class _Program(unittest.TestProgram):
 
     def __init__(self, orders: dict[str, Any], record: Callable[..., None]) -> None:
         self._orders, self._record = orders, record
-        journal = orders["journal"] and Journal(Path(orders["journal"]))
+        self._journal = Journal(Path(orders["journal"])) if orders["journal"] else None
         is_partial = orders["after"] is not None or orders["remaining"] is not None
-        program.adopt(self, journal, is_partial=is_partial)
+        program.adopt(self, self._journal, is_partial=is_partial, begins_journal=False)
         super().__init__(module=None, exit=False)
 
     def runTests(self) -> None:
         from .result import Result, TextRunner  # Late, so that the tests are first to import torch.
 
+        tell_apart(map(type, tests_in(self.test)))
         ids = [test.id() for test in tests_in(self.test)]
-        wanted = Counter(self._wanted(ids))
-        prune(self.test, partial(_take, wanted))
+        loaded, wanted = Counter(ids), Counter(self._wanted(ids))
+        prune(self.test, partial(_is_still_to_run, loaded - wanted))
         plan = [test.id() for test in tests_in(self.test)]
         self._record(
             plan=plan,
@@ -76,13 +88,15 @@ class _Program(unittest.TestProgram):
             failfast=bool(self.failfast),
             empty_shard=getattr(self.test, "is_an_empty_shard", False),
         )
-        for lost in wanted.elements():
+        for lost in (wanted - loaded).elements():
             text = "This test did not exist when the tests were loaded again.\n"
             self._record(outcome=["ERROR", lost, text])
         ran, failed = self._orders["ran"], self._orders["failed"]
         TextRunner.make_result = partial(Result, self._record, ran, ran + len(plan), failed)
         self.testRunner = TextRunner
         super().runTests()
+        if self._journal is not None and self._journal.problem is not None:
+            self._record(journal_problem=self._journal.problem)
         self._record(ending=self.result.ending)  # type: ignore[attr-defined]
 
     def _wanted(self, ids: list[str]) -> list[str]:
@@ -96,9 +110,10 @@ class _Program(unittest.TestProgram):
         return ids[ids.index(after) + 1 :]
 
 
-def _take(wanted: Counter[str], test: unittest.TestCase) -> bool:
-    wanted[test.id()] -= 1
-    return wanted[test.id()] >= 0
+def _is_still_to_run(done: Counter[str], test: unittest.TestCase) -> bool:
+    """If several tests share an id, the first of them are those that have run."""
+    done[test.id()] -= 1
+    return done[test.id()] < 0
 
 
 if __name__ == "__main__":

@@ -1,0 +1,96 @@
+"""Lets a child repeat a set-up step from where the runner began it, and not from where it ended.
+
+A child starts with the working directory and the variables that the runner has when the test's
+turn comes. It then imports the test's module, and calls `setUpModule` and `setUpClass`, as the
+runner has done already. A step such as `os.chdir("data")` would be applied twice. So the runner
+notes what each step changed, and the child takes those changes back before it repeats the step.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from ..._base import paths
+
+Changes = dict[str, tuple[str | None, str | None]]
+"""For each variable that a step changed, and for the working directory: before, and after."""
+
+_FOLDER = "="  # No variable has this name.
+
+_noted: dict[str, Changes] = {}
+_to_repeat: Mapping[str, Changes] | None = None
+"""In a child or a server, this has what the runner noted."""
+_folder_before_import: str | None = str(paths.START)
+
+
+def noted() -> dict[str, Changes]:
+    return {name: changes for name, changes in _noted.items() if changes}
+
+
+def repeat(steps: Mapping[str, Changes]) -> None:
+    """Makes this process one that repeats the runner's steps."""
+    global _to_repeat
+    _to_repeat = steps
+
+
+@contextmanager
+def step(name: str) -> Iterator[None]:
+    """Surrounds a step, in the runner and in a child alike."""
+    before = _state()
+    if _to_repeat is None:
+        try:
+            yield
+        finally:
+            after = _state()
+            keys = before.keys() | after.keys()
+            pairs = {key: (before.get(key), after.get(key)) for key in keys}
+            _noted[name] = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+        return
+
+    changes = _to_repeat.get(name, {})
+    for key, (old, _) in changes.items():
+        _set(key, old)
+    try:
+        yield
+    finally:
+        repeated = _state()
+        for key, (old, new) in changes.items():
+            # The step's own result stands, unless the runner has changed that again since.
+            if repeated.get(key) == old or before.get(key) != new:
+                _set(key, before.get(key))
+
+
+def import_begins() -> None:
+    """Is called by a runner that says when it imports a test module. `unittest` does not."""
+    global _folder_before_import
+    _folder_before_import = _folder()
+
+
+def import_reaches_a_class(file: str) -> None:
+    """No hook surrounds an import, so the step is taken to end at the module's first test class."""
+    if _to_repeat is None and file not in _noted:
+        pair = _folder_before_import, _folder()
+        _noted[file] = {_FOLDER: pair} if pair[0] != pair[1] else {}
+
+
+def _state() -> dict[str, str | None]:
+    return {**os.environ, _FOLDER: _folder()}
+
+
+def _folder() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # A test has left this process in a temporary folder.
+        return None
+
+
+def _set(key: str, value: str | None) -> None:
+    if key == _FOLDER:
+        if value is not None and os.path.isdir(value):
+            os.chdir(value)
+    elif value is None:
+        os.environ.pop(key, None)
+    else:
+        os.environ[key] = value
