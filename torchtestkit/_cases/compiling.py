@@ -70,6 +70,15 @@ class Compiling(Assertions):
         """Compares outputs, gradients, and inputs and buffers after the call, in any variant.
 
         Each call gets its own copy of the arguments and of a module, and the same random numbers.
+        What cannot be copied, such as a module under FSDP, is put back as it was after each call.
+
+        Args:
+            function: The function or the module to call, once eagerly and once compiled.
+            args, kwargs: Its arguments.
+            atol, rtol: The tolerances, as for `assertEqual`.
+
+        Example:
+            self.assertCompiledMatchesEager(model, torch.randn(4, 8), atol=1e-4)
         """
         backends.require(self._ttk_variant.device, self.id())
         backend = backends.backend_for(self._ttk_variant.device)

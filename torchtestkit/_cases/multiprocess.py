@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from .. import _devices
 from .._base.errors import UsageError
-from .._ranks.child.gather import from_every_rank
+from .._ranks.child.gather import from_every_rank, own_and_first
 from .._ranks.parent.executor import why_no_ranks
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
@@ -42,20 +42,33 @@ class MultiProcessTestCase(DeviceTestCase):
     ) -> None:
         """Fails on every rank unless each one's `value` equals the first rank's, by `assertEqual`.
 
-        It is a collective, so every rank of `group` must call it. `options` are `assertEqual`'s.
+        It is a collective, so every rank of the group must call it.
+
+        Args:
+            value: This rank's value, of any kind that `assertEqual` takes and pickle can save.
+            msg: A text to add to the failure.
+            group: The process group. The default is the whole world.
+            options: Keywords for `assertEqual`, such as `atol`.
+
+        Example:
+            self.assertEqualAcrossRanks(model.state_dict())
         """
         if not dist.is_initialized():
             raise UsageError(
                 "assertEqualAcrossRanks needs init_process_group() to be called first."
             )
-        (first, expected), *others = from_every_rank(value, group, self.device).items()
-        for rank, actual in others:
-            try:
+        options.pop("exact_device", None)  # Each rank has a device of its own.
+        pairs, problem = own_and_first(value, group, self.device), ""
+        try:
+            for actual, expected in pairs:
                 self.assertEqual(actual, expected, msg, **options)
-            except self.failureException as error:
-                raise self.failureException(
-                    f"rank {rank} (actual) differs from rank {first} (expected): {error}"
-                ) from None
+        except self.failureException as error:
+            problem = str(error) or "the values differ"
+        problems = from_every_rank(problem.encode(errors="backslashreplace"), group, self.device)
+        for rank, text in problems.items():
+            if text:
+                sides = f"rank {rank} (actual) differs from rank {next(iter(problems))} (expected)"
+                raise self.failureException(f"{sides}: {text.decode()}")
 
     def make_tensor(
         self, *shape: int | Sequence[int], per_rank: bool = False, **options: Any

@@ -16,6 +16,8 @@ from .assertions import Assertions
 
 
 class Numerics(Assertions):
+    """The part of `TestCase` that checks derivatives and accuracy."""
+
     def assertGradcheck(
         self,
         fn: Callable[..., Any],
@@ -30,8 +32,18 @@ class Numerics(Assertions):
     ) -> None:
         """Fails unless the derivatives of `fn(*args)` match finite differences, in float64.
 
-        They are taken by the tensors that require grad or, if none does, by all floating ones; and
-        by a module's parameters. `order=2` adds second derivatives, and `forward` forward mode.
+        Args:
+            fn: A function or a module. A module's parameters are checked too.
+            args: Its arguments. The derivatives are by the tensors that require grad or, if none
+                does, by all floating ones.
+            order: 2 also checks the second derivatives.
+            forward: Whether to check forward mode too.
+            eps: The step of the finite differences.
+            atol, rtol: The tolerances. The default `atol` shrinks where the gradients are small.
+            msg: A text to add to the failure.
+
+        Example:
+            self.assertGradcheck(torch.softmax, torch.randn(2, 3), -1, order=2)
         """
         if not callable(fn):
             raise UsageError(
@@ -48,7 +60,17 @@ class Numerics(Assertions):
             raise self.failureException(self._formatMessage(msg, problem))
 
     def assertSQNR(self, actual: Any, expected: Any, msg: Any = None, *, min_db: float) -> None:
-        """Fails unless each tensor has `20 * log10(|expected| / |error|) >= min_db`."""
+        """Fails unless each tensor has `20 * log10(|expected| / |error|) >= min_db`.
+
+        Args:
+            actual: A result of low precision, or a container or an object that holds some.
+            expected: The right result, of the same structure and shapes and of any dtype.
+            msg: A text to add to the failure.
+            min_db: The least signal-to-noise ratio, in decibels. Each 20 is one more right digit.
+
+        Example:
+            self.assertSQNR(quantized(x), model(x), min_db=30)
+        """
         advice = "decibels above 0, which a result of all zeros reaches, as in min_db=30"
         _require("min_db", min_db, _is_number(min_db) and min_db > 0, advice)
         self._ttk_fail_for(accuracy.sqnr_shortfalls(actual, expected, min_db), msg)
@@ -65,7 +87,17 @@ class Numerics(Assertions):
         equal_nan: bool = False,
         exact_dtype: bool = True,
     ) -> None:
-        """As `assertEqual`, but a share of each tensor's elements may be off by a finite amount."""
+        """As `assertEqual`, but a share of each tensor's elements may be off by a finite amount.
+
+        Args:
+            actual, expected: The two values, of any kind that `assertEqual` takes.
+            msg: A text to add to the failure.
+            max_mismatch: The share that may differ. 0.01 is one element in 100.
+            atol, rtol, equal_nan, exact_dtype: As for `assertEqual`.
+
+        Example:
+            self.assertMostlyEqual(fast_round(x), x.round(), max_mismatch=0.01)
+        """
         is_share = _is_number(max_mismatch) and 0 <= max_mismatch < 1
         _require("max_mismatch", max_mismatch, is_share, "a share below 1: 0.01 is one in 100")
         options = self._ttk_options(atol, rtol, equal_nan, exact_dtype)
@@ -83,7 +115,16 @@ class Numerics(Assertions):
     ) -> None:
         """Fails unless `max|actual - exact| <= factor * max|baseline - exact| + atol`.
 
-        `exact` is the result in float64. The bound holds for each tensor on its own.
+        Args:
+            actual: The result under test. The bound holds for each of its tensors on its own.
+            baseline: The result of an implementation that is known to be good enough.
+            exact: The result in float64.
+            msg: A text to add to the failure.
+            factor: How many times the baseline's error is allowed.
+            atol: An error that is allowed on top of that.
+
+        Example:
+            self.assertAsAccurate(fused(x), plain(x), plain(x.double()))
         """
         _require("msg", msg, not _is_number(msg), f"factor={msg}")
         _require("factor", factor, _is_number(factor) and factor > 0, "a finite number above 0")

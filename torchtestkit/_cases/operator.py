@@ -20,6 +20,7 @@ from .._suites.operators.calls import Call
 from .._suites.operators.oracle import Oracle
 from .._suites.operators.registered import opcheck
 from .._suites.operators.sample import Sample
+from .._suites.operators.scale import Doubts, ScaleCheck
 from .._suites.operators.trial import Findings, Trial
 from .._values.compare import Options, render
 from .._values.compare.options import EXACT
@@ -34,7 +35,21 @@ _eager_only = never_compile("it checks the operator's own kernel")
 
 
 class OperatorTestCase(DeviceTestCase):
-    """Give it `op`, `reference`, `samples` and `@dtypes`, and inherit the tests."""
+    """Tests an operator against a reference. A subclass inherits the tests.
+
+    The subclass gives `op`, `reference` and `samples`, and names its dtypes with `@dtypes`.
+
+    Example:
+        @dtypes(torch.float32, torch.bfloat16)
+        class TestSilu(OperatorTestCase):
+            op = torch.nn.functional.silu
+
+            def reference(x):
+                return x * x.sigmoid()
+
+            def samples(self, device, dtype):
+                yield (self.make_tensor(4, 33),)
+    """
 
     __test__ = False
 
@@ -52,7 +67,14 @@ class OperatorTestCase(DeviceTestCase):
     """How many samples `test_same_when_compiled` takes, from first to last. `None` is all."""
 
     def samples(self, device: str, dtype: torch.dtype) -> Iterable[Sample | tuple[Any, ...]]:
-        """Yields the arguments of each call, as a tuple or a `Sample`."""
+        """Yields the arguments of each call, as a tuple or a `Sample`.
+
+        Args:
+            device, dtype: Those of the variant, which `self.make_tensor` uses by default.
+
+        Example:
+            yield Sample(self.make_tensor(4, 8), dim=1)
+        """
         return ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -109,7 +131,7 @@ class OperatorTestCase(DeviceTestCase):
             self.skipTest("the operator calls nothing that is registered with torch.library")
 
     def _ttk_same_when_compiled(self, trial: Trial) -> Findings:
-        """As `assertCompiledMatchesEager`, but allows for rounding: fused kernels round less."""
+        """Compares compiled with eager, and allows for rounding, since fused kernels round less."""
         backend = backends.backend_for(self._ttk_variant.device)
         if backend == backends.NOT_COMPILED:
             return []
@@ -124,8 +146,8 @@ class OperatorTestCase(DeviceTestCase):
         """
 
         def run() -> bool:
-            was_checked = False
-            for label, trial in self._ttk_trials(limit, eager):
+            was_checked, doubts = False, Doubts()
+            for label, trial in self._ttk_trials(limit, eager, doubts):
                 try:
                     found = check(trial)
                 except Exception as error:
@@ -134,13 +156,17 @@ class OperatorTestCase(DeviceTestCase):
                 if found:
                     self.fail(f"{label}\n{render(found)}")
                 was_checked |= found is not None
+            for label, doubt in doubts.unsettled():
+                self.fail(f"{label}\n{render([doubt])}")
             return was_checked
 
         # Only the operator is compiled, and never the code that makes samples or judges results.
         with outside_inference_mode() if self.differentiable else nullcontext():
             return bool(torch.compiler.disable(run)() if self._ttk_compiles else run())
 
-    def _ttk_trials(self, limit: int | None, eager: bool) -> Iterator[tuple[str, Trial]]:
+    def _ttk_trials(
+        self, limit: int | None, eager: bool, doubts: Doubts
+    ) -> Iterator[tuple[str, Trial]]:
         given = self.samples(self.device, self.dtype)
         try:
             op = suite.checked_function("op", getattr(self, "op", None))
@@ -154,26 +180,34 @@ class OperatorTestCase(DeviceTestCase):
             op = self.compile(_framed(op))
         for n in chosen:
             reference = Call(self._ttk_reference, samples[n], mutated[n])
+            label, options = (
+                f"sample {n + 1} of {len(samples)}, {samples[n]!r}",
+                self._ttk_options(equal_nan=True),
+            )
             trial = Trial(
                 Call(op, samples[n], mutated[n]),
                 Oracle(reference, self.reference_in_float64),
-                self._ttk_options(equal_nan=True),
+                options,
                 Options(equal_nan=True, override=self._ttk_own_tolerance() or EXACT),
                 self.differentiable,
+                ScaleCheck(options, doubts, label),
             )
-            yield f"sample {n + 1} of {len(samples)}, {samples[n]!r}", trial
+            yield label, trial
 
     def _ttk_reference(self, /, *args: Any, **kwargs: Any) -> Any:
         with self.eager():
             return self.reference(*args, **kwargs)
 
     def _ttk_own_tolerance(self) -> tuple[float | None, float | None] | None:
-        """A mark on the class is meant for accuracy, and must not excuse a race or a mutation."""
+        """Returns the `@tolerance` of the test method itself.
+
+        A mark on the class is meant for accuracy, and must not excuse a race or a mutation.
+        """
         case = self._ttk_bound_case()
         own = [rule for rule in case.rules(Tolerance) if rule in case.source.levels[0]]
         return (own[0].atol, own[0].rtol) if own else None
 
 
 def _framed(op: Callable[..., Any]) -> Callable[..., Any]:
-    """torch 2.8 compiles none of its own functions, such as `F.relu`, unless another calls it."""
+    """Wraps `op`, since torch 2.8 compiles a function such as `F.relu` only inside another."""
     return lambda *args, **kwargs: op(*args, **kwargs)

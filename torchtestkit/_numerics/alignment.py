@@ -2,53 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from .._base.errors import UsageError
-from .._values.compare.foreign import array_types, from_array
-from .._values.compare.mismatch import Mismatch
-from .numbers import widened
-from .trees import leaves
+from .._values.compare import Options, mismatches
+from .._values.compare.mismatch import Mismatch, brief
+from .._values.foreign import array_types, from_array
+from .._values.plain import is_wrapper, readings, whole
+from .._values.walk import MISSING, require_visible, zip_leaves
+
+Row = tuple[str, list[torch.Tensor]]
+"""A path, and the tensor that each result has there."""
 
 
-def arrays_in(value: Any) -> dict[str, torch.Tensor]:
-    found = {}
-    for path, leaf in leaves(value):
-        if isinstance(leaf, array_types()) and (tensor := from_array(leaf)) is not None:
-            if tensor.is_meta:
-                raise UsageError("A meta tensor has no values to measure. Write assertEqual.")
-            found[path] = tensor
-    return found
+def as_tensor(leaf: Any) -> torch.Tensor | None:
+    """Returns a tensor or a numpy array as a tensor with values, and `None` for any other leaf."""
+    tensor = from_array(leaf) if isinstance(leaf, array_types()) else None
+    if tensor is not None and tensor.is_meta:
+        raise UsageError("A meta tensor has no values to measure. Write assertEqual.")
+    return tensor
 
 
-def align(**named: Any) -> tuple[list[Mismatch], dict[str, list[torch.Tensor]]]:
-    """How the structures differ from the last one, and the tensors that they have in common."""
-    *others, last = named
-    found = [each for name in others for each in _unlike(name, named[name], last, named[last])]
-    arrays = [arrays_in(value) for value in named.values()]
-    paths = () if found else arrays[-1]
-    return found, {path: [widened(tensors[path]) for tensors in arrays] for path in paths}
+def align(assertion: str, **named: Any) -> Iterator[Mismatch | Row]:
+    """Yields the tensors that the results have in common, and how they differ from the last one.
+
+    Whatever is no tensor must be exactly equal.
+    """
+    for name, value in named.items():
+        require_visible(value, assertion, name)
+    for path, row in zip_leaves(list(named.values())):
+        yield from _aligned(path, row, list(named))
 
 
-def _unlike(name: str, value: Any, model_name: str, model: Any) -> Iterator[Mismatch]:
-    ours, theirs = _outline(value), _outline(model)
-    for path in ours | theirs:
-        a, e = ours.get(path, _Is("nothing")), theirs.get(path, _Is("nothing"))
-        if a != e:
-            yield Mismatch(path, f"{name} has {a!r:.80} where {model_name} has {e!r:.80}")
+def _aligned(path: str, row: Sequence[Any], names: Sequence[str]) -> Iterator[Mismatch | Row]:
+    tensors = [tensor for leaf in row if (tensor := as_tensor(leaf)) is not None]
+    if len(tensors) == len(row) and any(x.is_nested or is_wrapper(x) for x in tensors):
+        sides = [readings(whole(tensor)) for tensor in tensors]
+        if all(side.keys() == sides[-1].keys() for side in sides):
+            yield from _parts(path, sides, names, is_nested=tensors[0].is_nested)
+            return
+        yield Mismatch(path, f"the tensors have different parts: {[list(side) for side in sides]}")
+    elif unlike := list(_unlike(path, row, names)):
+        yield from unlike
+    elif tensors:
+        yield path, list(map(whole, tensors))
 
 
-def _outline(value: Any) -> dict[str, object]:
-    """What must be the same: each tensor's shape, and all that is no tensor."""
-    shapes = {path: _Is(f"the shape {list(x.shape)}") for path, x in arrays_in(value).items()}
-    return dict(leaves(value)) | shapes
+def _parts(
+    path: str, sides: list[dict[str, torch.Tensor]], names: Sequence[str], is_nested: bool
+) -> Iterator[Mismatch | Row]:
+    """A nested tensor is one tensor, and is measured as a whole once its parts have lined up."""
+    rows = [(path + step, [side[step] for side in sides]) for step in sides[-1]]
+    if unlike := [each for at, row in rows for each in _unlike(at, row, names)]:
+        yield from unlike
+    elif is_nested and rows:
+        yield path, [_end_to_end(list(side.values())) for side in sides]
+    else:
+        yield from rows
 
 
-class _Is(str):
-    """A description, which prints without quotes."""
+def _end_to_end(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Joins the parts of a nested tensor in one dimension, with no copy if they lie end to end."""
+    first, end = parts[0], parts[0].storage_offset()
+    for part in parts:
+        if not part.is_contiguous() or part.storage_offset() != end:
+            return torch.cat([part.flatten() for part in parts])
+        end += part.numel()
+    return first.as_strided([end - first.storage_offset()], [1], first.storage_offset())
 
-    def __repr__(self) -> str:
-        return str(self)
+
+def _unlike(path: str, row: Sequence[Any], names: Sequence[str]) -> Iterator[Mismatch]:
+    for name, leaf in zip(names[:-1], row, strict=False):
+        ours, theirs = _outline(leaf), _outline(row[-1])
+        if as_tensor(leaf) is not None or as_tensor(row[-1]) is not None:
+            differs = ours != theirs
+        else:
+            differs = (leaf is MISSING) != (row[-1] is MISSING) or bool(
+                mismatches(leaf, row[-1], Options(0, 0))
+            )
+        if differs:
+            yield Mismatch(path, f"{name} has {ours} where {names[-1]} has {theirs}")
+
+
+def _outline(leaf: Any) -> str:
+    if (tensor := as_tensor(leaf)) is None:
+        return brief(leaf, 80)
+    return "a nested tensor" if tensor.is_nested else f"the shape {list(tensor.shape)}"

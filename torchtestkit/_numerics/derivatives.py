@@ -9,37 +9,32 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .._values.compare.options import is_inexact
-from .trees import tensors_in
+from .stored import inexact_in
 
 Tensors = Mapping[str, torch.Tensor]
 Function = Callable[[Tensors], Tensors]
 
 
 def outside_inference_mode() -> AbstractContextManager[None]:
-    """`enable_grad` does not lift that mode, in which any function looks cut off from autograd."""
+    """Lifts inference mode, in which any function looks cut off from autograd."""
     return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
 
 
-def inexact_in(value: Any) -> dict[str, torch.Tensor]:
-    return {path: tensor for path, tensor in tensors_in(value).items() if is_inexact(tensor.dtype)}
-
-
 def to_differentiate(value: Any) -> dict[str, torch.Tensor]:
-    """The tensors that require grad or, if none does, all that could."""
+    """Returns the tensors that require grad or, if none does, all that could."""
     inexact = inexact_in(value)
     return {path: tensor for path, tensor in inexact.items() if tensor.requires_grad} or inexact
 
 
 def incoming(weights: Tensors) -> dict[str, torch.Tensor]:
-    """The weights of the outputs, under the name that a backward pass knows them by."""
+    """Names the outputs' weights as what they are to a backward pass: its incoming gradients."""
     return {f"the gradient of {path}": weight for path, weight in weights.items()}
 
 
 def backward(
     function: Function, inputs: Tensors, weights: Tensors, *, create_graph: bool = False
 ) -> Tensors:
-    """The gradient of the outputs' weighted sum. What autograd does not reach counts as zero."""
+    """Returns the gradient of the outputs' weighted sum. What autograd does not reach is zero."""
     inputs = {
         path: tensor if create_graph and tensor.requires_grad else tensor.detach().requires_grad_()
         for path, tensor in inputs.items()
@@ -60,7 +55,7 @@ def backward(
 
 
 def forward(function: Function, inputs: Tensors, path: str, direction: torch.Tensor) -> Tensors:
-    """How the outputs change as one input moves, by forward-mode autograd."""
+    """Returns how the outputs change as one input moves, by forward-mode autograd."""
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(inputs[path], direction)
         pairs = {k: forward_ad.unpack_dual(y) for k, y in function({**inputs, path: dual}).items()}
@@ -70,7 +65,10 @@ def forward(function: Function, inputs: Tensors, path: str, direction: torch.Ten
 def difference(
     function: Function, inputs: Tensors, path: str, direction: torch.Tensor, eps: float
 ) -> Tensors:
-    """The same, by a central difference. An output that stays put, even at infinity, gives 0."""
+    """Returns how the outputs change as one input moves, by a central difference.
+
+    An output that stays put, even at infinity, gives 0.
+    """
     above, below = (function({**inputs, path: inputs[path] + h * direction}) for h in (eps, -eps))
     return {
         k: torch.where(above[k] == below[k], 0, (above[k] - below[k]) / (2 * eps)).detach()
@@ -86,7 +84,7 @@ def slope(
     direction: torch.Tensor,
     eps: float,
 ) -> float:
-    """How the outputs' weighted sum changes as one input moves."""
+    """Returns how the outputs' weighted sum changes as one input moves."""
     changes = difference(function, inputs, path, direction, eps)
     return sum(dot(weights[k], change) for k, change in changes.items())
 
@@ -94,7 +92,7 @@ def slope(
 def slope_at(
     function: Function, inputs: Tensors, weights: Tensors, path: str, place: int, eps: float
 ) -> complex:
-    """One element of what `backward` should give."""
+    """Returns one element of what `backward` should give, by a central difference."""
     tensor = inputs[path]
     unit = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     unit.view(-1)[place] = 1
@@ -107,7 +105,7 @@ def slope_at(
 def backward_by_differences(
     function: Function, inputs: Tensors, weights: Tensors, eps: float
 ) -> Tensors:
-    """All of it, at two calls an element."""
+    """Returns all that `backward` should give, at two calls of the function for each element."""
     gradients = {}
     for path, x in inputs.items():
         slopes = [slope_at(function, inputs, weights, path, n, eps) for n in range(x.numel())]
@@ -116,5 +114,5 @@ def backward_by_differences(
 
 
 def dot(first: torch.Tensor, second: torch.Tensor) -> float:
-    """Takes a complex number as a pair of real ones, as autograd does."""
+    """Returns the inner product. A complex number counts as two real ones, as in autograd."""
     return float((first.conj() * second).sum().real)

@@ -1,10 +1,11 @@
-"""All that one call does: its outputs, what it changes, and its gradients."""
+"""Records all that one call does: its outputs, what it changes, and its gradients."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import inspect
+import enum
+import numbers
 import random
 import unittest
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,16 +14,29 @@ from typing import Any
 import torch
 
 from .. import _devices
+from .._values.copies import copy_of_tensor, copy_tensors
+from .._values.foreign import array_types, python_scalar
+from .._values.walk import generator_state, leaves, reaches_array, require_visible, tensors_in
+from .lending import gradients_by_backward, is_sharded, lent
 from .numbers import weights_like
+from .stored import dense_parts
 
 Effects = dict[str, dict[str, Any]]
-"""By kind, and then by the path to each value."""
+"""The values that a call leaves behind: by kind of effect, and then by the path to each."""
 
-_PLAIN = (bool, int, float, complex, str, type(None), torch.dtype, torch.device)
+_WHO = "assertCompiledMatchesEager"
+_PLAIN = (
+    *(numbers.Number, str, bytes, bytearray, range, type(None), enum.Enum),
+    *(torch.dtype, torch.device, torch.layout),
+)
 
 
 class Call:
-    """Can be made several times alike: on copies of its inputs, with the same random numbers."""
+    """A call that can be made several times alike, with the same inputs and random numbers.
+
+    Each time it gets copies of its inputs. An input that cannot be copied is lent to the call, and
+    is put back as it was afterwards.
+    """
 
     def __init__(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -31,80 +45,114 @@ class Call:
         self._captured: list[torch.Tensor] | None = None
         """The leaves that the function uses without being given them, as the first call found."""
         self._is_differentiable = True
+        self._uncopied: list[Any] = []
+        self._copies()  # This finds out which inputs cannot be copied.
+        self._lent = [value for value in self._uncopied if reaches_array(value)]
 
     def effects(self, transform: Callable[[Any], Callable[..., Any]]) -> Effects:
-        function, args, kwargs, leaves = self._copies()
-        with _random_state_kept():
-            returned = transform(function)(*args, **kwargs)
-        outputs, inputs = dict(_values(returned, "output")), _inputs(function, args, kwargs)
-        inputs |= {
-            f"{path}.grad": leaf.grad for path, leaf in leaves.items() if leaf.grad is not None
-        }
-        results = {
-            path: value
-            for path, value in (outputs | inputs).items()
-            if isinstance(value, torch.Tensor)
-            and value.requires_grad
-            and (path in outputs or value.grad_fn is not None)
-        }
+        """Makes the call with `transform(function)`, and returns what it did."""
+        with lent(self._lent) as settle:
+            function, args, kwargs, tracked = self._copies()
+            with _random_state_kept():
+                returned = transform(function)(*args, **kwargs)
+            require_visible(returned, _WHO, "output")
+            outputs, inputs = _values(returned, "output"), _inputs(function, args, kwargs)
+            grads = {f"{k}.grad": leaf.grad for k, leaf in tracked.items() if leaf.grad is not None}
+            results = {
+                path: value
+                for path, value in (outputs | inputs | grads).items()
+                if isinstance(value, torch.Tensor)
+                and value.requires_grad
+                and (path in outputs or value.grad_fn is not None)
+            }
+            if self._lent:  # Backward may free these, and putting the inputs back will change them.
+                outputs, grads = copy_tensors((outputs, grads))
+            gradients = self._gradients(results, tracked)
+            if self._lent:
+                settle()
+                inputs = copy_tensors(_inputs(function, args, kwargs))
         return {
             "outputs": outputs,
-            "inputs and buffers after the call": inputs,
-            "gradients": self._gradients(results, leaves),
+            "inputs and buffers after the call": inputs | grads,
+            "gradients": gradients,
         }
 
     def _copies(self) -> tuple[Any, list[Any], dict[str, Any], dict[str, torch.Tensor]]:
-        """One memo for all, so that inputs which share memory still do."""
-        memo: dict[int, Any] = {}
-        leaves, kept_alive = {}, []
-        for path, value in _inputs(self._function, self._args, self._kwargs).items():
-            if not isinstance(value, torch.Tensor) or id(value) in memo:
+        """Returns the function and the arguments for one call, and its leaves that require grad."""
+        memo, tracked = self._copied_tensors()
+        copies = []
+        for value in (self._function, *self._args, *self._kwargs.values()):
+            owner = getattr(value, "__self__", value)
+            if isinstance(owner, unittest.TestCase) or any(
+                owner is each for each in self._uncopied
+            ):
+                copies.append(value)
                 continue
-            if _is_plain_view(value):  # A copy would share the memory, but not know of it.
+            try:
+                copies.append(copy.deepcopy(value, memo))
+            except Exception:  # As for a process group, a lock or a module under FSDP.
+                require_visible(value, _WHO, "an argument", is_an_input=True)
+                self._uncopied.append(owner)
+                return self._copies()
+        function, *rest = copies
+        count = len(self._args)
+        return function, rest[:count], dict(zip(self._kwargs, rest[count:], strict=True)), tracked
+
+    def _copied_tensors(self) -> tuple[dict[int, Any], dict[str, torch.Tensor]]:
+        """Returns one memo for `deepcopy`, so that inputs which share memory still do."""
+        originals = [*self._uncopied, *tensors_in(self._uncopied, everything=True).values()]
+        memo: dict[int, Any] = {id(each): each for each in originals}
+        tracked: dict[str, torch.Tensor] = {}
+        done = set()
+        for path, value in _inputs(self._function, self._args, self._kwargs).items():
+            if not isinstance(value, torch.Tensor) or id(value) in done:
+                continue
+            done.add(id(value))
+            if memo.get(id(value)) is value:
+                tracked |= {path: value} if value.requires_grad and value.is_leaf else {}
+            elif _is_plain_view(value):  # A copy would share the memory, but not know of it.
                 geometry = value.shape, value.stride(), value.storage_offset()
                 memo[id(value)] = copy.deepcopy(value._base, memo).as_strided(*geometry)  # type: ignore[union-attr]
-            elif value.requires_grad:
-                kept_alive.append(value if value.is_leaf else value.detach())
-                leaves[path] = copy.deepcopy(kept_alive[-1], memo).requires_grad_()
-                if not value.is_leaf:  # It cannot be copied, and may be changed in place.
-                    memo[id(value)] = leaves[path].clone()
-
-        def copied(value: Any) -> Any:
-            if isinstance(getattr(value, "__self__", value), unittest.TestCase):
-                return value
-            try:
-                return copy.deepcopy(value, memo)
-            except TypeError:
-                if any(isinstance(inner, torch.Tensor) for _, inner in _values(value, "")):
-                    raise
-                return value  # Such as a process group.
-
-        kwargs = {name: copied(value) for name, value in self._kwargs.items()}
-        return copied(self._function), list(map(copied, self._args)), kwargs, leaves
+            elif value.is_leaf:
+                memo[id(value)] = copy_of_tensor(value, memo)
+                tracked |= {path: memo[id(value)]} if value.requires_grad else {}
+            else:  # It cannot be copied with its history, and may be changed in place.
+                memo.setdefault(id(memo), []).append(detached := value.detach())
+                tracked[path] = copy_of_tensor(detached, memo).requires_grad_()
+                memo[id(value)] = tracked[path].clone()
+        return memo, tracked
 
     def _gradients(
-        self, results: dict[str, torch.Tensor], leaves: dict[str, torch.Tensor]
+        self, results: dict[str, torch.Tensor], tracked: dict[str, torch.Tensor]
     ) -> dict[str, Any]:
         is_first = self._captured is None
         if self._captured is None:
-            known = set(map(id, leaves.values()))
+            known = set(map(id, tracked.values()))
             self._captured = [t for t in _leaves_behind(results.values()) if id(t) not in known]
-        leaves = leaves | {f"captured tensor {n}": t for n, t in enumerate(self._captured)}
-        if not (results and leaves and self._is_differentiable):
+        tracked = tracked | {f"captured tensor {n}": t for n, t in enumerate(self._captured)}
+        if not (results and tracked and self._is_differentiable):
             return {}
         # Not ones, under which the gradient of a softmax or a norm is zero, right or wrong.
-        weights = [_weights(path, result) for path, result in results.items()]
+        parts = {k: y for each in results.items() for k, y in dense_parts(*each).items()}
+        parts = {path: y for path, y in parts.items() if y.requires_grad}
+        weights = [_weights(path, y) for path, y in parts.items()]
+        outputs, inputs = list(parts.values()), list(tracked.values())
+        gradients: Sequence[torch.Tensor | None]
         try:
             with _random_state_kept():
-                gradients = torch.autograd.grad(
-                    list(results.values()), list(leaves.values()), weights, materialize_grads=True
-                )
+                if is_sharded(self._lent):
+                    gradients = gradients_by_backward(outputs, inputs, weights)
+                else:
+                    gradients = torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
         except RuntimeError:
             if not is_first:
                 raise
             self._is_differentiable = False  # Not even eagerly, so there is nothing to compare.
             return {}
-        return dict(zip(leaves, gradients, strict=True))
+        return {
+            path: torch.zeros_like(leaf) if gradient is None else gradient
+            for (path, leaf), gradient in zip(tracked.items(), gradients, strict=True)
+        }
 
 
 def _is_plain_view(tensor: torch.Tensor) -> bool:
@@ -120,40 +168,26 @@ def _weights(path: str, result: torch.Tensor) -> torch.Tensor:
 
 
 def _inputs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values in the arguments, and the tensors of the object that is called."""
     owner = getattr(function, "__self__", function)
-    found = dict(_values(owner, "self")) if isinstance(owner, torch.nn.Module) else {}
-    return found | dict(_values(args, "args")) | dict(_values(kwargs, "kwargs"))
+    own = {k: v for k, v in _values(owner, "self").items() if isinstance(v, torch.Tensor)}
+    return own | _values(args, "args") | _values(kwargs, "kwargs")
 
 
-def _values(value: Any, path: str, inside: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """The tensors and plain values in any object, each with the path to it."""
-    if isinstance(value, (torch.Tensor, *_PLAIN)) or hasattr(value, "__array_interface__"):
-        yield path, value
-        return
-    if id(value) in inside or inspect.ismodule(value) or isinstance(value, unittest.TestCase):
-        return
-    members: dict[str, Any]
-    if isinstance(value, torch.nn.Module):
-        members = {f".{k}": v for k, v in (*value.named_parameters(), *value.named_buffers())}
-        for name, module in value.named_modules(prefix="."):
-            kept = {k: v for k, v in vars(module).items() if isinstance(v, torch.Tensor)}
-            members |= {f"{name}.{k}".replace("..", "."): v for k, v in kept.items()}
-    elif isinstance(value, Mapping):
-        members = {f"[{key!r}]": member for key, member in value.items()}
-    elif isinstance(value, list | tuple):
-        members = {f"[{index}]": member for index, member in enumerate(value)}
-    else:
-        names = [] if callable(value) else _attributes(value)
-        members = {f".{name}": getattr(value, name, None) for name in names}
-    for step, member in members.items():
-        yield from _values(member, path + step, (*inside, id(value)))
-
-
-def _attributes(value: object) -> list[str]:
-    return [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+def _values(value: Any, name: str) -> dict[str, Any]:
+    """Returns the leaves that two calls can agree on, by path. A lock or a function is none."""
+    found = {}
+    for path, leaf in leaves(value, name, everything=True):
+        items = leaf if isinstance(leaf, set | frozenset) else [python_scalar(leaf)]
+        if isinstance(leaf, torch.Generator):
+            found[path] = generator_state(leaf)
+        elif isinstance(leaf, array_types()) or all(isinstance(item, _PLAIN) for item in items):
+            found[path] = leaf
+    return found
 
 
 def _leaves_behind(results: Any) -> Iterator[torch.Tensor]:
+    """Yields the tensors in which a backward pass from `results` would end."""
     pending, seen = [result.grad_fn for result in results], {None}
     while pending:
         if (node := pending.pop()) not in seen:

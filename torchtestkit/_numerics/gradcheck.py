@@ -1,8 +1,8 @@
 """Holds autograd's derivatives against finite differences.
 
 `torch.autograd.gradcheck` ignores an output that was detached by mistake, and builds and prints
-whole Jacobians. This weighs the outputs at random, so it takes one backward pass, and little
-more memory than the function does.
+whole Jacobians. This check weighs the outputs at random, so it takes one backward pass, and
+little more memory than the function does.
 """
 
 from __future__ import annotations
@@ -18,20 +18,28 @@ import torch
 from .._base.errors import UsageError
 from .._outcomes.tracebacks import add_note
 from .._values.compare.elements import compare_dense
-from .._values.compare.tensors import dense
+from .._values.compare.options import is_inexact
+from .._values.copies import map_tensors
+from .._values.pieces import index_of
+from .._values.plain import dense, is_encoded
+from .._values.walk import require_visible, tensors_in
 from . import derivatives
-from .derivatives import Function, Tensors, incoming, inexact_in, to_differentiate
-from .numbers import in_double, index_of, is_double, largest, weights_like
-from .trees import map_tensors, replace_tensors
+from .derivatives import Function, Tensors, incoming, to_differentiate
+from .numbers import in_double, is_double, largest, weights_like
+from .stored import dense_parts, stored_values, with_stored_values
 
 DEFAULT_ATOL = 1e-5
 
 _GROUPS = 256  # The elements of a larger input move in this many groups, to bound the time.
 _SHOWN = 3
+_LONGER_STEP = 31  # What rounding adds to a difference shrinks with the step, and a slope stays.
+_SMALL_OUTPUT = 1e-2  # Of the largest output, whose share of a gradient would hide this one's.
 
 
 @dataclass(frozen=True)
 class Gradcheck:
+    """The step and the tolerances of one call to `assertGradcheck`."""
+
     eps: float
     atol: float
     rtol: float
@@ -40,6 +48,7 @@ class Gradcheck:
     def problem(
         self, fn: Callable[..., Any], args: Sequence[Any], order: int, forward: bool
     ) -> str | None:
+        """Returns the text of the failure, or `None` if the derivatives are right."""
         function, inputs = _in_double_precision(fn, args)
         try:
             with torch.enable_grad():
@@ -53,7 +62,7 @@ class Gradcheck:
         if nan := next((k for k, y in outputs.items() if y.isnan().any()), None):
             return f"{nan} holds NaN at these inputs, so it has no derivative"
         weights = self._weights(outputs)
-        stages = {"the gradient": self._backward(function, inputs, weights)}
+        stages = {"the gradient": self._first(function, inputs, outputs, weights)}
         if forward:
             stages["the forward-mode derivative"] = self._forward(function, inputs)
         if order == 2:
@@ -65,6 +74,19 @@ class Gradcheck:
                 return "\n  ".join([heading, *lines, *_hints(function, inputs, outputs)])
         return None
 
+    def _first(
+        self, function: Function, inputs: Tensors, outputs: Tensors, weights: Tensors
+    ) -> Iterator[str]:
+        """Checks the outputs together, and then those that are far smaller than the largest."""
+        yield from self._backward(function, inputs, weights)
+        peaks = {path: largest(y.detach()) for path, y in outputs.items()}
+        while peaks := {
+            k: p for k, p in peaks.items() if 0 < p < _SMALL_OUTPUT * max(peaks.values())
+        }:
+            yield from self._backward(
+                function, inputs, {k: w * (k in peaks) for k, w in weights.items()}
+            )
+
     def _backward(self, function: Function, inputs: Tensors, weights: Tensors) -> Iterator[str]:
         # A scalar output has one weight, and so one sign.
         negated = derivatives.backward(function, inputs, {k: -w for k, w in weights.items()})
@@ -73,22 +95,40 @@ class Gradcheck:
         )
         for path, gradient in derivatives.backward(function, inputs, weights).items():
             gradient = dense(gradient).detach()
-            check = self._scaled_to(largest(gradient), size)
-            for place in check._suspects(function, inputs, weights, path, gradient):
+            peak = largest(gradient)
+            check = self._scaled_to(peak, size)
+            for place in check._suspects(function, inputs, weights, path, gradient, self):
                 actual = gradient.flatten()[place].item()
-                expected = derivatives.slope_at(function, inputs, weights, path, place, self.eps)
-                if not check._close(actual, expected, self.rtol):
-                    at = index_of(place, gradient.shape)
+                slope = functools.partial(
+                    derivatives.slope_at, function, inputs, weights, path, place
+                )
+                expected = slope(self.eps)
+                if not check._close(actual, expected, self.rtol) or self._is_off_scale(
+                    actual, expected, peak, slope
+                ):
+                    at = list(index_of(place, gradient.shape))
                     yield f"by {path} at {at}: autograd {actual:.6g}, differences {expected:.6g}"
             if compare_dense(-dense(negated[path]), gradient, (self.atol, self.rtol), True):
                 yield f"by {path}: autograd's does not change sign with the incoming gradient"
 
     def _scaled_to(self, peak: float, size: float) -> Gradcheck:
-        """The gradients of a mean over many elements can all be below the default `atol`."""
+        """Shrinks the default `atol`, since the gradients of a mean can all be below it."""
         noise = 1e-14 * size / self.eps
         if self.atol != DEFAULT_ATOL or not noise < self.atol:
             return self
         return replace(self, atol=min(self.atol, max(peak / 100, self.atol / 100, noise)))
+
+    def _is_off_scale(
+        self, actual: complex, expected: complex, peak: float, slope: Callable[[float], complex]
+    ) -> bool:
+        """Says whether a derivative is wrong by a share of its own size, however small that is.
+
+        A tiny difference may be nothing but rounding, so a longer step has to give the same slope.
+        """
+        if self.atol != DEFAULT_ATOL or not expected:
+            return False
+        is_far = abs(actual - expected) > peak / 100 + max(self.rtol, 0.05) * abs(expected)
+        return is_far and abs(slope(_LONGER_STEP * self.eps) - expected) < abs(expected) / 100
 
     def _suspects(
         self,
@@ -97,20 +137,23 @@ class Gradcheck:
         weights: Tensors,
         path: str,
         gradient: torch.Tensor,
+        unscaled: Gradcheck,
     ) -> Iterator[int]:
-        """The elements to move one by one: all but those of groups that agree as a whole."""
+        """Yields the elements to move one by one: all but those of groups that agree as a whole."""
         size = gradient.numel()
         if size <= _GROUPS:
             yield from range(size)
             return
-        mixed = weights_like(gradient, self.generator).flatten()
+        mixed, peak = weights_like(gradient, self.generator).flatten(), largest(gradient)
         for group in range(_GROUPS):
             direction = torch.zeros_like(mixed)
             direction[group::_GROUPS] = mixed[group::_GROUPS]
             direction = direction.view(gradient.shape)
-            expected = derivatives.slope(function, inputs, weights, path, direction, self.eps)
+            slope = functools.partial(derivatives.slope, function, inputs, weights, path, direction)
+            actual, expected = derivatives.dot(gradient, direction), slope(self.eps)
             # No `rtol`: that of a large element would hide the error of a small one.
-            if not self._close(derivatives.dot(gradient, direction), expected, rtol=0):
+            is_close = self._close(actual, expected, rtol=0)
+            if not is_close or unscaled._is_off_scale(actual, expected, peak, slope):
                 yield from range(group, size, _GROUPS)
 
     def _second(self, function: Function, inputs: Tensors, weights: Tensors) -> Iterator[str]:
@@ -127,14 +170,32 @@ class Gradcheck:
 
     def _forward(self, function: Function, inputs: Tensors) -> Iterator[str]:
         for path, direction in self._weights(inputs).items():
-            expected = derivatives.difference(function, inputs, path, direction, self.eps)
+            moved = functools.partial(derivatives.difference, function, inputs, path, direction)
+            differences = moved(self.eps)
             for name, actual in derivatives.forward(function, inputs, path, direction).items():
-                if found := compare_dense(actual, expected[name], (self.atol, self.rtol), False):
-                    worst = found.worst
-                    yield (
-                        f"of {name} at {list(worst.index)} by {path}: "
-                        f"autograd {worst.actual:.6g}, differences {worst.expected:.6g}"
-                    )
+                if (at := self._worst_tangent(actual, differences[name], name, moved)) is not None:
+                    ours, theirs = actual[at].item(), differences[name][at].item()
+                    sides = f"autograd {ours:.6g}, differences {theirs:.6g}"
+                    yield f"of {name} at {list(at)} by {path}: {sides}"
+
+    def _worst_tangent(
+        self,
+        actual: torch.Tensor,
+        expected: torch.Tensor,
+        name: str,
+        moved: Callable[[float], Tensors],
+    ) -> tuple[int, ...] | None:
+        """Returns the index at which forward mode is most wrong, or `None` if it is right."""
+        if found := compare_dense(actual, expected, (self.atol, self.rtol), False):
+            return found.worst.index
+        if not actual.numel():
+            return None
+        at = index_of(int((actual - expected).abs().argmax()), actual.shape)
+        pair = actual[at].item(), expected[at].item()
+        is_off = self._is_off_scale(
+            *pair, largest(actual.detach()), lambda h: moved(h)[name][at].item()
+        )
+        return at if is_off else None
 
     def _weights(self, like: Tensors) -> Tensors:
         return {path: weights_like(tensor, self.generator) for path, tensor in like.items()}
@@ -144,7 +205,10 @@ class Gradcheck:
 
 
 def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Function, Tensors]:
-    """`fn` as a function of the tensors to differentiate by, a module's parameters among them."""
+    """Returns `fn` as a function of the tensors to differentiate by, and those tensors.
+
+    A module's parameters are among them. A sparse or nested tensor gives its stored numbers.
+    """
     state: dict[str, torch.Tensor] = {}
     bound: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
@@ -153,8 +217,10 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
         fn = fn.func
     if isinstance(fn, torch.nn.Module):
         state = dict(fn.named_parameters()) | dict(fn.named_buffers())
+    require_visible(args, "assertGradcheck", "args", is_an_input=True)
     chosen = {f"args{path}": tensor for path, tensor in to_differentiate(args).items()}
-    chosen |= {name: tensor for name, tensor in state.items() if tensor.requires_grad}
+    chosen |= {name: x for name, x in state.items() if x.requires_grad and not is_encoded(x)}
+    chosen = {name: stored_values(tensor.detach()) for name, tensor in chosen.items()}
     if not any(tensor.numel() for tensor in chosen.values()):
         raise UsageError(
             "assertGradcheck got nothing to differentiate by. Pass floating tensors that are not "
@@ -163,20 +229,25 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
     args, state = map_tensors(in_double, (args, state))
 
     def function(inputs: Tensors) -> Tensors:
-        moved = replace_tensors(args, {k.removeprefix("args"): x for k, x in inputs.items()})
-        own = {name: inputs.get(name, tensor) for name, tensor in state.items()}
-        moved, own = map_tensors(torch.clone, (moved, own))  # `fn` may work in place.
+        own = {name: x.clone() for name, x in inputs.items()}  # `fn` may work in place.
+        fresh_args, fresh_state = map_tensors(torch.clone, args), map_tensors(torch.clone, state)
+        moved = with_stored_values(fresh_args, {k.removeprefix("args"): x for k, x in own.items()})
         if isinstance(fn, torch.nn.Module):
-            result = torch.func.functional_call(fn, own, (*bound, *moved), keywords)
+            given = with_stored_values(fresh_state, {f"[{k!r}]": x for k, x in own.items()})
+            result = torch.func.functional_call(fn, given, (*bound, *moved), keywords)
         else:
             result = fn(*bound, *moved, **keywords)
-        return {f"output{path}": dense(y) for path, y in inexact_in(result).items()}
+        require_visible(result, "assertGradcheck", "output")
+        outputs = {k: y for k, y in tensors_in(result).items() if is_inexact(y.dtype)}
+        parts = (dense_parts(f"output{path}", y) for path, y in outputs.items())
+        return {path: dense(y) for each in parts for path, y in each.items() if is_inexact(y.dtype)}
 
-    return function, map_tensors(_double_copy, chosen)
+    # Each path gets a tensor of its own, even where one tensor was passed twice.
+    return function, {name: _double_copy(tensor) for name, tensor in chosen.items()}
 
 
 def _double_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy, because autograd refuses a tensor that was made in inference mode."""
+    """Casts and copies, because autograd refuses a tensor that was made in inference mode."""
     return in_double(tensor).clone()
 
 
@@ -196,8 +267,10 @@ def _check_outputs(outputs: Tensors) -> None:
             "assertGradcheck got a function that returns no floating tensor with an element, so "
             "there is no derivative to check."
         )
+    has_doubles = any(is_double(y.dtype) for y in outputs.values())
     for path, y in outputs.items():
-        if not is_double(y.dtype):
+        # A constant beside the real outputs, as an object may hold, can have any precision.
+        if not is_double(y.dtype) and (y.requires_grad or not has_doubles):
             raise UsageError(
                 f"assertGradcheck passed float64, but {path} is {y.dtype}, which is too coarse for "
                 "finite differences. Keep the inputs' dtype, or use an OperatorTestCase."

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import torch
 
 from .._values.compare.options import is_inexact
+from .._values.plain import is_wrapper
 
 
 def strides_of(shape: Sequence[int], order: Sequence[int], step: int = 1) -> list[int]:
-    """`order` lists the dimensions, outermost first. The innermost one's stride is `step`."""
+    """Returns the strides that put the dimensions in `order`, outermost first, `step` apart."""
     strides = [0] * len(shape)
     for dim in reversed(order):
         strides[dim] = step
@@ -29,7 +30,7 @@ def lay_out(
     offset: int = 0,
     device: torch.device | None = None,
 ) -> torch.Tensor:
-    """A copy of `values` in a storage of its own.
+    """Copies `values` into a storage of its own, with these strides and this offset.
 
     The gaps hold NaN, or 1 in a dtype that has none, so a kernel that reads them shows it.
     """
@@ -43,8 +44,13 @@ def lay_out(
 
 
 def rearranged(tensor: torch.Tensor, layout: str) -> torch.Tensor | None:
-    """One fixed example of a layout, or `None` where the tensor is too small to have it."""
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+    """Returns a copy in the named layout, or `None` if the tensor cannot have that layout."""
+    if (
+        tensor.layout != torch.strided
+        or tensor.is_nested
+        or tensor.is_quantized
+        or is_wrapper(tensor)
+    ):
         return None
     shape, order = tensor.shape, range(tensor.dim())
     match layout:

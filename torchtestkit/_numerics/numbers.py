@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 
 from .._values.compare.options import is_inexact
-from .._values.compare.tensors import dense, whole
+from .._values.plain import dense, is_encoded, whole
 
 
 def is_double(dtype: torch.dtype) -> bool:
@@ -15,28 +13,24 @@ def is_double(dtype: torch.dtype) -> bool:
 
 
 def in_double(tensor: torch.Tensor) -> torch.Tensor:
-    """Integers and booleans stay as they are, since they may be indices and masks."""
-    if not is_inexact(tensor.dtype):
+    """Casts to double precision. Integers, masks and quantised weights stay as they are."""
+    if not is_inexact(tensor.dtype) or is_encoded(tensor):
         return tensor
     return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """Its values in double precision, on the CPU."""
+    """Returns the numbers of any tensor that is not nested, in double precision on the CPU."""
     return dense(whole(tensor)).cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
 def largest(tensor: torch.Tensor) -> float:
-    """The largest finite magnitude, or 0."""
+    """Returns the largest finite magnitude, or 0."""
     return float(tensor.abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0.0
 
 
-def index_of(place: int, shape: torch.Size) -> list[int]:
-    return [place // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
-
-
 def weights_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """Random numbers of either sign, none so small as to hide the element that it weighs.
+    """Draws weights of either sign, none so small as to hide the element that it weighs.
 
     They come from `generator`, so that the test's own random numbers stay as they are.
     """

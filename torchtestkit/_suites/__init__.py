@@ -1,0 +1,1 @@
+"""Whole sets of checks, which a base class runs on what its user gives."""

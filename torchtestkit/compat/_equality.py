@@ -1,6 +1,7 @@
 """The lenient comparison that migrated tests were written against.
 
-It decides what is compared with what, and how closely. The kit's own code compares the values.
+This file decides what is compared with what, and how closely, by the rules of PyTorch's own
+`TestCase`. The kit's code then compares the numbers.
 """
 
 from __future__ import annotations
@@ -15,10 +16,11 @@ import torch
 from torch import nn
 
 from .._values.compare.elements import compare_numbers
-from .._values.compare.foreign import array_types, from_array, python_scalar
 from .._values.compare.mismatch import Mismatch, differ
 from .._values.compare.options import Bounds, Options
-from .._values.compare.tensors import compare_tensors, dense
+from .._values.compare.tensors import compare_tensors
+from .._values.foreign import array_types, from_array, python_scalar
+from .._values.plain import dense
 from .._variants.rules import torch_matches
 
 _SEQUENCES: tuple[type, ...] = (
@@ -31,6 +33,8 @@ _NUMBERS = (int, float, complex)
 
 @dataclass(frozen=True)
 class Leniency:
+    """The arguments of one call to the lenient `assertEqual`."""
+
     atol: float | None
     rtol: float | None
     floors: Bounds
@@ -43,6 +47,7 @@ class Leniency:
     exact_stride: bool
 
     def mismatches(self, x: Any, y: Any) -> list[Mismatch]:
+        """Returns all that differs between the two arguments."""
         if all(map(_is_distributed, (x, y))) and _layouts_count():
             first, second = ((each.device_mesh, each.placements) for each in (x, y))
             if first != second:
@@ -122,7 +127,7 @@ class Leniency:
 
 
 def _as_alike(x: Any, y: Any) -> tuple[Any, Any]:
-    """Conversions that apply to the two arguments, and to nothing inside them."""
+    """Makes the conversions that apply to the two arguments, and to nothing inside them."""
     if any(isinstance(v, array_types()) and from_array(v) is None for v in (x, y)):
         x, y = (v.tolist() if isinstance(v, array_types()) else list(v) for v in (x, y))  # type: ignore[attr-defined]
     elif isinstance(x, torch.Tensor) and isinstance(y, Sequence):
@@ -178,12 +183,15 @@ def _is_distributed(value: object) -> bool:
 
 
 def _layouts_count() -> bool:
-    """Where the installed torch's own comparison is known to insist on equal placements."""
+    """Says whether the installed torch's own comparison insists on equal placements."""
     return torch_matches(">=2.13")
 
 
 def _shards(x: Any, y: Any) -> tuple[Any, Any]:
-    """Gathering is a collective, and such a test may compare on some of its ranks alone."""
+    """Returns the local shards of two DTensors that are laid out alike.
+
+    Gathering them would be a collective, and a migrated test may compare on some ranks alone.
+    """
     if _is_distributed(x) != _is_distributed(y):
         raise TypeError(
             "assertEqual got a DTensor and a plain tensor. Compare its full_tensor() or to_local()."

@@ -9,27 +9,32 @@ from typing import Any
 import torch
 
 from ..._numerics import derivatives
-from ..._numerics.derivatives import Tensors, inexact_in
-from ..._numerics.trees import copy_tensors, leaves, replace_tensors, tensors_in
-from ..._values.compare.foreign import from_array
+from ..._numerics.derivatives import Tensors
+from ..._numerics.stored import dense_parts, inexact_in, stored_values, with_stored_values
+from ..._values.copies import copy_tensors, replace_tensors
+from ..._values.foreign import from_array
+from ..._values.walk import leaves, require_visible, tensors_in
 from .sample import Sample
 
 Result = dict[str, Any]
-"""By path: what a call returned, and the arguments that it was meant to change."""
+"""What a call returned and the arguments that it was meant to change, by path."""
 
 
 @dataclass(frozen=True)
 class Call:
+    """A function and one sample. Its results hold dense tensors only, whatever it returns."""
+
     function: Callable[..., Any]
     sample: Sample
     mutated: Collection[str]
     """The paths of the tensors that the function is meant to change."""
 
     def result(self, inputs: Tensors | None = None) -> Result:
-        """`inputs` stand in for the sample's tensors at those paths, and are not copied."""
-        return self.result_on(replace_tensors(copy_tensors(self.sample), inputs or {}))
+        """Calls the function on a copy of the sample, with `inputs` themselves at their paths."""
+        return self.result_on(with_stored_values(copy_tensors(self.sample), inputs or {}))
 
     def result_on(self, sample: Sample) -> Result:
+        """Calls the function on this very sample, with no copy."""
         changed = {
             path: tensor.clone() if tensor.requires_grad else tensor  # A leaf may not be changed.
             for path, tensor in tensors_in(sample).items()
@@ -37,22 +42,26 @@ class Call:
         }
         sample = replace_tensors(sample, changed)
         returned = self.function(*sample.args, **sample.kwargs)
-        return {
-            **{path: _as_tensor(leaf) for path, leaf in leaves(returned, "output")},
-            **{f"{shown(path)} after the call": tensor for path, tensor in changed.items()},
-        }
+        require_visible(returned, "An operator suite", "output")
+        after = [(f"{shown(path)} after the call", tensor) for path, tensor in changed.items()]
+        result: Result = {}
+        for path, leaf in [*leaves(returned, "output"), *after]:
+            leaf = _as_tensor(leaf)
+            result |= dense_parts(path, leaf) if isinstance(leaf, torch.Tensor) else {path: leaf}
+        return result
 
     def inexact_result(self, inputs: Tensors) -> Tensors:
+        """Returns the floating and complex tensors of the result, for these inputs."""
         own = {path: x if x.requires_grad else copy_tensors(x) for path, x in inputs.items()}
         return inexact_of(self.result(own))
 
     def tracked(self, paths: Collection[str]) -> Tensors:
-        """Copies of those tensors of the sample, which require grad."""
+        """Returns copies of the sample's tensors at `paths`, which require grad."""
         tensors = tensors_in(copy_tensors(self.sample))
-        return {path: tensors[path].requires_grad_() for path in paths}
+        return {path: stored_values(tensors[path]).detach().requires_grad_() for path in paths}
 
     def is_tracked(self, paths: Collection[str]) -> bool:
-        """Whether autograd leads from some output back to those tensors."""
+        """Says whether autograd leads from some output back to the tensors at `paths`."""
         with torch.enable_grad():
             return any(y.requires_grad for y in self.inexact_result(self.tracked(paths)).values())
 
@@ -61,14 +70,16 @@ class Call:
 
 
 def inexact_of(result: Result) -> Tensors:
-    return {path: leaf for path, leaf in result.items() if inexact_in(leaf)}
+    """Returns the floating and complex tensors of a result."""
+    return {k: x for k, x in result.items() if isinstance(x, torch.Tensor) and inexact_in(x)}
 
 
 def shown(path: str) -> str:
+    """Returns the path of an argument as a failure shows it: `args[0]`."""
     return path.removeprefix(".")
 
 
 def _as_tensor(leaf: Any) -> Any:
-    """A reference may answer in numpy."""
+    """Copies an array into a tensor, since a reference may answer in numpy."""
     converted = from_array(leaf) if hasattr(leaf, "__array_interface__") else None
-    return leaf if converted is None else converted
+    return leaf if converted is None else converted.clone()

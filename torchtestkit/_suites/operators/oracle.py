@@ -10,25 +10,30 @@ import torch
 
 from ..._base.errors import UsageError
 from ..._numerics import derivatives
-from ..._numerics.derivatives import Tensors, inexact_in
+from ..._numerics.derivatives import Tensors
 from ..._numerics.numbers import in_double, is_double, largest, widened
-from ..._numerics.trees import map_tensors
+from ..._numerics.stored import inexact_in, stored_values
 from ..._outcomes.tracebacks import add_note
+from ..._values.copies import map_tensors
+from ..._values.plain import dense, is_encoded
 from .calls import Call, Result
-from .rounding import slack_of
+from .rounding import Rounding
 
 _STEP = 1e-6
 
 
 class Oracle:
+    """Calls the reference, with the sample in float64 on the CPU or else as it is."""
+
     def __init__(self, reference: Call, in_float64: bool) -> None:
         self._as_given, self._in_float64 = reference, in_float64
         sample = reference.sample
         if in_float64:
-            sample = map_tensors(lambda tensor: in_double(tensor.cpu()), sample)
+            sample = map_tensors(_for_the_reference, sample)
         self._call = replace(reference, sample=sample)
-        self._inputs = {path: x.detach() for path, x in inexact_in(sample).items()}
         self._dtypes = {path: x.dtype for path, x in inexact_in(reference.sample).items()}
+        given = inexact_in(sample)
+        self._inputs = {path: stored_values(given[path].detach()) for path in self._dtypes}
 
     @cached_property
     def result(self) -> Result:
@@ -44,7 +49,7 @@ class Oracle:
             raise
 
     def dtypes(self) -> dict[str, torch.dtype]:
-        """What the sample's own dtypes lead to, as far as the reference tells."""
+        """Returns the dtypes that the results should have, as far as the reference tells."""
         try:
             result = self._as_given.result()
         except Exception:
@@ -57,8 +62,9 @@ class Oracle:
             if isinstance(leaf, torch.Tensor) and (counts_double or not is_double(leaf.dtype))
         }
 
-    def slack(self, actual: Tensors) -> Tensors:
-        return slack_of(
+    def rounding(self, actual: Tensors) -> Rounding:
+        """Returns what rounding can do to a result that has the dtypes of `actual`."""
+        return Rounding(
             self._call.inexact_result,
             self._inputs,
             self._dtypes,
@@ -67,13 +73,15 @@ class Oracle:
         )
 
     def gradients(self, paths: Collection[str], weights: Tensors) -> Tensors:
+        """Returns the gradients of the outputs' weighted sum, by the tensors at `paths`."""
         return self._gradients(paths, self._with(weights))
 
-    def gradient_slack(self, paths: Collection[str], weights: Tensors) -> Tensors:
+    def gradient_rounding(self, paths: Collection[str], weights: Tensors) -> Rounding:
+        """Returns what rounding can do to the gradients by the tensors at `paths`."""
         # A backward formula may start from the rounded output, as in `y * (1 - y)`.
         outputs = [self.result[path] for path in weights]
         peak, size = max(largest(widened(y)) for y in outputs), sum(y.numel() for y in outputs)
-        return slack_of(
+        return Rounding(
             lambda given: self._gradients(paths, given),
             self._with(weights),
             self._dtypes | _dtypes(weights),
@@ -83,7 +91,7 @@ class Oracle:
         )
 
     def _with(self, weights: Tensors) -> Tensors:
-        """All that the gradients depend on: the inputs, and the weights by their outputs' paths."""
+        """Returns all that the gradients depend on: the inputs, and the outputs' weights."""
         outputs = {path: self.result[path] for path in weights}
         return self._inputs | {path: weights[path].cpu().to(y) for path, y in outputs.items()}
 
@@ -106,6 +114,10 @@ class Oracle:
             return self._call.is_tracked(paths)
         except RuntimeError:  # As from `Tensor.numpy`.
             return False
+
+
+def _for_the_reference(tensor: torch.Tensor) -> torch.Tensor:
+    return in_double((dense(tensor.detach()) if is_encoded(tensor) else tensor).cpu())
 
 
 def _dtypes(tensors: Tensors) -> dict[str, torch.dtype]:

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..._numerics.trees import copy_tensors, tensors_in
 from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import DEFAULT_BOUNDS, Bounds
+from ..._values.copies import copy_tensors
+from ..._values.walk import tensors_in
 from .trial import Findings, Trial
 
 # What `torch.ops` holds: an operator with all its overloads, and one of them.
@@ -18,7 +19,7 @@ _REGISTERED = (type(torch.ops.aten.add), type(torch.ops.aten.add.Tensor))
 
 
 class _Recorder(TorchFunctionMode):
-    """Finds an operator behind a Python wrapper too, with the arguments that reach it."""
+    """Notes each registered operator that is called, with the arguments that reach it."""
 
     def __init__(self, op: Callable[..., Any]) -> None:
         super().__init__()
@@ -31,15 +32,17 @@ class _Recorder(TorchFunctionMode):
             func is self._op or not str(func).startswith("aten.")
         ):
             copies = copy_tensors(given)
+            originals = tensors_in(given)
             for path, tensor in tensors_in(copies).items():
                 # Inside an `autograd.Function`, the operator needs no derivative of its own.
-                is_tracked = tensors_in(given)[path].requires_grad and torch.is_grad_enabled()
+                is_tracked = originals[path].requires_grad and torch.is_grad_enabled()
                 tensor.requires_grad_(is_tracked)
             self.calls.append((func, *copies))
         return func(*given[0], **given[1])
 
 
 def opcheck(trial: Trial, dtype: torch.dtype) -> Findings:
+    """Returns the checks that fail, or `None` if the function calls no registered operator."""
     inputs = trial.tracked_inputs()
     with _Recorder(trial.op.function) as recorder:
         trial.op.result(inputs)

@@ -1,18 +1,21 @@
 """Tells an error that rounding explains from a bug.
 
-A fixed tolerance cannot: a sum that cancels has a large error and a small value. So a result also
-passes if it is about as close as the exact one stays when the inputs move by a rounding error.
+A fixed tolerance cannot do that: a sum that cancels has a large error and a small value. So a
+result also passes if its error is about as large as the change in the exact result when the inputs
+move by a rounding error.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from ..._numerics.derivatives import Function, Tensors
-from ..._numerics.numbers import largest, widened
+from ..._numerics.numbers import is_double, largest, widened
 from ..._values.compare import Options, mismatches
 from ..._values.compare.elements import compare_dense
 from ..._values.compare.mismatch import Mismatch, differ
@@ -26,16 +29,16 @@ def differences(
     actual: Mapping[str, Any],
     expected: Mapping[str, Any],
     options: Options,
-    slack: Callable[[], Tensors],
+    rounding: Callable[[], Rounding],
 ) -> list[Mismatch]:
-    """Compares two results path by path. `slack` is costly, and asked for only if it could help."""
+    """Compares two results path by path. `rounding` is costly, and called only if it could help."""
     if actual.keys() != expected.keys():
         return plain_differences(actual, expected, options)
     found: list[Mismatch] = []
     for path, a in actual.items():
         e = expected[path]
         if _are_comparable(a, e):
-            found += _beyond_rounding(path, a, e, options, slack)
+            found += _beyond_rounding(path, a, e, options, rounding)
         else:
             found += plain_differences({path: a}, {path: e}, options)
     return found
@@ -44,7 +47,7 @@ def differences(
 def plain_differences(
     actual: Mapping[str, Any], expected: Mapping[str, Any], options: Options
 ) -> list[Mismatch]:
-    """The same by `assertEqual`'s rules alone."""
+    """Compares two results path by path, by `assertEqual`'s rules alone."""
     if actual.keys() != expected.keys():
         return [differ("", "the parts of the results", list(actual), list(expected))]
     return [
@@ -67,58 +70,99 @@ def _beyond_rounding(
     actual: torch.Tensor,
     expected: torch.Tensor,
     options: Options,
-    slack: Callable[[], Tensors],
+    rounding: Callable[[], Rounding],
 ) -> Iterator[Mismatch]:
     bounds, a, e = options.bounds(actual.dtype), widened(actual), widened(expected)
     if a.dtype == e.dtype:  # The nearest value is always right, an overflow to infinity too.
         a = torch.where(a == widened(e.to(actual.dtype)), e, a)
     found = compare_dense(a, e, bounds, equal_nan=True)
     if found and options.override != EXACT:
-        allowed = slack().get(path, 0) + bounds[0] + bounds[1] * e.abs()
+        allowed = rounding().slack(path) + bounds[0] + bounds[1] * e.abs()
         is_excused = ((a - e).abs() <= allowed) & e.isfinite()
         found = compare_dense(torch.where(is_excused, e, a), e, bounds, equal_nan=True)
     if found:
         yield Mismatch(path, found)
 
 
-def slack_of(
-    exact: Function,
-    inputs: Tensors,
-    dtypes: Mapping[str, torch.dtype],
-    result_dtypes: Mapping[str, torch.dtype],
-    *,
-    across_jumps: bool,
-    scales: Mapping[str, float] | None = None,
-) -> Tensors:
-    """How far rounding can move each element of `exact(inputs)`, given the operator's dtypes.
+@dataclass(frozen=True)
+class Rounding:
+    """How far rounding can move each element of `exact(inputs)`. It is computed on demand."""
 
-    A value at a jump, such as `floor(1.0)`, has one right side. A gradient at a jump, such as that
-    of a maximum with a tie, has several, and that is what `across_jumps` is for.
-    """
-    centre = {path: widened(value) for path, value in exact(inputs).items()}
-    moves = {path: torch.zeros_like(value.abs()) for path, value in centre.items()}
-    generator = torch.Generator().manual_seed(0)
-    either = torch.maximum if across_jumps else torch.minimum
-    for _ in range(_TRIALS):
-        nudges = {k: _nudge(x, dtypes[k], across_jumps, generator) for k, x in inputs.items()}
-        try:
-            up, down = (exact({k: x + s * nudges[k] for k, x in inputs.items()}) for s in (1, -1))
-            for path, value in centre.items():
-                gaps = ((widened(side[path]) - value).abs() for side in (up, down))
-                moves[path] = moves[path].maximum(either(*(g.nan_to_num(0, 0) for g in gaps)))
-        except Exception:
-            continue  # The nudge left the operator's domain, as a probability above 1 does.
-    slack = {}
-    for path in centre.keys() & result_dtypes.keys():
+    exact: Function
+    inputs: Tensors
+    dtypes: Mapping[str, torch.dtype]
+    """The dtypes in which the operator gets those inputs."""
+    result_dtypes: Mapping[str, torch.dtype]
+    across_jumps: bool
+    """Whether any side of a jump is right. That holds for the gradient of a maximum with a tie,
+    and not for the value of `floor(1.0)`."""
+    scales: Mapping[str, float] = field(default_factory=dict)
+    """For each result, the size of the intermediate values that it is known to come from."""
+
+    def covers(self, path: str) -> bool:
+        return path in self.result_dtypes and path in self._centre
+
+    def slack(self, path: str) -> torch.Tensor | float:
+        """Returns the error that is allowed on top of the tolerance."""
+        if not self.covers(path):
+            return 0
         # An intermediate result near 1, as in `1 + erf(x)`, leaves its error in a tiny element.
-        scale = min(1, max(largest(centre[path]), (scales or {}).get(path, 0)))
-        slack[path] = _MARGIN * (moves[path] + torch.finfo(result_dtypes[path]).eps * scale)
-    return slack
+        scale = min(1, max(largest(self._centre[path]), self.scales.get(path, 0)))
+        return _MARGIN * (self._moves[path] + torch.finfo(self.result_dtypes[path]).eps * scale)
+
+    def at_kinks(self, path: str) -> torch.Tensor | float:
+        """Returns the part of the slack that may rightly be as large as the result itself."""
+        return _MARGIN * self._moves[path] if self.across_jumps and self.covers(path) else 0
+
+    def at_most(self, path: str) -> torch.Tensor | float:
+        """Returns the slack, plus what is lost if values as large as an input cancel."""
+        is_all_double = all(map(is_double, self.dtypes.values()))
+        eps = torch.finfo(torch.float64 if is_all_double else torch.float32).eps
+        peak = max((largest(widened(x)) for x in self.inputs.values()), default=0)
+        return self.slack(path) + 2 * _MARGIN * eps * peak
+
+    def is_noise(self, path: str) -> bool:
+        """Says whether the right value is zero, and the reference gave its own rounding error."""
+        return largest(self._own_moves[path]) >= largest(self._centre[path]) / 4
+
+    @cached_property
+    def _centre(self) -> Tensors:
+        return {path: widened(value) for path, value in self.exact(self.inputs).items()}
+
+    @cached_property
+    def _moves(self) -> Tensors:
+        return self._moved(self.dtypes, self.across_jumps, zeros_too=self.across_jumps)
+
+    @cached_property
+    def _own_moves(self) -> Tensors:
+        """How far the results move by a rounding error in the reference's own precision."""
+        dtypes = {path: x.dtype for path, x in self.inputs.items()}
+        # So small a nudge as float64's is unlikely to cross a jump.
+        return self._moved(dtypes, all(map(is_double, dtypes.values())), zeros_too=False)
+
+    def _moved(
+        self, dtypes: Mapping[str, torch.dtype], on_any_side: bool, zeros_too: bool
+    ) -> Tensors:
+        moves = {path: torch.zeros_like(value.abs()) for path, value in self._centre.items()}
+        generator = torch.Generator().manual_seed(0)
+        either = torch.maximum if on_any_side else torch.minimum
+        inputs = self.inputs.items()
+        for _ in range(_TRIALS):
+            nudges = {k: _nudge(x, dtypes[k], zeros_too, generator) for k, x in inputs}
+            try:
+                up, down = (self.exact({k: x + s * nudges[k] for k, x in inputs}) for s in (1, -1))
+                for path, value in self._centre.items():
+                    gaps = ((widened(side[path]) - value).abs() for side in (up, down))
+                    moves[path] = moves[path].maximum(either(*(g.nan_to_num(0, 0) for g in gaps)))
+            except Exception:
+                continue  # The nudge left the operator's domain, as a probability above 1 does.
+        return moves
 
 
 def _nudge(
     tensor: torch.Tensor, dtype: torch.dtype, zeros_too: bool, generator: torch.Generator
 ) -> torch.Tensor:
+    """Returns a random change of about one rounding error in `dtype`."""
     if tensor.layout != torch.strided:
         return tensor * 0
     # Narrower dtypes are summed in float32. The others gather errors of their own on the way.

@@ -1,4 +1,4 @@
-"""What the author of a suite gave, checked. Errors leave the name of the class to the caller."""
+"""Checks what the author of a suite gave. The caller puts the class's name before each error."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from typing import Any
 import torch
 
 from ..._base.errors import UsageError
-from ..._numerics.trees import copy_tensors, leaves, tensors_in
+from ..._values.copies import copy_tensors
+from ..._values.walk import leaves, require_visible, tensors_in
 from .sample import Sample
 
 _MOST_SAMPLES = 10_000
 
 
 def checked_function(name: str, given: Any) -> Callable[..., Any]:
+    """Returns `given` if it can serve as the suite's `op` or `reference`."""
     is_method = inspect.isfunction(given) and "self" in inspect.signature(given).parameters
     if not callable(given) or is_method:
         raise UsageError(
@@ -27,6 +29,7 @@ def checked_function(name: str, given: Any) -> Callable[..., Any]:
 
 
 def checked_samples(given: Any, device_type: str, dtype: torch.dtype | None) -> list[Sample]:
+    """Returns copies of the samples that `samples()` gave, if they can test this variant."""
     each = itertools.islice(_many(given), _MOST_SAMPLES + 1)
     samples = [_as_it_is_now(_as_sample(value)) for value in each]
     if not samples:
@@ -52,10 +55,12 @@ def _many(given: object) -> Iterable[object]:
 
 
 def _as_it_is_now(sample: Sample) -> Sample:
-    """A generator may go on to change the tensors that it has yielded."""
+    """Copies a sample, since a generator may go on to change the tensors that it has yielded."""
+    require_visible(sample, "samples()", "a sample", is_an_input=True)
     copied = copy_tensors(sample)
     for old, new in zip(tensors_in(sample).values(), tensors_in(copied).values(), strict=True):
-        new.requires_grad_(old.requires_grad)
+        if old.requires_grad:
+            new.requires_grad_()
     return copied
 
 
@@ -76,7 +81,7 @@ def _device_type(value: object) -> str | None:
 
 
 def mutated_paths(samples: Sequence[Sample], mutates: object) -> list[list[str]]:
-    """For each sample, the paths of the tensors in the arguments that `mutates` names."""
+    """Returns, for each sample, the paths of the tensors in the arguments that `mutates` names."""
     if isinstance(mutates, tuple | list) and all(
         any(_paths(sample, [argument]) for sample in samples) for argument in mutates
     ):
@@ -93,7 +98,7 @@ def _paths(sample: Sample, arguments: Iterable[object]) -> list[str]:
 
 
 def chosen(size: int, limit: int | None) -> Sequence[int]:
-    """At most `limit` indices below `size`, evenly apart from the first to the last."""
+    """Returns at most `limit` indices below `size`, evenly apart from the first to the last."""
     if limit is not None and not (type(limit) is int and limit > 0):
         raise UsageError(
             f"max_compiled_samples is {limit!r}. Write a positive integer or None; to compile "

@@ -1,8 +1,8 @@
 """The checks of an operator suite, on one sample.
 
-Each returns what it found wrong, or `None` if the sample gave it nothing to check. Two compare the
-operator with its reference. The others compare it with itself, so that a wrong formula does not
-fail them too.
+Each check returns what it found wrong, or `None` if the sample gave it nothing to check. Two of the
+checks compare the operator with its reference. The others compare the operator with itself, so that
+a wrong formula does not fail them too.
 """
 
 from __future__ import annotations
@@ -18,29 +18,36 @@ from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors, incoming, to_differentiate
 from ..._numerics.layouts import rearranged
 from ..._numerics.numbers import largest, weights_like, widened
-from ..._numerics.trees import copy_tensors, replace_tensors, tensors_in
+from ..._numerics.stored import stored_values
 from ..._outcomes.tracebacks import add_note
 from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch, differ
+from ..._values.copies import copy_tensors, replace_tensors
+from ..._values.walk import tensors_in
 from .calls import Call, Result, inexact_of, shown
 from .oracle import Oracle
-from .rounding import differences, plain_differences
+from .rounding import Rounding, differences, plain_differences
+from .scale import ScaleCheck
 
 Findings = list[Mismatch] | None
 
-_NOISE = 1e-8  # Of a reference's finite differences.
+_NOISE = 1e-8  # The error of a reference's finite differences.
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The operator and its reference, on one sample."""
+
     op: Call
     oracle: Oracle
     options: Options
     exactly: Options
-    """For what should not differ at all."""
+    """The options for results that should not differ at all."""
     differentiable: bool
+    scale: ScaleCheck
 
     def matches_reference(self) -> Findings:
+        """Compares the structure, the values and the dtypes of the result with the reference's."""
         found = self._unlike_result(self._result, self.oracle.result) or [
             differ(path, "dtypes", self._result[path].dtype, dtype)
             for path, dtype in self.oracle.dtypes().items()
@@ -49,6 +56,7 @@ class Trial:
         return found if found or _says_something(self.oracle.result) else None
 
     def gradients(self) -> Findings:
+        """Compares the gradients of a random weighted sum of the outputs with the reference's."""
         if not self._weights:
             return None
         if _shapes(inexact_of(self.oracle.result)) != _shapes(self._weights):
@@ -65,6 +73,7 @@ class Trial:
         return found if found or _says_something(expected) else None
 
     def in_layouts(self, layouts: Sequence[str]) -> Findings:
+        """Checks that the result and the gradients do not depend on how tensors lie in memory."""
         was_tried = False
         for what, op, weights in self._rearrangements(layouts):
             was_tried = True
@@ -78,6 +87,7 @@ class Trial:
         return [] if was_tried else None
 
     def inputs_unchanged(self) -> Findings:
+        """Checks that neither the call nor the backward pass writes to what it was given."""
         before, sample = tensors_in(self.op.sample), copy_tensors(self.op.sample)
         if not (kept := [path for path in before if path not in self.op.mutated]):
             return None
@@ -87,25 +97,28 @@ class Trial:
         if found or not self._weights:
             return found
         given, weights = copy_tensors((before, self._weights))
-        varied = {path: given[path] for path in self._wrt}
+        varied = {path: stored_values(given[path]) for path in self._wrt}
         derivatives.backward(
-            lambda leaves: inexact_of(self.op.result({**given, **leaves})), varied, weights
+            lambda tracked: inexact_of(self.op.result({**given, **tracked})), varied, weights
         )
         after = {path: given[path] for path in kept} | incoming(weights)
         return self._changes("the backward pass", after, before | incoming(self._weights))
 
     def same_result_twice(self) -> Findings:
+        """Checks that a second call gives exactly what the first gave."""
         first = self._result
         found = plain_differences(self.op.result(), first, self.exactly)
         return _headed("the second call (actual) differs from the first (expected)", found)
 
     def same_as(self, compiled: Callable[..., Any]) -> Findings:
+        """Checks that the compiled operator gives the eager one's result and gradients."""
         op = replace(self.op, function=compiled)
         # With inputs that require grad, one compilation serves both the result and the gradients.
         found = self._unlike_own(op, op.result(self.tracked_inputs()), self._weights)
         return _headed("compiled (actual) differs from eager (expected)", found)
 
     def tracked_inputs(self) -> Tensors:
+        """Returns copies of the tensors to differentiate by, which require grad."""
         return self.op.tracked(self._wrt)
 
     @cached_property
@@ -130,12 +143,12 @@ class Trial:
         return copy_tensors(self.op.gradients(self._wrt, self._weights))
 
     @cached_property
-    def _slack(self) -> Tensors:
-        return self.oracle.slack(inexact_of(self._result))
+    def _rounding(self) -> Rounding:
+        return self.oracle.rounding(inexact_of(self._result))
 
     @cached_property
-    def _gradient_slack(self) -> Tensors:
-        return self.oracle.gradient_slack(self._wrt, self._weights)
+    def _gradient_rounding(self) -> Rounding:
+        return self.oracle.gradient_rounding(self._wrt, self._weights)
 
     def _rearrangements(self, layouts: Sequence[str]) -> Iterator[tuple[str, Call, Tensors]]:
         for layout in layouts:
@@ -161,15 +174,31 @@ class Trial:
         return self._unlike_gradients(op.gradients(self._wrt, weights), self._gradients)
 
     def _unlike_result(self, actual: Result, expected: Result) -> list[Mismatch]:
-        return differences(actual, expected, self.options, lambda: self._slack)
+        def rounding() -> Rounding:
+            return self._rounding
+
+        return differences(actual, expected, self.options, rounding) or [
+            each
+            for path, leaf in actual.items()
+            for each in self.scale.mismatches(path, leaf, expected[path], rounding, path)
+        ]
 
     def _unlike_gradients(self, actual: Tensors, expected: Tensors) -> list[Mismatch]:
-        options = self._for_gradients(actual, expected)
-        found = differences(actual, expected, options, lambda: self._gradient_slack)
-        return [Mismatch(f"the gradient by {shown(each.path)}", each.finding) for each in found]
+        def rounding() -> Rounding:
+            return self._gradient_rounding
+
+        def name(path: str) -> str:
+            return f"the gradient by {shown(path)}"
+
+        found = differences(actual, expected, self._for_gradients(actual, expected), rounding)
+        return [Mismatch(name(each.path), each.finding) for each in found] or [
+            each
+            for path, gradient in actual.items()
+            for each in self.scale.mismatches(path, gradient, expected[path], rounding, name(path))
+        ]
 
     def _for_gradients(self, actual: Tensors, expected: Tensors) -> Options:
-        """Those of a mean over many elements can all be below `atol`, and zeros would pass."""
+        """Shrinks `atol`, since the gradients of a mean over many elements can all be below it."""
         if self.options.override is not None:
             return self.options
         dtypes = [gradient.dtype for gradient in actual.values()]
@@ -186,10 +215,9 @@ def _headed(heading: str, found: list[Mismatch]) -> list[Mismatch]:
 
 
 def _says_something(result: Result | Tensors) -> bool:
+    """Says whether a result holds anything but `None`, NaN and empty tensors."""
     return any(
-        leaf.is_nested or not widened(leaf).isnan().all()
-        if isinstance(leaf, torch.Tensor)
-        else leaf is not None
+        not widened(leaf).isnan().all() if isinstance(leaf, torch.Tensor) else leaf is not None
         for leaf in result.values()
     )
 

@@ -1,13 +1,15 @@
-"""Compares the numbers in two dense tensors of one shape, or two Python numbers."""
+"""Compares the numbers in two tensors of one shape, or two Python numbers."""
 
 from __future__ import annotations
 
 import cmath
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import torch
 
+from ..pieces import Aligned, aligned, pieces
 from .mismatch import Element, Values
 from .options import DEFAULT_BOUNDS, EXACT, Bounds, is_inexact
 from .quick import surely_close
@@ -16,33 +18,52 @@ from .quick import surely_close
 def compare_dense(
     actual: torch.Tensor, expected: torch.Tensor, bounds: Bounds, equal_nan: bool
 ) -> Values | None:
+    """Returns how the numbers differ, or `None` if they match. It reads them piece by piece."""
     if surely_close(actual, expected, bounds):
         return None
+    both = aligned(actual, expected)
+    found: Values | None = None
+    for offset, (a, e) in pieces(*both.tensors):
+        if a.device != e.device:
+            a, e = a.cpu(), e.cpu()
+        try:
+            close = _close(a, e, bounds, equal_nan)
+            is_close = bool(close.all())
+        except torch.OutOfMemoryError:  # A full device must not change the verdict.
+            a, e = a.cpu(), e.cpu()
+            is_close = bool((close := _close(a, e, bounds, equal_nan)).all())
+        if not is_close:
+            found = _joined(found, _describe(a, e, close, bounds, both, offset))
+    return found
+
+
+def _close(
+    actual: torch.Tensor, expected: torch.Tensor, bounds: Bounds, equal_nan: bool
+) -> torch.Tensor:
     if actual.dtype == expected.dtype:
         if actual.dtype in DEFAULT_BOUNDS and actual.dtype != torch.complex32:
-            close = torch.isclose(actual, expected, bounds[1], bounds[0], equal_nan)
-            return _describe(actual, expected, close, bounds)
+            return torch.isclose(actual, expected, bounds[1], bounds[0], equal_nan)
         if bounds == EXACT and not is_inexact(actual.dtype):
-            return _describe(actual, expected, actual == expected, bounds)
+            return actual == expected
     # `isclose` would round integers to float32, and knows neither float8 nor mixed dtypes.
     a, e, gap = _widen(actual, expected)
     close = (gap <= bounds[0]) | (gap <= bounds[0] + bounds[1] * e.abs())
     close = torch.where(gap.isfinite(), close, a == e)
     if equal_nan:
         close |= a.isnan() & e.isnan()
-    return _describe(actual, expected, close, bounds)
+    return close
 
 
 def _widen(
     actual: torch.Tensor, expected: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Both in double precision, and a gap between them that is zero only if they are equal."""
+    """Returns both in double precision, and a gap that is zero only where they are equal."""
     (a, a_rest), (e, e_rest) = _split(actual.cpu()), _split(expected.cpu())
     return a, e, ((a - e) + (a_rest - e_rest)).abs()
 
 
 def _split(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | float]:
-    """The nearest doubles, and what rounding to them dropped from 64-bit integers."""
+    """Returns the nearest doubles, and what rounding to them dropped from 64-bit integers."""
     if tensor.dtype not in (torch.int64, torch.uint64):
         return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64), 0.0
     bits = tensor.view(torch.int64)
@@ -53,25 +74,27 @@ def _split(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | float]:
 
 
 def _describe(
-    actual: torch.Tensor, expected: torch.Tensor, close: torch.Tensor, bounds: Bounds
-) -> Values | None:
-    if close.all():
-        return None
-    shape = tuple(actual.shape)
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    close: torch.Tensor,
+    bounds: Bounds,
+    both: Aligned,
+    offset: int,
+) -> Values:
+    """Describes the mismatches in the pieces of `both` that start at the element `offset`."""
     actual, expected = actual.cpu().reshape(-1), expected.cpu().reshape(-1)
     places = close.cpu().reshape(-1).logical_not().nonzero().reshape(-1)
     a, e, gap = (tensor[places] for tensor in _widen(actual, expected))
     gap = gap.nan_to_num(nan=math.inf, posinf=math.inf)
 
     def element(place: int) -> Element:
-        index = tuple(place // math.prod(shape[i + 1 :]) % size for i, size in enumerate(shape))
-        return Element(index, actual[place].item(), expected[place].item())
+        return Element(both.index(offset + place), actual[place].item(), expected[place].item())
 
     # `isclose` rounds in the dtype itself, so the advice leaves room for that.
     room = 1 + 4 * torch.finfo(actual.dtype).eps if actual.dtype in DEFAULT_BOUNDS else 1
     return Values(
         count=len(places),
-        total=len(actual),
+        total=math.prod(both.shape),
         first=element(int(places[0])),
         worst=element(int(places[gap.argmax()])),
         bounds=bounds,
@@ -81,9 +104,24 @@ def _describe(
     )
 
 
+def _joined(earlier: Values | None, later: Values) -> Values:
+    """Adds the mismatches of one more piece to those of the pieces before it."""
+    if earlier is None:
+        return later
+    return replace(
+        earlier,
+        count=earlier.count + later.count,
+        worst=later.worst if later.atol_needed > earlier.atol_needed else earlier.worst,
+        atol_needed=max(earlier.atol_needed, later.atol_needed),
+        rtol_needed=max(earlier.rtol_needed, later.rtol_needed),
+        nan_pairs=earlier.nan_pairs + later.nan_pairs,
+    )
+
+
 def compare_numbers(
     actual: complex, expected: complex, bounds: Bounds, equal_nan: bool
 ) -> Values | None:
+    """Returns how two Python numbers differ, or `None` if they match."""
     both_nan = actual != actual and expected != expected
     if actual == expected or (both_nan and equal_nan):
         return None

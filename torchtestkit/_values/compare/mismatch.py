@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import decimal
 import math
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import torch
 
 from .options import Bounds
 
@@ -14,6 +17,8 @@ _SHOWN = 5
 
 @dataclass(frozen=True)
 class Element:
+    """One number on each side, and its index in the tensors."""
+
     index: tuple[int, ...]
     actual: object
     expected: object
@@ -25,7 +30,7 @@ class Element:
 
 @dataclass(frozen=True)
 class Values:
-    """Numbers that are too far apart. The gaps are the largest among the mismatches."""
+    """The numbers of one tensor that are too far apart, and the tolerances that would pass."""
 
     count: int
     total: int
@@ -63,16 +68,41 @@ class Values:
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One difference between two values."""
+
     path: str
-    """From the top of the structure: `['layers'][0].weight`."""
+    """Where it is, from the top of the value: `['layers'][0].weight`."""
     finding: str | Values
+    advice: str | None = None
+    """What to write instead, if this pair would differ whatever it held."""
 
 
 def differ(path: str, what: str, actual: object, expected: object) -> Mismatch:
     return Mismatch(path, f"{what} differ: actual {actual}, expected {expected}")
 
 
+def unseen(path: str, advice: str) -> Mismatch:
+    """Describes a pair that could not be seen into. It is not known to be equal, or to differ."""
+    return Mismatch(path, advice, advice)
+
+
+class _Brief(reprlib.Repr):
+    def repr_instance(self, x: object, level: int) -> str:
+        # torch's own repr may first convert all of a large tensor.
+        if isinstance(x, torch.Tensor) and not x.is_nested and x.numel() > 1000:
+            return f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
+        return super().repr_instance(x, level)
+
+
+def brief(value: object, width: int = 30) -> str:
+    """Returns a short repr, in which no one object takes more than `width` characters."""
+    writer = _Brief()
+    writer.maxother = width
+    return writer.repr(value)
+
+
 def render(found: Sequence[Mismatch]) -> str:
+    """Returns the text of a failure: the first few mismatches, and a count of the rest."""
     blocks = []
     for mismatch in found[:_SHOWN]:
         finding = mismatch.finding
@@ -84,6 +114,6 @@ def render(found: Sequence[Mismatch]) -> str:
 
 
 def _round_up(value: float) -> str:
-    """Two digits, rounded so that the number as printed does pass."""
+    """Keeps two digits, and rounds up so that the tolerance as printed does pass."""
     context = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING)
     return f"{float(context.create_decimal(repr(value))):g}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -32,6 +32,8 @@ def is_inexact(dtype: torch.dtype) -> bool:
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of an assertion, with what the test's marks and device add to them."""
+
     atol: float | None = None
     rtol: float | None = None
     equal_nan: bool = False
@@ -42,7 +44,11 @@ class Options:
     override: tuple[float | None, float | None] | None = None
     """The `(atol, rtol)` of a `@tolerance` mark."""
     defaults: Mapping[torch.dtype, Bounds] | None = None
-    """A device's own, for the dtypes where they are not torch's."""
+    """A device's own default bounds, for the dtypes where they are not torch's."""
+    by_registered_function: Callable[[object, object], str | bool | None] | None = None
+    """Asks the test's `addTypeEqualityFunc`: `True` passes, a text fails, and `None` defers."""
+    has_allowance: bool = False
+    """Whether the caller will excuse some of the mismatches, as `assertMostlyEqual` does."""
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
@@ -57,8 +63,14 @@ class Options:
     def is_explicit(self) -> bool:
         return self.atol is not None or self.rtol is not None
 
+    @property
+    def is_lenient(self) -> bool:
+        """Says whether the test asked for more room than the defaults give."""
+        given = (self.atol, self.rtol) if self.is_explicit else self.override or ()
+        return any(given) or self.equal_nan or self.has_allowance
+
     def bounds(self, *dtypes: torch.dtype) -> Bounds:
-        """The loosest defaults among `dtypes`, unless the call or a mark replaces them."""
+        """Returns the loosest defaults among `dtypes`, unless the call or a mark replaces them."""
         table = {**DEFAULT_BOUNDS, **self.defaults} if self.defaults else DEFAULT_BOUNDS
         defaults = [table.get(dtype, EXACT) for dtype in dtypes]
         default_atol, default_rtol = map(max, zip(*defaults, strict=True))

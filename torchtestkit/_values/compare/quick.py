@@ -1,14 +1,15 @@
 """Accepts the commonest passing comparisons at a fraction of the cost of `torch.isclose`.
 
-It may say no to a pair that is close, which the full comparison then decides. It never says yes
-to one that is not: its bounds are narrowed by more than rounding can move either calculation,
-and a NaN or an infinity makes every test below false.
+This fast path may say no to a pair that is close, which the full comparison then decides. It never
+says yes to a pair that is not: its bounds are narrowed by more than rounding can move either
+calculation, and a NaN or an infinity makes every test below false.
 """
 
 from __future__ import annotations
 
 import torch
 
+from ..pieces import blocks
 from .options import DEFAULT_BOUNDS, Bounds
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -25,7 +26,7 @@ _MARGINS = {
 
 
 def surely_close(actual: object, expected: object, bounds: Bounds | None = None) -> bool:
-    """`bounds` defaults to those of the dtype."""
+    """Says whether two plain tensors certainly match. `bounds` defaults to those of the dtype."""
     if type(actual) not in _PLAIN or type(expected) not in _PLAIN:
         return False
     a: torch.Tensor = actual  # type: ignore[assignment]
@@ -41,8 +42,11 @@ def surely_close(actual: object, expected: object, bounds: Bounds | None = None)
         or not (e.is_cpu if a.is_cpu else a.device == e.device and not a.is_meta)
     ):
         return False
-    if torch.equal(a, e):
-        return True
+    try:
+        if torch.equal(a, e):
+            return True
+    except torch.OutOfMemoryError:
+        return False
     if dtype in _INTEGERS or a.shape != e.shape:
         return False
     atol, rtol = bounds or DEFAULT_BOUNDS[dtype]
@@ -58,16 +62,18 @@ def surely_close(actual: object, expected: object, bounds: Bounds | None = None)
             if not (gap < atol + rtol * abs(y) and gap < largest):
                 return False
         return True
-    return _many_close(a.detach(), e.detach(), atol, rtol)
+    try:
+        return _many_close(a.detach(), e.detach(), atol, rtol)
+    except torch.OutOfMemoryError:
+        return False
 
 
 def _many_close(actual: torch.Tensor, expected: torch.Tensor, atol: float, rtol: float) -> bool:
-    chunks = [(actual, expected)]
-    if actual.is_cpu and actual.numel() > _CHUNK:
-        parts = actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK)
-        chunks = list(zip(*parts, strict=True))
+    # An accelerator is quickest with few chunks. The temporaries of each take twice its size.
+    limit = _CHUNK if actual.is_cpu else max(_CHUNK, actual.numel() // 8)
     needs_rtol = False
-    for a, e in chunks:
+    for _, index in blocks(actual.shape, limit):
+        a, e = (actual[index], expected[index]) if index else (actual, expected)
         gap = a - e
         if not needs_rtol:
             least, most = torch.aminmax(gap)

@@ -1,173 +1,215 @@
-"""Walks sequences, mappings, named tuples and dataclasses down to their tensors and numbers."""
+"""Compares two values part by part, down to their tensors and numbers."""
 
 from __future__ import annotations
 
 import dataclasses
 import reprlib
-from collections import UserString
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from .elements import compare_dense, compare_numbers
-from .foreign import array_types, from_array, from_python, python_scalar
-from .mismatch import Mismatch, differ
-from .options import Bounds, Options
-from .tensors import compare_tensors, dense, whole
-
-_ATOMS = frozenset({bool, int, float, complex, str, bytes, range, type(None)})
-_TEXT = (str, bytes, bytearray, memoryview, UserString)
-_NUMBER = (int, float, complex)
-
-
-def holds_array(*values: object) -> bool:
-    """Whether a walk of `values` would meet a tensor or a numpy array."""
-    arrays = array_types()
-    pending: list[Iterable[object]] = [values]
-    seen: dict[int, object] = {}  # Holds the values too, so that no id is used again.
-    while pending:
-        for value in pending.pop():
-            if type(value) in _ATOMS or id(value) in seen:
-                continue
-            if isinstance(value, arrays):
-                return True
-            seen[id(value)] = value
-            if isinstance(value, Mapping):
-                pending.append(value.values())
-            elif _is_sequence(value) or isinstance(value, ItemsView):
-                pending.append(value)  # type: ignore[arg-type]
-            elif (fields := _fields(value)) is not None:
-                pending.append(fields.values())
-    return False
+from ..foreign import array_types, python_scalar
+from ..parts import (
+    ATOMS,
+    Kind,
+    Opened,
+    field_names,
+    has_native_state,
+    is_equal_by_identity,
+    open_value,
+)
+from ..walk import (
+    extras_that_count,
+    fill_in,
+    is_named_by_place,
+    look_into,
+    members,
+)
+from .arrays import compare_array_and_data, compare_arrays
+from .elements import compare_numbers
+from .leaves import compare_leaves
+from .mismatch import Mismatch, brief, differ, unseen
+from .options import Options
+from .own_equality import ask_eq
+from .pair import NUMBER, Pair, Steps
 
 
 def mismatches(actual: object, expected: object, options: Options) -> list[Mismatch]:
-    return list(_Walk(options).compare(actual, expected, ""))
+    """Returns all that differs between two values, in the order of their parts."""
+    return _run(iter([Pair(actual, expected)]), options)
 
 
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, Sequence | ValuesView) and not isinstance(value, _TEXT)
-
-
-def _fields(value: Any) -> dict[str, object] | None:
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        compared = [field.name for field in dataclasses.fields(value) if field.compare]
-        return {name: getattr(value, name) for name in compared}
-    return None
-
-
-@dataclasses.dataclass
-class _Walk:
-    options: Options
-    bounds: Bounds | None = None
-    """For Python numbers that stand against the elements of a tensor: that tensor's bounds."""
-    entered: set[tuple[int, int]] = dataclasses.field(default_factory=set)
-
-    def compare(self, actual: Any, expected: Any, path: str) -> Iterator[Mismatch]:
-        actual, expected = python_scalar(actual), python_scalar(expected)
-        arrays = array_types()
-        if isinstance(actual, arrays) and isinstance(expected, arrays):
-            yield from self._arrays(actual, expected, path)
-        elif isinstance(actual, arrays) or isinstance(expected, arrays):
-            yield from self._array_and_data(actual, expected, path)
-        elif isinstance(actual, _NUMBER) and isinstance(expected, _NUMBER):
-            yield from self._numbers(actual, expected, path)
-        elif (pair := (id(actual), id(expected))) not in self.entered:  # Else it holds itself.
-            self.entered.add(pair)
-            yield from self._containers(actual, expected, path)
-            self.entered.remove(pair)
-
-    def _containers(self, actual: Any, expected: Any, path: str) -> Iterator[Mismatch]:
-        if isinstance(actual, ItemsView) and isinstance(expected, ItemsView):
-            actual, expected = dict(actual), dict(expected)
-        actual_fields, expected_fields = _fields(actual), _fields(expected)
-        if isinstance(actual, Mapping) and isinstance(expected, Mapping):
-            missing = [key for key in expected if key not in actual]
-            extra = [key for key in actual if key not in expected]
-            for verb, keys in (("lacks the", missing), ("has the unexpected", extra)):
-                if keys:
-                    yield Mismatch(path, f"actual {verb} keys {reprlib.repr(keys)}")
-            for key in filter(actual.__contains__, expected):
-                yield from self.compare(actual[key], expected[key], f"{path}[{key!r}]")
-        elif actual_fields is not None and expected_fields is not None:
-            tuples = isinstance(actual, tuple) and isinstance(expected, tuple)
-            if type(actual) is not type(expected) and not (
-                tuples and list(actual_fields) == list(expected_fields)
-            ):
-                yield differ(path, "types", type(actual).__name__, type(expected).__name__)
-                return
-            for name, value in actual_fields.items():
-                yield from self.compare(value, expected_fields[name], f"{path}.{name}")
-        elif _is_sequence(actual) and _is_sequence(expected):
-            if len(actual) != len(expected):
-                yield differ(path, "lengths", len(actual), len(expected))
-                return
-            for index, (a, e) in enumerate(zip(actual, expected, strict=True)):
-                yield from self.compare(a, e, f"{path}[{index}]")
-        elif not (actual is expected or actual == expected):
-            yield differ(path, "values", reprlib.repr(actual), reprlib.repr(expected))
-
-    def _numbers(self, actual: complex, expected: complex, path: str) -> Iterator[Mismatch]:
-        floats = not (isinstance(actual, int) and isinstance(expected, int))
-        bounds = self.bounds or self.options.bounds(torch.float64 if floats else torch.int64)
-        if isinstance(actual, bool) or isinstance(expected, bool):
-            if actual != expected:
-                yield differ(path, "values", actual, expected)
-        elif found := compare_numbers(actual, expected, bounds, self.options.equal_nan):
-            yield Mismatch(path, found)
-
-    def _arrays(self, actual: Any, expected: Any, path: str) -> Iterator[Mismatch]:
-        a, e = from_array(actual), from_array(expected)
-        if a is not None and e is not None:
-            yield from compare_tensors(a, e, self.options, path)
-        elif tuple(actual.shape) != tuple(expected.shape):
-            yield differ(path, "shapes", list(actual.shape), list(expected.shape))
-        elif self.options.exact_dtype and _dtype_name(actual) != _dtype_name(expected):
-            yield differ(path, "dtypes", actual.dtype, expected.dtype)
+def _run(start: Steps, options: Options) -> list[Mismatch]:
+    """Compares each pair of containers once, however often it recurs or holds itself."""
+    found: list[Mismatch] = []
+    levels: list[tuple[Steps, Any, int]] = [(start, None, 0)]
+    known: dict[Any, tuple[Pair, list[Mismatch]]] = {}  # Each pair, and its first mismatch.
+    while levels:
+        steps, key, before = levels[-1]
+        if (step := next(steps, None)) is None:
+            levels.pop()
+            if key is not None:
+                known[key][1].extend(found[before : before + 1])
+        elif isinstance(step, Mismatch):
+            found.append(step)
+        elif type(step.actual) in ATOMS:
+            levels.append((_compare(step, options), None, 0))
+        elif (key := (id(step.actual), id(step.expected), step.in_object)) in known:
+            first, again = known[key]
+            found += [replace(m, path=step.path + m.path[len(first.path) :]) for m in again]
         else:
-            yield from self.compare(actual.tolist(), expected.tolist(), path)
+            known[key] = step, []
+            levels.append((_compare(step, options), key, len(found)))
+    return found
 
-    def _array_and_data(self, actual: Any, expected: Any, path: str) -> Iterator[Mismatch]:
-        """Python data has no dtype or device: its values count as they are, never cast to fit."""
-        step = 1 if isinstance(actual, array_types()) else -1  # Puts the array first, and back.
-        array, data = (actual, expected)[::step]
-        tensor = from_array(array)
-        if not (isinstance(data, _NUMBER) or _is_sequence(data)):
-            # A matcher such as `mock.ANY` answers with a plain True.
-            kind: Any = type(data)
-            if kind.__eq__(data, array) is not True:
-                yield differ(path, "types", type(actual).__name__, type(expected).__name__)
-        elif tensor is None or tensor.is_nested:
-            items = array.tolist() if tensor is None else tensor.unbind()
-            first, second = (items, data)[::step]
-            yield from self.compare(first, second, path)
-        elif tensor.is_meta:
-            if not self.options.values_only:
-                yield Mismatch(path, "a meta tensor has no values to compare")
+
+def _compare(pair: Pair, options: Options) -> Steps:
+    actual, expected = pair.actual, pair.expected
+    ask = options.by_registered_function
+    if ask is not None and (said := ask(actual, expected)) is not None:
+        if said is not True:
+            yield Mismatch(pair.path, str(said))
+        return
+    a, e = python_scalar(actual), python_scalar(expected)
+    if isinstance(a, NUMBER) and isinstance(e, NUMBER):
+        yield from _numbers(a, e, pair, options)
+    elif isinstance(a, array_types()) and isinstance(e, array_types()):
+        yield from _by_own_eq(pair, options, compare_arrays)
+    elif isinstance(a, array_types()) or isinstance(e, array_types()):
+        yield from compare_array_and_data(replace(pair, actual=a, expected=e), options)
+    elif type(a) in ATOMS and type(e) in ATOMS and range not in (type(a), type(e)):
+        if a != e:
+            yield differ(pair.path, "values", brief(a), brief(e))
+    else:
+        yield from _structures(pair, options)
+
+
+def _structures(pair: Pair, options: Options) -> Steps:
+    sides = [pair.actual, pair.expected]
+    if all(isinstance(side, ItemsView) for side in sides):
+        sides = [dict(side) for side in sides]
+    # A range is a sequence only here: it can hold no tensor, so no other walk need enter it.
+    a, e = (
+        Opened(Kind.SEQUENCE, range(len(x)), x)
+        if type(x) is range
+        else look_into(x, pair.in_object)
+        for x in sides
+    )
+    if type(pair.actual) is type(pair.expected) and (a or e):  # One alone may hold a tensor yet.
+        a, e = a or open_value(pair.actual), e or open_value(pair.expected)
+    if a is None or e is None:
+        return compare_leaves(
+            pair, a or e, lambda x, y: all(m.advice for m in mismatches(x, y, options))
+        )
+    if pair.actual is pair.expected and a.kind in (Kind.OBJECT, Kind.REGISTERED):
+        return iter(())
+    if a.kind in (Kind.SEQUENCE, Kind.MAPPING) and type(pair.actual) is not type(pair.expected):
+        return _opened(pair, a, e)
+    return _by_own_eq(pair, options, lambda pair, _: _opened(pair, a, e))
+
+
+def _by_own_eq(pair: Pair, options: Options, by_parts: Callable[[Pair, Options], Steps]) -> Steps:
+    """Lets the type's own `__eq__` decide. Under a tolerance, the parts may overrule a no."""
+    answer = ask_eq(pair.actual, pair.expected)
+    if answer is None:
+        yield from by_parts(pair, options)
+    elif not answer:
+        exactly = replace(options, atol=0, rtol=0, equal_nan=False, has_allowance=False)
+        if options.is_lenient and _run(by_parts(pair, exactly), exactly):
+            yield from by_parts(pair, options)
         else:
-            yield from self._tensor_and_data(dense(whole(tensor)).cpu(), data, step, path)
-
-    def _tensor_and_data(
-        self, tensor: torch.Tensor, data: Any, step: int, path: str
-    ) -> Iterator[Mismatch]:
-        bounds = self.options.bounds(tensor.dtype)
-        if (converted := from_python(data)) is not None:
-            a, e = (tensor, converted)[::step]
-            if a.shape != e.shape:
-                yield differ(path, "shapes", list(a.shape), list(e.shape))
-            elif found := compare_dense(a, e, bounds, self.options.equal_nan):
-                yield Mismatch(path, found)
-        else:  # Ragged, or holding tensors, or numbers that no dtype can: item by item.
-            items = tensor.unbind() if tensor.dim() else tensor.item()
-            first, second = (items, data)[::step]
-            yield from dataclasses.replace(self, bounds=bounds).compare(first, second, path)
+            names = " and ".join({type(x).__name__: None for x in (pair.actual, pair.expected)})
+            shown = f"actual {brief(pair.actual)}, expected {brief(pair.expected)}"
+            yield Mismatch(pair.path, f"values differ by the __eq__ of {names}: {shown}")
 
 
-def _dtype_name(array: Any) -> str:
-    """Text arrays of different widths hold the same kind of thing."""
-    if getattr(array.dtype, "kind", None) in ("U", "S"):
-        return str(array.dtype.kind)
-    return str(array.dtype).removeprefix("torch.")
+def _opened(pair: Pair, a: Opened, e: Opened) -> Steps:
+    actual, expected, path = pair.actual, pair.expected, pair.path
+    is_one_type = type(actual) is type(expected)
+    names = [field_names(actual), field_names(expected)]
+    is_a_container = a.kind in (Kind.SEQUENCE, Kind.MAPPING)
+    if a.kind is not e.kind or not (is_a_container or is_one_type) or _are_unlike(*names):
+        yield differ(path, "types", type(actual).__name__, type(expected).__name__)
+        return
+    if a.kind is Kind.MAPPING:
+        yield from _mappings(pair, a, e)
+    elif a.kind is Kind.SEQUENCE and len(a.parts) != len(e.parts):
+        yield differ(path, "lengths", len(a.parts), len(e.parts))
+    elif a.kind is Kind.SEQUENCE:
+        for index, parts in enumerate(zip(a.parts, e.parts, strict=True)):
+            yield pair.below(
+                f".{names[0][index]}" if names[0] and names[1] else f"[{index}]", *parts
+            )
+    elif a.kind is Kind.DATACLASS:
+        yield from _attributes(pair, _compared_fields(actual, a), _compared_fields(expected, e))
+    else:
+        inside = replace(pair, in_object=pair.in_object or a.kind is Kind.OBJECT)
+        yield from _attributes(inside, members(a), members(e))
+        if a.kind is Kind.OBJECT and has_native_state(type(actual)):
+            yield unseen(path, f"a {type(actual).__name__} holds more than its attributes show.")
+    if is_a_container and is_one_type and (a.extras or e.extras):
+        steps = [*extras_that_count(a), *extras_that_count(e)]
+        sides = ({step: x.extras[step] for step in steps if step in x.extras} for x in (a, e))
+        yield from _attributes(pair, *sides)
+
+
+def _are_unlike(first: tuple[str, ...] | None, second: tuple[str, ...] | None) -> bool:
+    return first is not None and second is not None and first != second
+
+
+def _compared_fields(value: Any, opened: Opened) -> dict[str, Any]:
+    """A dataclass that has an `__eq__` is its compared fields, whatever else it holds."""
+    fields = {f".{field.name}": field.compare for field in dataclasses.fields(value)}
+    has_no_eq = is_equal_by_identity(type(value))
+    return {step: part for step, part in members(opened).items() if fields.get(step, has_no_eq)}
+
+
+def _attributes(pair: Pair, actual: dict[str, Any], expected: dict[str, Any]) -> Steps:
+    fill_in(actual, pair.actual, expected)
+    fill_in(expected, pair.expected, actual)
+    missing, extra = _only_in(expected, actual), _only_in(actual, expected)
+    yield from _unmatched(pair.path, "parts", missing, extra)
+    for step in filter(actual.__contains__, expected):
+        yield pair.below(step, actual[step], expected[step])
+
+
+def _mappings(pair: Pair, a: Opened, e: Opened) -> Steps:
+    # A mapping is asked itself, since it may have its own idea of when two keys are the same.
+    actual, expected = (
+        side if isinstance(side, Mapping) else dict(side) for side in (pair.actual, pair.expected)
+    )
+    missing = [key for key in e.keys if key not in actual]
+    extra = [key for key in a.keys if key not in expected]
+    if len(missing) == len(extra) and all(map(is_named_by_place, missing + extra)):
+        for index, (ours, theirs) in enumerate(zip(extra, missing, strict=True)):
+            yield pair.below(f".keys()[{index}]", ours, theirs)
+            yield pair.below(f".values()[{index}]", actual[ours], expected[theirs])
+    else:
+        yield from _unmatched(pair.path, "keys", missing, extra)
+    for key, part in zip(e.keys, e.parts, strict=True):
+        if key in actual:
+            yield pair.below(
+                f"[{brief(key) if is_named_by_place(key) else repr(key)}]", actual[key], part
+            )
+
+
+def _only_in(these: Iterable[str], those: Mapping[str, Any]) -> list[str]:
+    return [step for step in these if step not in those]
+
+
+def _unmatched(path: str, noun: str, missing: list[Any], extra: list[Any]) -> Iterator[Mismatch]:
+    for verb, keys in (("lacks the", missing), ("has the unexpected", extra)):
+        if keys:
+            yield Mismatch(path, f"actual {verb} {noun} {reprlib.repr(keys)}")
+
+
+def _numbers(actual: complex, expected: complex, pair: Pair, options: Options) -> Steps:
+    floats = not (isinstance(actual, int) and isinstance(expected, int))
+    bounds = pair.bounds or options.bounds(torch.float64 if floats else torch.int64)
+    if isinstance(actual, bool) or isinstance(expected, bool):
+        if actual != expected:
+            yield differ(pair.path, "values", actual, expected)
+    elif found := compare_numbers(actual, expected, bounds, options.equal_nan):
+        yield Mismatch(pair.path, found)

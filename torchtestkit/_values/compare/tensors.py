@@ -1,15 +1,16 @@
-"""Compares two tensors of any layout, by reducing them to dense ones."""
+"""Compares two tensors of any layout or subclass."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 
 import torch
 
+from ..pieces import coalesced
+from ..plain import is_wrapper, readings, unwrapped, whole
 from .elements import compare_dense
-from .mismatch import Mismatch, differ
-from .options import EXACT, Bounds, Options, is_inexact
+from .mismatch import Mismatch, brief, differ, unseen
+from .options import EXACT, Bounds, Options
 
 _INDICES = {
     torch.sparse_coo: ("indices",),
@@ -26,6 +27,7 @@ _WHOLE_BYTE_INTEGERS = {
 def compare_tensors(
     actual: torch.Tensor, expected: torch.Tensor, options: Options, path: str
 ) -> Iterator[Mismatch]:
+    """Yields what differs between two tensors: their attributes, or else their numbers."""
     actual, expected = whole(actual), whole(expected)
     if mismatch := _compare_attributes(actual, expected, options, path):
         yield mismatch
@@ -34,29 +36,45 @@ def compare_tensors(
     elif actual.is_nested:
         for index, (a, e) in enumerate(zip(actual.unbind(), expected.unbind(), strict=True)):
             yield from compare_tensors(a, e, options, f"{path}[{index}]")
+    elif is_wrapper(actual) or is_wrapper(expected):
+        yield from _compare_wrappers(actual, expected, options, path)
+    elif actual.layout in _INDICES and not options.values_only:
+        yield from _compare_sparse(actual, expected, options, path)
     else:
-        if actual.device != expected.device:
-            actual, expected = actual.cpu(), expected.cpu()
-        if actual.layout in _INDICES and not options.values_only:
-            yield from _compare_sparse(actual, expected, options, path)
-        else:
-            actual, expected = dense(actual), dense(expected)
-            bounds = options.bounds(actual.dtype, expected.dtype)
-            yield from _compare_values(actual, expected, bounds, options, path)
+        yield from _compare_values(
+            actual, expected, _bounds(actual, expected, options), options, path
+        )
 
 
-def whole(tensor: torch.Tensor) -> torch.Tensor:
-    """Gathers a DTensor: one rank's shard says nothing about the others."""
-    module = sys.modules.get("torch.distributed.tensor")
-    if module is not None and isinstance(tensor, module.DTensor):
-        tensor = tensor.full_tensor()
-    return tensor.detach() if tensor.requires_grad else tensor
+def _bounds(actual: torch.Tensor, expected: torch.Tensor, options: Options) -> Bounds:
+    return options.bounds(
+        *(torch.float32 if x.is_quantized else x.dtype for x in (actual, expected))
+    )
 
 
-def dense(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_quantized:
-        return tensor.dequantize()
-    return tensor if tensor.layout == torch.strided else tensor.to_dense()
+def _compare_wrappers(
+    actual: torch.Tensor, expected: torch.Tensor, options: Options, path: str
+) -> Iterator[Mismatch]:
+    """Compares subclasses by the numbers that they stand for, or else by what they hold."""
+    a, e = readings(actual), readings(expected)
+    if a.keys() == e.keys() == {""}:
+        yield from _compare_values(a[""], e[""], _bounds(actual, expected, options), options, path)
+        return
+    if type(actual) is not type(expected):
+        # A subclass that runs several tensors side by side matches a plain one if each does.
+        parts = [*a.values(), *e.values()]
+        if not ("" in a or "" in e) or len({(part.shape, part.dtype) for part in parts}) > 1:
+            kinds = f"a {type(actual).__name__} and a {type(expected).__name__}"
+            yield unseen(path, f"{kinds} cannot be compared. Give the subclass a dequantize().")
+            return
+        a, e = (dict.fromkeys(e, a[""]), e) if "" in a else (a, dict.fromkeys(a, e[""]))
+    elif a.keys() != e.keys():
+        yield differ(path, "the tensors inside", list(a), list(e))
+        return
+    elif (ours := unwrapped(actual)[1]) != (theirs := unwrapped(expected)[1]):
+        yield differ(path, "the settings inside", brief(ours), brief(theirs))
+    for step in e:
+        yield from compare_tensors(a[step], e[step], options, path + step)
 
 
 def _compare_attributes(
@@ -88,7 +106,7 @@ def _compare_sparse(
 ) -> Iterator[Mismatch]:
     bounds = options.bounds(actual.dtype, expected.dtype)
     if actual.is_sparse:
-        actual, expected = _coalesced(actual), _coalesced(expected)
+        actual, expected = coalesced(actual), coalesced(expected)
     if actual.dense_dim() != expected.dense_dim():
         yield differ(path, "dense dimensions", actual.dense_dim(), expected.dense_dim())
         return
@@ -106,20 +124,10 @@ def _compare_sparse(
     )
 
 
-def _coalesced(tensor: torch.Tensor) -> torch.Tensor:
-    try:
-        return tensor.coalesce()
-    except (NotImplementedError, RuntimeError):  # There is no kernel to add up this dtype.
-        if not is_inexact(tensor.dtype):  # Unsigned, which doubles would round.
-            return tensor.long().coalesce().to(tensor.dtype)
-        wide = torch.complex128 if tensor.is_complex() else torch.float64
-        return tensor.to(wide).coalesce()
-
-
 def _compare_values(
     actual: torch.Tensor, expected: torch.Tensor, bounds: Bounds, options: Options, path: str
 ) -> Iterator[Mismatch]:
-    if _is_opaque(actual.dtype) or _is_opaque(expected.dtype):
+    if _is_opaque(actual) or _is_opaque(expected):
         if actual.dtype != expected.dtype:
             yield differ(path, "dtypes", actual.dtype, expected.dtype)
             return
@@ -129,8 +137,11 @@ def _compare_values(
         yield Mismatch(path, found)
 
 
-def _is_opaque(dtype: torch.dtype) -> bool:
-    """Whether it is a packed or sub-byte dtype, whose numbers torch cannot read."""
+def _is_opaque(tensor: torch.Tensor) -> bool:
+    """Says whether the tensor has a packed or sub-byte dtype, whose numbers torch cannot read."""
+    if tensor.is_quantized:
+        return False
+    dtype = tensor.dtype
     if dtype.is_floating_point:
         return str(dtype).endswith("_x2")
     return not (dtype.is_complex or dtype == torch.bool or dtype in _WHOLE_BYTE_INTEGERS)

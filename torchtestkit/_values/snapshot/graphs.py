@@ -1,10 +1,11 @@
-"""Writes out an FX graph, with names of its own: a tracer's change from release to release."""
+"""Writes out an FX graph under names of the kit's own, since a tracer's change between releases."""
 
 from __future__ import annotations
 
+import itertools
 import operator
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from .tensors import tensor_text
 from .text import indented, outline, short_name, without_addresses
 
 _SYMBOL = re.compile(r"\b(?:s|u|zf|zuf)\d+\b")
+_MARK = "\0"
 _DEVICE = re.compile(r"(?:cpu|cuda|xpu|mps|meta|sim)(?::\d+)?")
 _DYNAMO_PATH = re.compile(r"^[LGl]_(?:self_)?|(?<![a-z])(?:modules|parameters|buffers)_|_$")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -24,7 +26,7 @@ _BOOKKEEPING = ("_guards_fn", "aten._assert_tensor_metadata.default")
 _DEFAULTS = {"pin_memory": False, "layout": torch.strided, "_stacklevel": 3}
 
 # Where a function is looked for, to call it what a user would.
-_HOMES = {
+_NAMESPACES = {
     "operator": operator,
     "torch": torch,
     "F": torch.nn.functional,
@@ -35,12 +37,17 @@ _HOMES = {
 
 
 def graph_text(graph: fx.Graph) -> str:
-    symbols: dict[str, str] = {}  # Dynamo numbers them by a hash of their source.
+    """Returns one line for each node. Symbols are numbered anew, since dynamo's go by a hash."""
+    text = _Writer(graph).text()
+    taken = set(re.findall(r"(?m)^ *(s\d+)\b", text))  # The user's own names, such as an `s1`.
+    free = (name for n in itertools.count() if (name := f"s{n}") not in taken)
+    symbols: defaultdict[str, str] = defaultdict(lambda: next(free))
+    return re.sub(f"{_MARK}({_SYMBOL.pattern})", lambda found: symbols[found[1]], text)
 
-    def renumbered(found: re.Match[str]) -> str:
-        return symbols.setdefault(found[0], f"s{len(symbols)}")
 
-    return _SYMBOL.sub(renumbered, _Writer(graph).text())
+def _marked(text: str) -> str:
+    """Marks the symbols in a text that the tracer wrote, to tell them from names of the user's."""
+    return _SYMBOL.sub(lambda found: _MARK + found[0], text)
 
 
 class _Writer:
@@ -58,13 +65,16 @@ class _Writer:
             returned = node.args[0]
             is_wrapped = isinstance(returned, tuple | list) and len(returned) == 1
             return f"return {self._argument(returned[0] if is_wrapped else returned)}"  # type: ignore[index]
+        example = node.meta.get("example_value", node.meta.get("val"))
         if node.op == "placeholder":
             stem, source = _input_name(str(node.target)), "input"
+            if isinstance(example, _SYMBOLIC) and stem == node.target:
+                stem = _marked(stem)
         elif node.op == "get_attr":
             stem, source = self._attribute(str(node.target))
         else:
             stem, source = self._call(node)
-        kind = _kind(node.meta.get("example_value", node.meta.get("val")))
+        kind = _marked(_kind(example))
         return f"{self._name(node, stem)}{kind and f': {kind}'} = {source}"
 
     def _name(self, node: fx.Node, stem: str) -> str:
@@ -89,6 +99,8 @@ class _Writer:
             if key not in _DEFAULTS or value is not _DEFAULTS[key]
         ]
         target, remark = str(node.target), ""
+        if "assert" in target:  # The message of a check on sizes names their symbols.
+            arguments = [_marked(text) if text[0] in "'\"" else text for text in arguments]
         if node.op == "call_method":
             stem, callee = target, f"{arguments.pop(0)}.{target}"
         elif node.op == "call_module":
@@ -111,6 +123,8 @@ class _Writer:
             return self._names[value]
         if isinstance(value, torch.device) or (isinstance(value, str) and _DEVICE.fullmatch(value)):
             return "device"
+        if isinstance(value, _SYMBOLIC):
+            return _marked(repr(value))
         if isinstance(value, torch.dtype):
             return short_name(value)
         if isinstance(value, torch.Tensor):
@@ -126,7 +140,7 @@ class _Writer:
 
 
 def _input_name(target: str) -> str:
-    """Inputs keep their names: dynamo orders them by use, so `a - b` would equal `b - a`."""
+    """Keeps an input's name. Dynamo orders inputs by use, so `a - b` would read as `b - a` does."""
     is_dynamos = target.startswith(("L_", "G_", "l_")) and "_" in target[2:]
     return _DYNAMO_PATH.sub("", target).lstrip("_") if is_dynamos else target
 
@@ -137,10 +151,10 @@ def _function_name(function: Any) -> str:
         return without_addresses(repr(function))
     if module.startswith(("torch._ops", "torch.ops")):
         return str(function)
-    for prefix, home in _HOMES.items():
+    for prefix, namespace in _NAMESPACES.items():
         # `torch.linalg.norm` calls itself `linalg_norm`.
         for spelling in (name, name.partition("_")[2]):
-            if vars(home).get(spelling) is function:
+            if vars(namespace).get(spelling) is function:
                 return f"{prefix}.{spelling}"
     # The module is left out: torch's private ones move, and a test's own depends on the runner.
     owner = getattr(function, "__self__", None)  # As of an `autograd.Function`'s `apply`.

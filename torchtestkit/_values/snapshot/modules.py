@@ -12,10 +12,12 @@ _DEVICE = re.compile(r"\bdevice=(?:device\([^)]*\)|['\"]?\w+(?::\d+)?['\"]?)")
 
 
 def module_text(module: torch.nn.Module) -> str:
+    """Returns one line for the module, and an indented one for each of its members."""
     return _text(module, "", {}, parent_trains=True)
 
 
 def heading(module: torch.nn.Module) -> str:
+    """Returns the module's class and settings, without any device or address among them."""
     settings = _DEVICE.sub("device=device", without_addresses(module.extra_repr()))
     return f"{type(module).__name__}({' '.join(settings.split())})"
 

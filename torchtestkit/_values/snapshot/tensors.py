@@ -9,21 +9,24 @@ from typing import Any
 import torch
 
 from ..compare.options import is_inexact
-from ..compare.tensors import dense, whole
+from ..plain import dense, readings, whole
 from .text import WIDTH, bracketed, indented, outline
 
 DIGITS = 4
 
 
 def tensor_text(tensor: torch.Tensor, digits: int | None) -> str:
-    """Every element is shown: one that was left out could change unnoticed."""
+    """Writes out every element, since one that was left out could change unnoticed."""
     if torch.nn.parameter.is_lazy(tensor):
         return outline(tensor)
     if tensor.is_nested:
         return bracketed("nested [", [tensor_text(part, digits) for part in tensor.unbind()], "]")
     if tensor.is_meta or not tensor.numel():
         return outline(tensor) + (" meta" if tensor.is_meta else "")
-    values = dense(whole(tensor).cpu()).resolve_conj().resolve_neg()
+    if "" not in (parts := readings(whole(tensor))):  # A subclass that shows only what it holds.
+        items = [f"{step[1:]}={tensor_text(part, digits)}" for step, part in parts.items()]
+        return bracketed(f"{outline(tensor)} {type(tensor).__name__}(", items, ")")
+    values = dense(parts[""].cpu()).resolve_conj().resolve_neg()
     peak = 0.0
     if is_inexact(values.dtype):
         # No more digits than the dtype has.
@@ -42,7 +45,7 @@ def _rows(data: Any, digits: int, floor: float) -> str:
 
 
 def number_text(number: complex, digits: int, floor: float = 0) -> str:
-    """Keeps `digits` of the number or of `floor`, whichever is larger.
+    """Rounds to `digits` significant digits of the number or of `floor`, whichever is larger.
 
     What should be zero is often 1e-9 on one device and -0.0 on another.
     """

@@ -14,7 +14,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def outline(tensor: torch.Tensor) -> str:
-    """`float32[2, 3]`. Strides are left out with the device, since kernels choose their own."""
+    """Returns a text such as `float32[2, 3]`. It has no strides, since kernels choose their own."""
     if torch.nn.parameter.is_lazy(tensor):
         return "uninitialized"
     sides = ["nested"] if tensor.is_nested else map(str, tensor.shape)
@@ -35,7 +35,7 @@ def indented(text: str) -> str:
 
 
 def bracketed(opening: str, items: Sequence[str], closing: str) -> str:
-    """On one line if it fits, and otherwise one item a line, so that a diff shows which."""
+    """Puts the items on one line if they fit, and else each on its own, which suits a diff."""
     line = f"{opening}{', '.join(items)}{closing}"
     if not items or (len(line) <= WIDTH and "\n" not in line):
         return line

@@ -1,4 +1,4 @@
-"""Walks a value, and gives each part to the writer for its kind."""
+"""Writes out any value, by giving each of its parts to the writer for that kind of part."""
 
 from __future__ import annotations
 
@@ -9,34 +9,48 @@ from typing import Any
 import torch
 
 from ..._base.errors import UsageError
-from ..compare.foreign import array_types, from_array, python_scalar
+from ..foreign import array_types, from_array, python_scalar
+from ..parts import Kind, Opened
+from ..walk import extras_that_count, holds_array, look_into, members, reaches_array
 from .graphs import graph_text
 from .modules import module_text
+from .reprs import repr_tells_all
 from .tensors import DIGITS, number_text, tensor_text
 from .text import bracketed, outline, without_addresses
 
 
 def snapshot(value: Any, *, digits: int | None = None, values: bool = True) -> str:
-    """Text for `assertExpectedInline`: of tensors, modules, FX graphs, and containers of them.
+    """Returns text for `assertExpectedInline` that is the same on every device.
 
-    It names no device. Numbers keep `digits` significant digits: 4, or fewer in a dtype that has
-    fewer. With `values=False`, a tensor shows only its dtype and shape.
+    Args:
+        value: A tensor, a module, an FX graph, or a container or an object that holds some.
+        digits: How many significant digits numbers keep. The default is 4, or fewer in a dtype
+            that has fewer.
+        values: If false, a tensor shows only its dtype and shape.
+
+    Example:
+        self.assertExpectedInline(snapshot(torch.ones(2)), "float32[2] [1.0, 1.0]")
     """
     if digits is not None and not (type(digits) is int and 1 <= digits <= 17):
         raise UsageError(f"snapshot() got digits={digits!r}. Write an integer from 1 to 17.")
-    return _Writer(digits, values).text(value, ())
+    return _Writer(digits, values).text(value, False)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _Writer:
     digits: int | None
     values: bool
+    inside: list[int] = dataclasses.field(default_factory=list)
+    """The ids of the containers that are being written."""
+    written_once: dict[int, object] = dataclasses.field(default_factory=dict)
+    """Objects on a cycle. Writing those again wherever they recur could take forever."""
+    on_a_cycle: set[int] = dataclasses.field(default_factory=set)
 
-    def text(self, value: Any, inside: tuple[int, ...]) -> str:
+    def text(self, value: Any, in_object: bool) -> str:
         value = python_scalar(value)
         if isinstance(value, array_types()):
             if (tensor := from_array(value)) is None:
-                return self.text(value.tolist(), inside)  # type: ignore[attr-defined]
+                return self.text(value.tolist(), in_object)  # type: ignore[attr-defined]
             return tensor_text(tensor, self.digits) if self.values else outline(tensor)
         if isinstance(graph := _graph_of(value), torch.fx.Graph):
             return graph_text(graph)
@@ -46,30 +60,65 @@ class _Writer:
             return number_text(value, self.digits or DIGITS)
         if isinstance(value, torch.device):
             return "device"
-        return "..." if id(value) in inside else self._container(value, (*inside, id(value)))
-
-    def _container(self, value: Any, inside: tuple[int, ...]) -> str:
-        if (fields := _fields(value)) is not None:
-            items = [f"{name}={self.text(getattr(value, name), inside)}" for name in fields]
-            return bracketed(f"{type(value).__name__}(", items, ")")
-        if isinstance(value, Mapping):
-            items = [f"{self.text(k, inside)}: {self.text(v, inside)}" for k, v in value.items()]
-            return bracketed("{", items, "}")
-        if isinstance(value, list | tuple | set | frozenset):
-            items = [self.text(item, inside) for item in value]
-            if isinstance(value, set | frozenset):
-                return bracketed("set(", sorted(items), ")")
-            opening, closing = ("[", "]") if isinstance(value, list) else ("(", ")")
-            return bracketed(opening, items, closing)
-        text = repr(value)
-        if callable(value) and hasattr(value, "__name__"):
-            return str(value.__name__)
-        if text != without_addresses(text):
-            raise UsageError(
-                f"snapshot() got a {type(value).__name__}, whose repr shows an address and not "
-                "what it holds. Pass what it holds, as in snapshot(vars(x)) or snapshot(list(x))."
-            )
+        if isinstance(value, set | frozenset):
+            return bracketed("set(", sorted(self.text(item, in_object) for item in value), ")")
+        if id(value) in self.inside:
+            self.on_a_cycle.update(self.inside)
+        if id(value) in self.inside or id(value) in self.written_once:
+            return "..."
+        opened = look_into(value, in_object)
+        if opened is None or self._is_written_by_repr(value, opened):
+            return _repr(value, in_object)
+        self.inside.append(id(value))
+        text = self._container(value, opened, in_object or opened.kind is Kind.OBJECT)
+        if self.inside.pop() in self.on_a_cycle and opened.kind is Kind.OBJECT:
+            self.written_once[id(value)] = value
         return text
+
+    def _is_written_by_repr(self, value: Any, opened: Opened) -> bool:
+        """A type that is no common container keeps its `repr`, if that leaves nothing out."""
+        if isinstance(value, list | tuple | Mapping) or opened.kind is Kind.DATACLASS:
+            return False
+        if holds_array(value):
+            return self.values and repr_tells_all(value)
+        return repr(value) == without_addresses(repr(value))
+
+    def _container(self, value: Any, opened: Opened, in_object: bool) -> str:
+        def named(parts: Mapping[str, Any]) -> list[str]:
+            return [f"{k.removeprefix('.')}={self.text(v, in_object)}" for k, v in parts.items()]
+
+        name = type(value).__name__
+        if (fields := _fields(value)) is not None:
+            shown = {field: getattr(value, field) for field in fields}
+            has_no_eq = type(value).__eq__ is object.__eq__
+            extras = extras_that_count(opened) if has_no_eq else {}
+            return bracketed(f"{name}(", named(shown | extras), ")")
+        if opened.kind not in (Kind.MAPPING, Kind.SEQUENCE):
+            return bracketed(f"{name}(", named(members(opened)), ")")
+        items = [self.text(part, in_object) for part in opened.parts]
+        if opened.kind is Kind.MAPPING:
+            keys = (self.text(key, in_object) for key in opened.keys)
+            opening, closing = "{", "}"
+            items = [f"{key}: {item}" for key, item in zip(keys, items, strict=True)]
+        elif isinstance(value, list | tuple):
+            opening, closing = ("[", "]") if isinstance(value, list) else ("(", ")")
+        else:
+            opening, closing = f"{name}([", "])"
+        return bracketed(opening, items + named(extras_that_count(opened)), closing)
+
+
+def _repr(value: Any, in_object: bool) -> str:
+    """Writes a value that has no parts. In an object, a handle such as a lock shows its type."""
+    if callable(value) and hasattr(value, "__name__"):
+        return str(value.__name__)
+    if (text := repr(value)) == without_addresses(text):
+        return text
+    if in_object and not reaches_array(value):
+        return f"<{type(value).__name__}>"
+    raise UsageError(
+        f"snapshot() got a {type(value).__name__}, whose repr shows an address and not "
+        "what it holds. Pass what it holds, as in snapshot(vars(x)) or snapshot(list(x))."
+    )
 
 
 def _graph_of(value: object) -> object:
@@ -78,8 +127,9 @@ def _graph_of(value: object) -> object:
 
 
 def _fields(value: Any) -> list[str] | None:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    """Returns the names under which a dataclass or a named tuple shows its parts."""
+    if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value) if field.repr]
-    # Named tuples, and those that `torch.max` and its kin return.
+    # This also covers the tuples that `torch.max` and its kin return.
     names = getattr(value, "__match_args__", None) if isinstance(value, tuple) else None
     return list(names) if names else None

@@ -1,4 +1,4 @@
-"""Turns numpy arrays and Python numbers into tensors, only ever without loss."""
+"""Turns numpy arrays and Python numbers into tensors, wherever that loses nothing."""
 
 from __future__ import annotations
 
@@ -9,23 +9,30 @@ import torch
 
 
 def array_types() -> tuple[type, ...]:
-    """numpy is optional, and no value can be an array before something has imported it."""
+    """Returns the classes of tensors and arrays. No array exists before numpy is imported."""
     numpy = sys.modules.get("numpy")
     return (torch.Tensor,) if numpy is None else (torch.Tensor, numpy.ndarray)
 
 
 def python_scalar(value: Any) -> Any:
+    """Turns a numpy scalar into Python's own number, and returns any other value as it is."""
     numpy = sys.modules.get("numpy")
     return value.item() if numpy is not None and isinstance(value, numpy.generic) else value
 
 
 def from_array(array: Any) -> torch.Tensor | None:
-    """`None` for what torch has no dtype for: text, objects, dates, masked entries."""
+    """Returns the array as a tensor, which shares the array's memory where torch can do that.
+
+    The result is `None` for what torch has no dtype for: text, objects, dates and masked entries.
+    """
     if isinstance(array, torch.Tensor):
         return array
     if hasattr(array, "mask"):
         return None
     try:
+        is_regular = all(step >= 0 and step % (array.itemsize or 1) == 0 for step in array.strides)
+        if is_regular and array.dtype.isnative and array.flags.writeable and array.flags.aligned:
+            return torch.from_numpy(array)
         native = array.dtype.newbyteorder("=")
         return torch.from_numpy(sys.modules["numpy"].array(array, dtype=native, order="C"))
     except TypeError:
@@ -33,10 +40,10 @@ def from_array(array: Any) -> torch.Tensor | None:
 
 
 def from_python(data: Any) -> torch.Tensor | None:
-    """`None` unless `data` is a number, or regular lists of numbers that one dtype holds."""
+    """Converts a number, or regular lists of numbers that one dtype holds. The rest is `None`."""
     leaves, firsts = [data], set()
     while leaves and all(type(leaf) in (list, tuple) for leaf in leaves):
-        if len(set(map(len, leaves))) > 1 or id(leaves[0]) in firsts:  # Or it holds itself.
+        if len(set(map(len, leaves))) > 1 or id(leaves[0]) in firsts:  # A list may hold itself.
             return None
         firsts.add(id(leaves[0]))
         leaves = [item for leaf in leaves for item in leaf]

@@ -1,0 +1,95 @@
+"""Compares values that are taken whole: modules, iterators, generators, sets and plain objects."""
+
+from __future__ import annotations
+
+import enum
+import types
+import weakref
+from collections.abc import Callable, Set
+from typing import Any
+
+import torch
+
+from ..parts import (
+    Kind,
+    Opened,
+    is_iterator,
+)
+from ..walk import (
+    generator_state,
+    reaches_array,
+)
+from .mismatch import brief, differ, unseen
+from .own_equality import ask_eq, has_own_eq
+from .pair import Pair, Steps
+
+_MODULES = "two modules are never equal. Compare their state_dict(); for identity, write `is`."
+_SETS = "a set tells its tensors apart by identity. Compare lists, or sets of id(x)."
+
+
+def iterator_advice(iterator: object) -> str:
+    kind = type(iterator).__name__
+    return f"a {kind} equals only itself. Compare lists, as in list(model.parameters())."
+
+
+def compare_leaves(
+    pair: Pair, opened: Opened | None, are_alike: Callable[[Any, Any], bool]
+) -> Steps:
+    """Compares two values of which one at most, the one in `opened`, has parts.
+
+    `are_alike` says whether two members of sets show no difference.
+    """
+    actual, expected, path = pair.actual, pair.expected, pair.path
+    sides, is_one_type = (actual, expected), type(actual) is type(expected)
+    has_eq = any(has_own_eq(type(side)) for side in sides)
+    iterators = [side for side in sides if is_iterator(side)]
+    is_a_sequence = opened is not None and opened.kind is Kind.SEQUENCE
+    if actual is expected:
+        return
+    if all(isinstance(side, torch.nn.Module) for side in sides):
+        if (answer := ask_eq(actual, expected)) is None and (is_one_type or not has_eq):
+            yield unseen(path, _MODULES)
+        elif not answer:
+            yield differ(path, "values", brief(actual), brief(expected))
+    elif not has_eq and len(iterators) + is_a_sequence == 2:
+        yield unseen(path, iterator_advice(iterators[0]))
+    elif all(isinstance(side, torch.Generator) for side in sides):
+        if len(states := [*dict.fromkeys(map(generator_state, sides))]) > 1:
+            yield differ(path, "states", *states)
+    elif pair.in_object and is_one_type and isinstance(actual, types.MethodType):
+        yield pair.below(".__func__", actual.__func__, expected.__func__)
+        yield pair.below(".__self__", actual.__self__, expected.__self__)
+    elif ask_eq(actual, expected) if opened and has_eq else actual == expected:
+        return
+    elif all(isinstance(side, Set) for side in sides) and _are_twins(actual, expected, are_alike):
+        yield unseen(path, _SETS)
+    elif pair.in_object and is_one_type and _is_equal_by_identity(actual, expected):
+        kind = type(actual).__name__
+        yield unseen(path, f"a {kind} cannot be seen into. Compare the other attributes.")
+    else:
+        yield differ(path, "values", brief(actual), brief(expected))
+
+
+def _are_twins(actual: Set[Any], expected: Set[Any], are_alike: Callable[[Any, Any], bool]) -> bool:
+    """Says whether two sets that `==` tells apart hold tensors, and the same values."""
+    if len(actual) != len(expected) or not (reaches_array(actual) and reaches_array(expected)):
+        return False
+    left = list(expected)
+    for item in actual:
+        alike = (n for n, x in enumerate(left) if are_alike(item, x))
+        if (index := next(alike, None)) is None:
+            return False
+        del left[index]
+    return True
+
+
+def _is_equal_by_identity(actual: Any, expected: Any) -> bool:
+    """Says whether `==` may have told two values apart that hold the same, as two locks do."""
+    if isinstance(actual, types.FunctionType):
+        return actual.__code__ is expected.__code__
+    is_a_name = isinstance(actual, type | types.ModuleType | types.BuiltinFunctionType)
+    is_torchs = type(actual).__module__ == "torch"  # A dtype or a layout, which exists once.
+    is_a_constant = is_a_name or is_torchs or isinstance(actual, enum.Enum)
+    return not is_a_constant and (
+        type(actual).__eq__ is object.__eq__ or type(actual) is weakref.ref
+    )
