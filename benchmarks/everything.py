@@ -20,6 +20,7 @@ from common import CLAIMS_FILE, Claim, machine
 HERE = Path(__file__).parent
 BENCHMARKS = {
     "overhead": [],
+    "memory": [],
     "ranks": [],
     "compiling": [],
     "sim": [],

@@ -1,9 +1,18 @@
 import unittest
+import warnings
 
 import torchtestkit as kit
 
 check = kit.TestCase()
 nan, inf = float("nan"), float("inf")
+
+
+def ignore_warnings(test):
+    """For the rest of the test, since torch calls several of its layouts beta."""
+    quiet = warnings.catch_warnings()
+    quiet.__enter__()
+    test.addCleanup(quiet.__exit__, None, None, None)
+    warnings.simplefilter("ignore")
 
 
 class Comparing(unittest.TestCase):

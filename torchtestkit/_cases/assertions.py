@@ -13,7 +13,7 @@ from .._values.compare import Options, holds_array, mismatches, render, surely_c
 from .._values.compare.mismatch import brief
 from .._values.compare.options import Bounds
 from .._values.compare.own_equality import ask_function
-from .._values.walk import holds_unseen
+from .._values.walk import is_plain
 from .._variants.case import Case
 from .._variants.rules import Tolerance
 
@@ -68,9 +68,10 @@ class Assertions(expecttest.TestCase):
         has_no_function = type(actual) not in self._type_equality_funcs
         if by_default and has_no_function and surely_close(actual, expected):
             return
-        plain = unadjusted and not holds_array(actual, expected)
+        is_all_seen = unadjusted and is_plain(actual, expected)
+        plain = is_all_seen or (unadjusted and not holds_array(actual, expected))
         if plain and not equal_nan:
-            if holds_unseen(actual, expected):  # A generated `__eq__` would overlook the weights.
+            if not is_all_seen:  # A module's generated `__eq__` would overlook its weights.
                 found = mismatches(actual, expected, self._ttk_options(0, 0))
                 if unseen := [mismatch for mismatch in found if mismatch.advice]:
                     raise self.failureException(self._formatMessage(msg, render(unseen)))
@@ -113,7 +114,7 @@ class Assertions(expecttest.TestCase):
             atol = rtol = 0.0
         is_unittests = plain and not equal_nan
         found = []
-        if not is_unittests or holds_unseen(actual, expected):
+        if not (is_unittests and is_plain(actual, expected)):
             options = self._ttk_options(atol, rtol, equal_nan, exact_dtype=False, values_only=True)
             found = mismatches(actual, expected, options)
         if found and all(mismatch.advice for mismatch in found):
@@ -128,7 +129,8 @@ class Assertions(expecttest.TestCase):
     def _ttk_options(self, *args: Any, **kwargs: Any) -> Options:
         """Adds this variant's `@tolerance`, its device's defaults and its equality functions."""
         kwargs.update(override=self._ttk_tolerance(), defaults=self._ttk_defaults)
-        return Options(*args, by_registered_function=self._ttk_ask_registered, **kwargs)
+        kwargs.update(by_registered_function=self._ttk_ask_registered)
+        return Options(*args, **kwargs)
 
     def _ttk_ask_registered(self, actual: object, expected: object) -> str | bool | None:
         """Calls the function that `addTypeEqualityFunc` has for the type of both values, if any."""

@@ -103,12 +103,12 @@ class Call:
         originals = [*self._uncopied, *tensors_in(self._uncopied, everything=True).values()]
         memo: dict[int, Any] = {id(each): each for each in originals}
         tracked: dict[str, torch.Tensor] = {}
-        done = set()
+        borrowed, done = set(memo), set()
         for path, value in _inputs(self._function, self._args, self._kwargs).items():
             if not isinstance(value, torch.Tensor) or id(value) in done:
                 continue
             done.add(id(value))
-            if memo.get(id(value)) is value:
+            if id(value) in borrowed:
                 tracked |= {path: value} if value.requires_grad and value.is_leaf else {}
             elif _is_plain_view(value):  # A copy would share the memory, but not know of it.
                 geometry = value.shape, value.stride(), value.storage_offset()

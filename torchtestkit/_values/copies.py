@@ -7,6 +7,7 @@ import copy
 import functools
 from collections import Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import torch
@@ -138,10 +139,11 @@ def _blank(value: Any, opened: Opened) -> Any:
     if opened.kind in (Kind.SEQUENCE, Kind.MAPPING) and not isinstance(value, _FILLABLE):
         return None
     blank: Any
+    base: Any
     if isinstance(value, deque):
         deque.__init__(blank := deque.__new__(cls), (), value.maxlen)
-    elif isinstance(value, dict | list):
-        blank = (dict if isinstance(value, dict) else list).__new__(cls)
+    elif base := next((b for b in (dict, list, SimpleNamespace) if issubclass(cls, b)), None):
+        blank = base.__new__(cls)
     else:
         blank = copy.copy(value) if has_native_state(cls) else object.__new__(cls)
     if isinstance(value, defaultdict):

@@ -19,7 +19,9 @@ SPARSE_LAYOUTS = frozenset(
 
 _BYTES_PER_ELEMENT = 256  # More than all the double-precision temporaries of one element take.
 _SMALLEST = 1 << 14
-_LARGEST_ON_CPU = 1 << 17  # Temporaries of this size stay in the CPU's cache.
+# Below 2**15 elements torch uses one thread. On a busy machine, thousands of operators that each
+# wait for all their threads would take minutes.
+_LARGEST_ON_CPU = 32_000
 _LARGEST = 1 << 22
 _STORED_AS = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
 

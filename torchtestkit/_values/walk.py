@@ -46,33 +46,38 @@ def reaches_array(value: object) -> bool:
     return _meets(lambda part: isinstance(part, arrays), [value], looks_behind=True)
 
 
-def holds_unseen(*values: object) -> bool:
-    """Says whether the values hold a module, an iterator or a set of tensors.
+def is_plain(*values: object) -> bool:
+    """Says whether `==` sees all there is to the values.
 
-    `==` tells two of those apart by identity, whatever their contents.
+    It does not if they hold an array, or a module, an iterator or a set of tensors, which `==`
+    tells apart by identity.
     """
+    special = (*array_types(), torch.Generator, torch.nn.Module)
 
-    def is_unseen(part: object) -> bool:
+    def is_special(part: object) -> bool:
         is_a_set = isinstance(part, Set) and reaches_array(part)
-        return is_a_set or isinstance(part, torch.nn.Module) or is_iterator(part)
+        return is_a_set or isinstance(part, special) or is_iterator(part)
 
-    return _meets(is_unseen, values, looks_behind=False)
+    return not _meets(is_special, values, looks_behind=False)
 
 
-def _meets(is_wanted: Callable[[Any], bool], values: Iterable[object], looks_behind: bool) -> bool:
+def _meets(is_wanted: Callable[[Any], bool], values: Iterable[Any], looks_behind: bool) -> bool:
     pending = [(values, looks_behind)]
     seen: dict[tuple[int, bool], object] = {}  # It holds the values, so that no id is used again.
     while pending:
         parts, behind = pending.pop()
         for value in parts:
-            if type(value) in ATOMS:
+            if (cls := type(value)) in ATOMS:
                 continue
-            if is_wanted(value):
+            is_common = cls is list or cls is tuple or cls is dict
+            if not is_common and is_wanted(value):
                 return True
             if (id(value), behind) in seen:
                 continue
             seen[id(value), behind] = value
-            if (opened := open_value(value)) is None:
+            if is_common:  # Every plain `assertEqual` comes this way, so it is kept short.
+                pending.append(([*value, *value.values()] if cls is dict else value, behind))
+            elif (opened := open_value(value)) is None:
                 pending += [(_behind(value), True)] if behind else ()
             elif behind or opened.kind is not Kind.MODULE:
                 keys = opened.keys if opened.kind is Kind.MAPPING else ()

@@ -191,6 +191,8 @@ class Trial:
             return f"the gradient by {shown(path)}"
 
         found = differences(actual, expected, self._for_gradients(actual, expected), rounding)
+        if found and all(map(rounding().is_noise, actual)):  # A true zero has no scale to follow.
+            found = differences(actual, expected, self.options, rounding)
         return [Mismatch(name(each.path), each.finding) for each in found] or [
             each
             for path, gradient in actual.items()

@@ -26,6 +26,8 @@ def compare_dense(
     for offset, (a, e) in pieces(*both.tensors):
         if a.device != e.device:
             a, e = a.cpu(), e.cpu()
+        if a.shape != actual.shape and surely_close(a, e, bounds):
+            continue
         try:
             close = _close(a, e, bounds, equal_nan)
             is_close = bool(close.all())
@@ -83,9 +85,9 @@ def _describe(
 ) -> Values:
     """Describes the mismatches in the pieces of `both` that start at the element `offset`."""
     actual, expected = actual.cpu().reshape(-1), expected.cpu().reshape(-1)
-    places = close.cpu().reshape(-1).logical_not().nonzero().reshape(-1)
-    a, e, gap = (tensor[places] for tensor in _widen(actual, expected))
-    gap = gap.nan_to_num(nan=math.inf, posinf=math.inf)
+    wrong = close.cpu().reshape(-1).logical_not()
+    a, e, gap = _widen(actual, expected)
+    gap = torch.where(wrong, gap.nan_to_num(nan=math.inf, posinf=math.inf), -1)
 
     def element(place: int) -> Element:
         return Element(both.index(offset + place), actual[place].item(), expected[place].item())
@@ -93,14 +95,14 @@ def _describe(
     # `isclose` rounds in the dtype itself, so the advice leaves room for that.
     room = 1 + 4 * torch.finfo(actual.dtype).eps if actual.dtype in DEFAULT_BOUNDS else 1
     return Values(
-        count=len(places),
+        count=int(wrong.sum()),
         total=math.prod(both.shape),
-        first=element(int(places[0])),
-        worst=element(int(places[gap.argmax()])),
+        first=element(int(wrong.byte().argmax())),
+        worst=element(int(gap.argmax())),
         bounds=bounds,
         atol_needed=float(gap.max()) * room,
-        rtol_needed=float((gap / e.abs()).max()) * room,
-        nan_pairs=int((a.isnan() & e.isnan()).sum()),
+        rtol_needed=float(torch.where(wrong, gap / e.abs(), 0).max()) * room,
+        nan_pairs=int((a.isnan() & e.isnan() & wrong).sum()),
     )
 
 

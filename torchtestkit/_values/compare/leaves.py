@@ -13,6 +13,7 @@ import torch
 from ..parts import (
     Kind,
     Opened,
+    is_equal_by_identity,
     is_iterator,
 )
 from ..walk import (
@@ -63,7 +64,7 @@ def compare_leaves(
         return
     elif all(isinstance(side, Set) for side in sides) and _are_twins(actual, expected, are_alike):
         yield unseen(path, _SETS)
-    elif pair.in_object and is_one_type and _is_equal_by_identity(actual, expected):
+    elif pair.in_object and is_one_type and _may_hold_the_same(actual, expected):
         kind = type(actual).__name__
         yield unseen(path, f"a {kind} cannot be seen into. Compare the other attributes.")
     else:
@@ -83,13 +84,11 @@ def _are_twins(actual: Set[Any], expected: Set[Any], are_alike: Callable[[Any, A
     return True
 
 
-def _is_equal_by_identity(actual: Any, expected: Any) -> bool:
+def _may_hold_the_same(actual: Any, expected: Any) -> bool:
     """Says whether `==` may have told two values apart that hold the same, as two locks do."""
     if isinstance(actual, types.FunctionType):
         return actual.__code__ is expected.__code__
     is_a_name = isinstance(actual, type | types.ModuleType | types.BuiltinFunctionType)
     is_torchs = type(actual).__module__ == "torch"  # A dtype or a layout, which exists once.
     is_a_constant = is_a_name or is_torchs or isinstance(actual, enum.Enum)
-    return not is_a_constant and (
-        type(actual).__eq__ is object.__eq__ or type(actual) is weakref.ref
-    )
+    return not is_a_constant and (is_equal_by_identity(type(actual)) or type(actual) is weakref.ref)

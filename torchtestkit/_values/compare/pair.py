@@ -12,8 +12,10 @@ from .options import Bounds
 NUMBER = (int, float, complex)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pair:
+    """The two values, and the path to them."""
+
     actual: Any
     expected: Any
     path: str = ""

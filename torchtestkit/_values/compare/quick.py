@@ -12,7 +12,7 @@ import torch
 from ..pieces import blocks
 from .options import DEFAULT_BOUNDS, Bounds
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 _INTEGERS = frozenset({torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _FEW = 64  # Up to here, Python's arithmetic beats torch's cost per call.
 _CHUNK = 1 << 18  # Temporaries of this size stay in the CPU's cache.
@@ -27,7 +27,7 @@ _MARGINS = {
 
 def surely_close(actual: object, expected: object, bounds: Bounds | None = None) -> bool:
     """Says whether two plain tensors certainly match. `bounds` defaults to those of the dtype."""
-    if type(actual) not in _PLAIN or type(expected) not in _PLAIN:
+    if type(actual) not in PLAIN or type(expected) not in PLAIN:
         return False
     a: torch.Tensor = actual  # type: ignore[assignment]
     e: torch.Tensor = expected  # type: ignore[assignment]

@@ -34,6 +34,8 @@ from .mismatch import Mismatch, brief, differ, unseen
 from .options import Options
 from .own_equality import ask_eq
 from .pair import NUMBER, Pair, Steps
+from .quick import PLAIN
+from .tensors import compare_tensors
 
 
 def mismatches(actual: object, expected: object, options: Options) -> list[Mismatch]:
@@ -71,6 +73,9 @@ def _compare(pair: Pair, options: Options) -> Steps:
     if ask is not None and (said := ask(actual, expected)) is not None:
         if said is not True:
             yield Mismatch(pair.path, str(said))
+        return
+    if type(actual) in PLAIN and type(expected) in PLAIN:
+        yield from compare_tensors(actual, expected, options, pair.path)
         return
     a, e = python_scalar(actual), python_scalar(expected)
     if isinstance(a, NUMBER) and isinstance(e, NUMBER):

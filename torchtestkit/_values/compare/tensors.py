@@ -11,7 +11,9 @@ from ..plain import is_wrapper, readings, unwrapped, whole
 from .elements import compare_dense
 from .mismatch import Mismatch, brief, differ, unseen
 from .options import EXACT, Bounds, Options
+from .quick import PLAIN, surely_close
 
+_SMALL = 10_000  # Up to here, checking the attributes costs more than trying the fast path twice.
 _INDICES = {
     torch.sparse_coo: ("indices",),
     torch.sparse_csr: ("crow_indices", "col_indices"),
@@ -28,6 +30,9 @@ def compare_tensors(
     actual: torch.Tensor, expected: torch.Tensor, options: Options, path: str
 ) -> Iterator[Mismatch]:
     """Yields what differs between two tensors: their attributes, or else their numbers."""
+    is_small = type(actual) in PLAIN and actual.numel() < _SMALL
+    if is_small and surely_close(actual, expected, options.bounds(actual.dtype)):
+        return
     actual, expected = whole(actual), whole(expected)
     if mismatch := _compare_attributes(actual, expected, options, path):
         yield mismatch

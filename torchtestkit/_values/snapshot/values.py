@@ -10,7 +10,7 @@ import torch
 
 from ..._base.errors import UsageError
 from ..foreign import array_types, from_array, python_scalar
-from ..parts import Kind, Opened
+from ..parts import Kind, Opened, is_equal_by_identity
 from ..walk import extras_that_count, holds_array, look_into, members, reaches_array
 from .graphs import graph_text
 from .modules import module_text
@@ -90,7 +90,7 @@ class _Writer:
         name = type(value).__name__
         if (fields := _fields(value)) is not None:
             shown = {field: getattr(value, field) for field in fields}
-            has_no_eq = type(value).__eq__ is object.__eq__
+            has_no_eq = is_equal_by_identity(type(value))
             extras = extras_that_count(opened) if has_no_eq else {}
             return bracketed(f"{name}(", named(shown | extras), ")")
         if opened.kind not in (Kind.MAPPING, Kind.SEQUENCE):
