@@ -53,7 +53,11 @@ def _verdicts(*names: str) -> list[str]:
     return [f"test.verdicts.test_{name}" for name in names]
 
 
-_VALUES = [f"test.compare.test_{name}" for name in ("assert_equal", "messages", "layouts")]
+_VALUES = [
+    *(f"test._values.test_{name}" for name in ("assert_equal", "messages", "layouts", "objects")),
+    "test._numerics.test_assertions.TestWhatIsNeverEqual",
+    *(f"test._values.test_{name}" for name in ("memory", "any_nesting")),
+]
 _STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "check_usable")
 TARGETS = [
     Target("_ranks/log.py", _verdicts("rank_logs", "supervisor")),
@@ -76,12 +80,23 @@ TARGETS = [
         _verdicts("early_stop", "run"),
         only=(*_STOP, "runner_for", "stop_notice", "_tests_after", "tests_in"),
     ),
-    Target("_compare/quick.py", ["test.compare.test_quick"]),
-    Target("_compare/mismatch.py", ["test.compare.test_messages"]),
-    Target("_compare/hopeless.py", ["test.numerics.test_assertions.TestWhatIsNeverEqual"]),
+    Target("_values/compare/quick.py", ["test._values.test_quick"]),
+    Target("_values/compare/mismatch.py", _VALUES),
     *(
-        Target(f"_compare/{name}.py", _VALUES)
-        for name in ("elements", "foreign", "options", "structures", "tensors")
+        Target(f"_values/compare/{name}.py", _VALUES)
+        for name in (
+            "arrays",
+            "elements",
+            "leaves",
+            "options",
+            "own_equality",
+            "structures",
+            "tensors",
+        )
+    ),
+    *(
+        Target(f"_values/{name}.py", _VALUES)
+        for name in ("foreign", "parts", "pieces", "plain", "walk")
     ),
 ]
 

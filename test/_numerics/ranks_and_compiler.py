@@ -110,6 +110,9 @@ class Ranks(MultiProcessTestCase):
             return fully_shard(model, mesh=mesh)
 
         check_that_it_is_lent(self, sharded)
+        torchs_own = fully_shard(nn.Sequential(fully_shard(nn.Linear(4, 4), mesh=mesh)), mesh=mesh)
+        self.assertCompiledMatchesEager(torchs_own, torch.randn(3, 4))
+        self.assertNotIn("forward", vars(torchs_own))
 
     def test_across_ranks(self):
         mesh = init_device_mesh("cpu", (self.world_size,))

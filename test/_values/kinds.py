@@ -139,6 +139,19 @@ class Quantised(Wrapper):
         return self.codes * self.scale
 
 
+class Both(Wrapper):
+    """It runs each operator on both of its tensors."""
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        def run(name):
+            own = _pytree.tree_map_only(cls, lambda x: getattr(x, name), (args, kwargs or {}))
+            return op(*own[0], **own[1])
+
+        first, second = run("codes"), run("scale")
+        return cls(first, second) if isinstance(first, torch.Tensor) else second
+
+
 def quantised(x, step=1 / 64, cls=Quantised):
     return cls((x / step).round().to(torch.int16), torch.tensor(step, dtype=x.dtype))
 

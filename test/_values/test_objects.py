@@ -15,7 +15,7 @@ from torch import nn, tensor
 from torch.distributions import Categorical, Laplace, LogNormal, Normal
 
 import torchtestkit as kit
-from test._values.kinds import Cache, Record, Registered, Wrapper, jagged, quantised
+from test._values.kinds import Both, Cache, Record, Registered, Wrapper, jagged, quantised
 from test._values.support import Comparing, check, ignore_warnings, nan
 from torchtestkit import UsageError, capture_graph, snapshot
 from torchtestkit._values import registry
@@ -107,6 +107,12 @@ class TestAttributes(Objects):
             used, fresh = (Categorical(logits=tensor([1.0, 2.0])) for _ in range(2))
             used.entropy()
             compare(used, fresh)
+
+    def test_the_inverse_that_a_transform_keeps_is_no_difference(self):
+        used, fresh = (LogNormal(torch.ones(2), 1.0) for _ in range(2))
+        used.log_prob(torch.ones(2))
+        check.assertSQNR(used, fresh, min_db=90)
+        self.assertEqual(snapshot(used), snapshot(fresh))
 
     def test_optimizers(self):
         def trained(steps, order=1):
@@ -293,6 +299,7 @@ class TestSubclassesAndLayouts(Objects):
         check.assertSQNR(quantised(x + 1e-3), x, min_db=90)
         self.assertEqual(snapshot(quantised(x)), snapshot(x))
         check.assertGradcheck(lambda x, w: x * w.dequantize(), x, quantised(x))
+        check.assertGradcheck(torch.dot, x, quantised(x))
 
     def test_a_subclass_that_cannot_be_read_is_what_it_holds(self):
         one, same, two = (quantised(tensor([x, 1.0]), cls=Wrapper) for x in (1, 1, 2))
@@ -302,6 +309,12 @@ class TestSubclassesAndLayouts(Objects):
         self.unseen(one, torch.ones(2), "dequantize")
         self.assertRaises(AssertionError, check.assertSQNR, one, two, min_db=30)
         self.assertIn("Wrapper(codes=int16[2] [64, 64]", snapshot(one))
+
+    def test_a_subclass_that_computes_on_two_tensors_side_by_side(self):
+        x = tensor([1.0, 2.0])
+        self.same(Both(x, x.clone()), x)
+        self.unlike(Both(x + 1, x), x)
+        check.assertGradcheck(torch.sin, Both(x, x.clone()))
 
     def test_tensors_in_the_attributes_of_a_subclass(self):
         cls = type("WithScale", (torch.Tensor,), {})

@@ -16,6 +16,7 @@ import torch
 from .. import _devices
 from .._values.copies import copy_of_tensor, copy_tensors
 from .._values.foreign import array_types, python_scalar
+from .._values.plain import has_arithmetic, is_wrapper
 from .._values.walk import generator_state, leaves, reaches_array, require_visible, tensors_in
 from .lending import gradients_by_backward, is_sharded, lent
 from .numbers import weights_like
@@ -133,8 +134,10 @@ class Call:
         if not (results and tracked and self._is_differentiable):
             return {}
         # Not ones, under which the gradient of a softmax or a norm is zero, right or wrong.
-        parts = {k: y for each in results.items() for k, y in dense_parts(*each).items()}
-        parts = {path: y for path, y in parts.items() if y.requires_grad}
+        parts: dict[str, torch.Tensor] = {}
+        for path, result in results.items():
+            followed = {k: y for k, y in dense_parts(path, result).items() if y.requires_grad}
+            parts |= followed or {path: result}
         weights = [_weights(path, y) for path, y in parts.items()]
         outputs, inputs = list(parts.values()), list(tracked.values())
         gradients: Sequence[torch.Tensor | None]
@@ -164,7 +167,11 @@ def _is_plain_view(tensor: torch.Tensor) -> bool:
 
 
 def _weights(path: str, result: torch.Tensor) -> torch.Tensor:
-    return weights_like(result, torch.Generator().manual_seed(random.Random(path).getrandbits(32)))
+    generator = torch.Generator().manual_seed(random.Random(path).getrandbits(32))
+    weights = weights_like(result, generator)
+    # A compiled backward pass expects a gradient of its result's own class.
+    is_subclass = is_wrapper(result) and has_arithmetic(result)
+    return torch.zeros_like(result) + weights if is_subclass else weights
 
 
 def _inputs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,8 +25,10 @@ from .._values.plain import dense, is_encoded
 from .._values.walk import require_visible, tensors_in
 from . import derivatives
 from .derivatives import Function, Tensors, incoming, to_differentiate
-from .numbers import in_double, is_double, largest, weights_like
+from .numbers import in_double, is_double, largest, plain_double, weights_like
 from .stored import dense_parts, stored_values, with_stored_values
+
+Cast = Callable[[torch.Tensor], torch.Tensor]
 
 DEFAULT_ATOL = 1e-5
 
@@ -49,13 +51,13 @@ class Gradcheck:
         self, fn: Callable[..., Any], args: Sequence[Any], order: int, forward: bool
     ) -> str | None:
         """Returns the text of the failure, or `None` if the derivatives are right."""
-        function, inputs = _in_double_precision(fn, args)
         try:
-            with torch.enable_grad():
-                outputs = function({k: x.detach().requires_grad_() for k, x in inputs.items()})
-        except Exception as error:
-            add_note(error, _how_it_was_called(args))
-            raise
+            function, inputs, outputs = _first_call(fn, args, in_double)
+        except RuntimeError:
+            # A quantised weight gets the first try as it is, but its kernels may refuse float64.
+            if not any(map(is_encoded, tensors_in((fn, args), everything=True).values())):
+                raise
+            function, inputs, outputs = _first_call(fn, args, plain_double)
         _check_outputs(outputs)
         if not any(y.requires_grad for y in outputs.values()):
             return "no output requires grad: the function is cut off from autograd"
@@ -204,7 +206,26 @@ class Gradcheck:
         return abs(actual - expected) <= self.atol + rtol * abs(expected) < torch.inf
 
 
-def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Function, Tensors]:
+def _first_call(
+    fn: Callable[..., Any], args: Sequence[Any], cast: Cast
+) -> tuple[Function, Tensors, Tensors]:
+    """Returns the function to check, its inputs, and its outputs as autograd tracks them."""
+    function, inputs = _in_double_precision(fn, args, cast)
+    try:
+        with torch.enable_grad():
+            return (
+                function,
+                inputs,
+                function({k: x.detach().requires_grad_() for k, x in inputs.items()}),
+            )
+    except Exception as error:
+        add_note(error, _how_it_was_called(args))
+        raise
+
+
+def _in_double_precision(
+    fn: Callable[..., Any], args: Sequence[Any], cast: Cast
+) -> tuple[Function, Tensors]:
     """Returns `fn` as a function of the tensors to differentiate by, and those tensors.
 
     A module's parameters are among them. A sparse or nested tensor gives its stored numbers.
@@ -213,7 +234,7 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
     bound: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
     if isinstance(fn, functools.partial):
-        bound, keywords = map_tensors(_double_copy, (fn.args, fn.keywords))
+        bound, keywords = map_tensors(lambda x: cast(x).clone(), (fn.args, fn.keywords))
         fn = fn.func
     if isinstance(fn, torch.nn.Module):
         state = dict(fn.named_parameters()) | dict(fn.named_buffers())
@@ -226,7 +247,7 @@ def _in_double_precision(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[F
             "assertGradcheck got nothing to differentiate by. Pass floating tensors that are not "
             "empty, as in assertGradcheck(fn, x, y)."
         )
-    args, state = map_tensors(in_double, (args, state))
+    args, state = map_tensors(cast, (args, state))
 
     def function(inputs: Tensors) -> Tensors:
         own = {name: x.clone() for name, x in inputs.items()}  # `fn` may work in place.

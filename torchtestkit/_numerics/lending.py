@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -42,8 +43,24 @@ def lent(values: Sequence[Any]) -> Iterator[Callable[[], None]]:
             undo.callback(_restore_tensor, tensor, copy_tensors(tensor), grad)
             if grad is not None:
                 tensor.grad = grad.clone()
+        for module in {
+            id(m): m for top in _sharded_modules(values) for m in top.modules()
+        }.values():
+            module.forward = _in_a_frame_of_its_own(module.forward)
         undo.callback(settle)
         yield settle
+
+
+def _in_a_frame_of_its_own(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives dynamo a place to start again after FSDP's hooks, as it never does in torch's files.
+
+    Each gets its own code object, because dynamo gives up on a code object for all its callers.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    return FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
 
 
 def _restore_module(module: torch.nn.Module, own: dict[str, Any], buffers: dict[str, Any]) -> None:

@@ -19,6 +19,11 @@ def in_double(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
+def plain_double(tensor: torch.Tensor) -> torch.Tensor:
+    """As `in_double`, but a quantised weight is dequantized first."""
+    return in_double(dense(tensor.detach()) if is_encoded(tensor) else tensor)
+
+
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     """Returns the numbers of any tensor that is not nested, in double precision on the CPU."""
     return dense(whole(tensor)).cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)

@@ -10,7 +10,7 @@ import torch
 from .._values.compare.options import is_inexact
 from .._values.copies import replace_tensors
 from .._values.pieces import SPARSE_LAYOUTS, coalesced
-from .._values.plain import dense, is_encoded, is_wrapper, readings
+from .._values.plain import dense, gathered, has_arithmetic, is_encoded, is_wrapper, readings
 from .._values.walk import tensors_in
 
 T = TypeVar("T")
@@ -73,4 +73,6 @@ def dense_parts(path: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
     """Returns a result as strided tensors that autograd can follow, by path."""
     if not (tensor.is_nested or is_wrapper(tensor) or tensor.layout in SPARSE_LAYOUTS):
         return {path: tensor}
+    if is_wrapper(tensor) and not tensor.is_nested and has_arithmetic(tensor):
+        return {path: dense(gathered(tensor))}  # Autograd does not reach the tensors inside.
     return {path + step: dense(part) for step, part in readings(tensor).items()}

@@ -152,6 +152,8 @@ def _open_object(value: Any) -> Opened | None:
     if any(f"{base.__module__}.".startswith(_MACHINERY) for base in cls.__mro__):
         return None
     parts = attributes(value)
+    if issubclass(cls, torch.distributions.Transform) and cls.__name__ != "_InverseTransform":
+        parts["_inv"] = None  # Its inverse is kept there from the first use on.
     if not parts and (has_native_state(cls) or not (cls.__dictoffset__ or _has_slots(cls))):
         return None
     return Opened(Kind.OBJECT, [f".{name}" for name in parts], list(parts.values()))

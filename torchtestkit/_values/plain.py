@@ -29,12 +29,12 @@ def gathered(tensor: torch.Tensor) -> torch.Tensor:
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     """Returns the numbers of a sparse, quantised or wrapped tensor in a strided one."""
     if is_wrapper(tensor) and not tensor.is_nested:
-        if (values := decoded(tensor)) is None:
+        if (values := decoded(tensor)) is None and not has_arithmetic(tensor):
             raise UsageError(
                 f"The numbers in a {type(tensor).__name__} cannot be read. Give the class a "
                 "dequantize() method, or pass the tensors that it holds."
             )
-        tensor = values
+        tensor = tensor if values is None else values
     if tensor.is_quantized:
         return tensor.dequantize()
     return tensor if tensor.layout == torch.strided else tensor.to_dense()
@@ -43,6 +43,15 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 def is_wrapper(tensor: torch.Tensor) -> bool:
     """Says whether a subclass runs its own operators, of which it may have very few."""
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def has_arithmetic(tensor: torch.Tensor) -> bool:
+    """Says whether a wrapper subclass can be computed with, by trying that."""
+    try:
+        (tensor * 1).abs()
+    except Exception:
+        return False
+    return True
 
 
 def is_encoded(tensor: torch.Tensor) -> bool:

@@ -11,11 +11,11 @@ import torch
 from ..._base.errors import UsageError
 from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors
-from ..._numerics.numbers import in_double, is_double, largest, widened
+from ..._numerics.numbers import is_double, largest, plain_double, widened
 from ..._numerics.stored import inexact_in, stored_values
 from ..._outcomes.tracebacks import add_note
 from ..._values.copies import map_tensors
-from ..._values.plain import dense, is_encoded
+from ..._values.plain import is_encoded
 from .calls import Call, Result
 from .rounding import Rounding
 
@@ -29,7 +29,9 @@ class Oracle:
         self._as_given, self._in_float64 = reference, in_float64
         sample = reference.sample
         if in_float64:
-            sample = map_tensors(_for_the_reference, sample)
+            sample = map_tensors(
+                lambda x: plain_double(x if is_encoded(x) else x.cpu()).cpu(), sample
+            )
         self._call = replace(reference, sample=sample)
         self._dtypes = {path: x.dtype for path, x in inexact_in(reference.sample).items()}
         given = inexact_in(sample)
@@ -114,10 +116,6 @@ class Oracle:
             return self._call.is_tracked(paths)
         except RuntimeError:  # As from `Tensor.numpy`.
             return False
-
-
-def _for_the_reference(tensor: torch.Tensor) -> torch.Tensor:
-    return in_double((dense(tensor.detach()) if is_encoded(tensor) else tensor).cpu())
 
 
 def _dtypes(tensors: Tensors) -> dict[str, torch.dtype]:
