@@ -32,22 +32,23 @@ def peak_megabytes() -> float:
 
 
 def measure(side: str, megabytes: int, dtype_name: str, difference: str) -> tuple[float, float]:
-    """Returns the megabytes and the seconds that one failure takes."""
+    """Returns the megabytes and the CPU seconds that one failure takes, on one thread."""
     import torch
 
     from torchtestkit import TestCase
 
+    torch.set_num_threads(1)
     dtype = getattr(torch, dtype_name)
     actual, expected = torch.ones(2, megabytes * 2**10 // dtype.itemsize, 2**10, dtype=dtype)
     if "transposed" in difference:
         actual, expected = actual.t(), expected.t()
     (actual if "every" in difference else actual[-1, -1]).add_(1)
     compare = TestCase().assertEqual if side == "assertEqual" else torch.testing.assert_close
-    before, started = peak_megabytes(), time.perf_counter()
+    before, started = peak_megabytes(), time.process_time()
     try:
         compare(actual, expected)
     except AssertionError:
-        return peak_megabytes() - before, time.perf_counter() - started
+        return peak_megabytes() - before, time.process_time() - started
     raise SystemExit(f"{side} passed on tensors that differ")
 
 

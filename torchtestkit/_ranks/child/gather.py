@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from ..._base.errors import UsageError
 from ..._values.compare.own_equality import has_own_eq
+from ..._values.parts import is_iterator
 from ..._values.pieces import blocks
 from ..._values.plain import whole
 from ..._values.walk import leaves, require_visible, tensors_in
@@ -27,13 +28,14 @@ def own_and_first(
     The first pair is of `value`, and the second is of any tensors that pickling it leaves out.
     DTensors are gathered. The first rank gets no pairs, and the others get a copy of its tensors.
     """
-    require_visible(value, _WHO, "value")
     for path, leaf in leaves(value, "value"):
-        if isinstance(leaf, torch.nn.Module) and (leaf is value or not has_own_eq(type(leaf))):
+        is_a_module = isinstance(leaf, torch.nn.Module) and not has_own_eq(type(leaf))
+        if is_a_module or isinstance(value, torch.nn.Module) or is_iterator(value):
             raise UsageError(
                 f"{_WHO} cannot compare {path}, a {type(leaf).__name__}. "
                 "Pass model.state_dict(), or list(model.parameters())."
             )
+    require_visible(value, _WHO, "value")
     packer = _Packer(outline := io.BytesIO())
     packer.dump(value)
     packer.dump({k: x for k, x in tensors_in(value).items() if id(x) not in packer.places})
