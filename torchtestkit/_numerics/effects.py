@@ -159,6 +159,7 @@ class Call:
 
 
 def _is_plain_view(tensor: torch.Tensor) -> bool:
+    """Says whether the tensor is a view that `as_strided` can make again from its base."""
     base = tensor._base
     if base is None or type(tensor) is not torch.Tensor or tensor.layout != torch.strided:
         return False

@@ -12,7 +12,7 @@ import sys
 import types
 from collections import UserDict, UserList, UserString, deque
 from collections.abc import ItemsView, Iterator, Mapping, Sequence, Set, ValuesView
-from typing import Any
+from typing import Any, Generic
 
 import torch
 
@@ -114,7 +114,7 @@ def has_native_state(cls: type) -> bool:
     return any(
         isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
         for base in cls.__mro__
-        if base not in (object, types.SimpleNamespace, functools.partial)
+        if base not in (object, Generic, types.SimpleNamespace, functools.partial)
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .plain import dense
+from .plain import dense, is_wrapper
 
 Index = tuple[slice, ...]
 
@@ -46,6 +46,9 @@ def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Index]]:
 
 def pieces(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
     """Yields dense pieces of tensors of one shape, after the number of elements before them."""
+    if tensors[0].numel() <= _SMALLEST:
+        yield 0, list(map(dense, tensors))
+        return
     sources = [t if _can_be_sliced(t) else dense(t) for t in tensors]
     first = sources[0]
     size = first.numel() * min(source.element_size() for source in sources)
@@ -55,6 +58,8 @@ def pieces(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
 
 
 def _can_be_sliced(tensor: torch.Tensor) -> bool:
+    if is_wrapper(tensor):
+        return False
     return tensor.dtype in _STORED_AS if tensor.is_quantized else tensor.layout == torch.strided
 
 

@@ -167,7 +167,7 @@ class Trial:
         return _headed(f"{cause} changed its input: actual is after it, expected before", found)
 
     def _unlike_own(self, op: Call, result: Result, weights: Tensors) -> list[Mismatch]:
-        """Holds another way to make the call against the plain way."""
+        """Compares another way to make the call, such as compiled, with the plain way."""
         found = self._unlike_result(result, self._result)
         if found or not weights:
             return found

@@ -135,7 +135,7 @@ def compare_numbers(
 
 
 def _gap(actual: complex, expected: complex) -> float:
-    """Subtracts exactly, where Python would first round a large integer to a float."""
+    """Returns the exact distance, where Python would first round a large integer to a float."""
     if not all(isinstance(x, int) or cmath.isfinite(x) for x in (actual, expected)):
         return math.inf
     try:

@@ -1,4 +1,4 @@
-"""How strict a comparison is."""
+"""Says how strict a comparison is: its tolerances, and which attributes must match."""
 
 from __future__ import annotations
 

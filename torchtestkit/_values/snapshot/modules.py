@@ -23,7 +23,7 @@ def heading(module: torch.nn.Module) -> str:
 
 
 def _text(module: torch.nn.Module, path: str, seen: dict[int, str], parent_trains: bool) -> str:
-    """`seen` has the path at which each member first came up, so that sharing shows."""
+    """Writes one module. `seen` has the path where each member first came up, to show sharing."""
     seen[id(module)] = path.removesuffix(".") or "the whole"
     mode = "" if module.training == parent_trains else " train" if module.training else " eval"
     members: list[tuple[str, torch.Tensor | torch.nn.Module]] = [
