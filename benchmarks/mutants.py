@@ -53,7 +53,11 @@ def _tests(package: str, *names: str) -> list[str]:
     return [f"test.{package}.test_{name}" for name in names]
 
 
-_VALUES = [f"test.compare.test_{name}" for name in ("assert_equal", "messages", "layouts")]
+_VALUES = [
+    *(f"test._values.test_{name}" for name in ("assert_equal", "messages", "layouts", "objects")),
+    "test._numerics.test_assertions.TestWhatIsNeverEqual",
+    *(f"test._values.test_{name}" for name in ("memory", "any_nesting")),
+]
 _STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "refusal")
 TARGETS = [
     Target("_ranks/diagnosis/rank_log.py", _tests("_ranks", "rank_logs", "supervisor")),
@@ -83,12 +87,23 @@ TARGETS = [
         only=(*_STOP, "reporter_for", "stop_notice"),
     ),
     Target("_unittest/suites.py", _tests("_execution", "health"), only=("tests_after", "tests_in")),
-    Target("_compare/quick.py", ["test.compare.test_quick"]),
-    Target("_compare/mismatch.py", ["test.compare.test_messages"]),
-    Target("_compare/hopeless.py", ["test.numerics.test_assertions.TestWhatIsNeverEqual"]),
+    Target("_values/compare/quick.py", ["test._values.test_quick"]),
+    Target("_values/compare/mismatch.py", _VALUES),
     *(
-        Target(f"_compare/{name}.py", _VALUES)
-        for name in ("elements", "foreign", "options", "structures", "tensors")
+        Target(f"_values/compare/{name}.py", _VALUES)
+        for name in (
+            "arrays",
+            "elements",
+            "leaves",
+            "options",
+            "own_equality",
+            "structures",
+            "tensors",
+        )
+    ),
+    *(
+        Target(f"_values/{name}.py", _VALUES)
+        for name in ("foreign", "parts", "pieces", "plain", "walk")
     ),
 ]
 

@@ -12,16 +12,18 @@ _DEVICE = re.compile(r"\bdevice=(?:device\([^)]*\)|['\"]?\w+(?::\d+)?['\"]?)")
 
 
 def module_text(module: torch.nn.Module) -> str:
+    """Returns one line for the module, and an indented one for each of its members."""
     return _text(module, "", {}, parent_trains=True)
 
 
 def heading(module: torch.nn.Module) -> str:
+    """Returns the module's class and settings, without any device or address among them."""
     settings = _DEVICE.sub("device=device", without_addresses(module.extra_repr()))
     return f"{type(module).__name__}({' '.join(settings.split())})"
 
 
 def _text(module: torch.nn.Module, path: str, seen: dict[int, str], parent_trains: bool) -> str:
-    """`seen` has the path at which each member first came up, so that sharing shows."""
+    """Writes one module. `seen` has the path where each member first came up, to show sharing."""
     seen[id(module)] = path.removesuffix(".") or "the whole"
     mode = "" if module.training == parent_trains else " train" if module.training else " eval"
     members: list[tuple[str, torch.Tensor | torch.nn.Module]] = [
