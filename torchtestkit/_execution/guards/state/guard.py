@@ -1,0 +1,114 @@
+"""The guard that puts back, after each test, every value that was given to `register_state`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from .... import _settings
+from ...._variants.variant import Variant
+from ... import plugins, running
+from ...plugins import State
+from . import compiler, configs, flags, modes, process, third_parties, tracking, variables
+from .changes import UNKNOWN, describe, replay, same, unless_undone
+from .imports import Import, Watch, WatchedLock
+
+_Step = tuple[object, Callable[[], list[str]]]
+"""What an error calls a state, and a function that restores the state and describes its leaks."""
+
+
+@contextmanager
+def restore_state(test_id: str, variant: Variant) -> Iterator[None]:
+    """Restores the states, and under `STRICT_STATE` fails a test that left any of them changed."""
+    steps: list[_Step] = [
+        (state, partial(third_parties.restore, state, third_parties.read(state)))
+        for state in tuple(plugins.others_states.values())
+    ]
+    # A rank rightly leaves its process group and its device set, and then its process ends.
+    read: Callable[[], list[Any]] = list if running.current().is_in_child else _kits_reader()
+    before, watch = read(), Watch(read)
+    try:
+        with watch:
+            yield
+    finally:
+        # A third party's setter may change torch's state, so the kit's own list is restored last.
+        failures: list[str] = []
+        leaks = _take(steps, failures)
+        if not _is_unchanged(read, before):
+            with warnings.catch_warnings():  # Some of torch's setters warn whenever they are used.
+                warnings.simplefilter("ignore")
+                leaks += _take(_kits_steps(before, watch.imports), failures)
+        if failures:
+            raise RuntimeError(f"After this test, these cannot be restored: {'; '.join(failures)}")
+    if leaks and _settings.current().strict_state:
+        raise AssertionError("\n  ".join(["This test leaked global state:", *leaks]))
+
+
+@functools.cache
+def _kits_reader() -> Callable[[], list[Any]]:
+    """Registers the kit's own states, and returns a function that reads them all.
+
+    This waits for the first test, because some settings exist once for each device of the run.
+    States are restored in this order, so a setting comes before those that its setter changes.
+    """
+    for part in (modes, flags, variables, compiler, configs, process):
+        part.register()
+    compiler.hide_from_dynamo(WatchedLock.__enter__, WatchedLock.__exit__)
+    getters = [state.get for state in plugins.kits_states]
+    return lambda: [get() for get in getters]
+
+
+def _is_unchanged(read: Callable[[], list[Any]], before: list[Any]) -> bool:
+    """The quick check, which is all that most tests pay for."""
+    try:
+        return read() == before
+    except Exception:  # The states are then taken one by one, which names the getter that raised.
+        return False
+
+
+def _take(steps: Sequence[_Step], failures: list[str]) -> list[str]:
+    """Takes every step, whichever of them fail, and returns the leaks that they found."""
+    leaks = []
+    for name, restore in steps:
+        try:
+            leaks += restore()
+        except Exception as error:
+            failures.append(f"{name} ({type(error).__name__}: {error})")
+    return leaks
+
+
+def _kits_steps(before: Sequence[Any], imports: Sequence[Import]) -> list[_Step]:
+    return [
+        (state.name, partial(_restore, state, before[index], index, imports))
+        for index, state in enumerate(plugins.kits_states)
+    ]
+
+
+def _restore(state: State, before: Any, index: int, imports: Sequence[Import]) -> list[str]:
+    """Restores one of the kit's states, whose values are at `index` in each of the `imports`."""
+    # Each state is read in its turn, because restoring one setting can change the next.
+    if same(before, after := state.get()) or after is UNKNOWN:
+        return []
+    policy = tracking.policies[state.name]
+    wanted = blameless = before
+    for module, starts, ends in imports:
+        start, end = starts[index], ends[index]
+        if wanted is UNKNOWN:
+            wanted = blameless = end
+        elif not same(start, end):
+            blameless = replay(start, end, blameless)
+            # A module that failed, or was removed again, runs anew when it is next imported.
+            if policy.outlives_import and module in sys.modules:
+                wanted = replay(policy.excuse(start, end), end, wanted)
+    if wanted is UNKNOWN:
+        return []
+    wanted = policy.keep(unless_undone(before, wanted, after), after)
+    blameless = policy.excuse(policy.keep(unless_undone(before, blameless, after), after), after)
+    if not same(wanted, after):
+        state.set(wanted)
+    return describe(state.name, policy.label, blameless, after)

@@ -1,0 +1,152 @@
+"""Tracks the settings that torch keeps in the variables of ordinary Python modules."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from typing import Any
+
+import torch
+
+from .changes import UNKNOWN, WithDetail
+from .tracking import ALWAYS_PUT_BACK, ORDINARY, Policy, everything, track, track_variable
+
+# For each module: what a failure calls a variable, after the module's name, and its real name.
+VARIABLES = {
+    "torch.__future__": {
+        "get_swap_module_params_on_conversion()": "_swap_module_params_on_conversion",
+        "get_overwrite_module_params_on_conversion()": "_overwrite_module_params_on_conversion",
+    },
+    "torch.backends.mha": {"get_fastpath_enabled()": "_is_fastpath_enabled"},
+    "torch.hub": {"get_dir()": "_hub_dir"},
+    "torch.multiprocessing": {"get_sharing_strategy()": "_sharing_strategy"},
+    "torch.nn.attention": {"WARN_FOR_UNFUSED_KERNELS": "WARN_FOR_UNFUSED_KERNELS"},
+    "torch.utils.checkpoint": {
+        "set_checkpoint_debug_enabled": "_checkpoint_debug_enabled",
+        "set_checkpoint_early_stop": "_enable_checkpoint_early_stop",
+    },
+}
+_ATTRIBUTES = Policy(label="{name}.{key}")
+
+
+def register() -> None:
+    for module, variables in VARIABLES.items():
+        for name, variable in variables.items():
+            track_variable(f"{module}.{name}", module, variable)
+    for variable, value in vars(torch.fx.config).items():
+        if isinstance(value, bool):
+            track_variable(f"torch.fx.config.{variable}", "torch.fx.config", variable)
+    track_variable(
+        "torch.serialization.get_safe_globals()",
+        "torch._weights_only_unpickler",
+        "_marked_safe_globals_set",  # Torch replaces this set, and never changes it in place.
+    )
+    _track_dict("torch.set_printoptions", vars(torch._tensor_str.PRINT_OPTS), _ATTRIBUTES)
+    _hooks()
+    _logs()
+    _backends()
+
+
+def _track_dict(name: str, entries: dict[Any, Any], policy: Policy = ORDINARY) -> None:
+    """Tracks a dict that is restored in place, because torch and hooks' handles refer to it."""
+
+    def refill(wanted: dict[Any, Any]) -> None:
+        entries.clear()
+        entries.update(wanted)
+
+    track(name, entries.copy, refill, policy)
+
+
+def _hooks() -> None:
+    """Tracks the hooks that apply to every `nn.Module` or to every optimizer."""
+    # Torch also keeps notes about the hooks, and leaves some behind when a hook is removed.
+    notes = Policy(excuse=everything)
+    for module in ("torch.nn.modules.module", "torch.optim.optimizer"):
+        for variable, value in vars(sys.modules[module]).items():
+            if variable.startswith("_global_"):
+                name = f"{module}.{variable}"
+                if isinstance(value, dict):
+                    _track_dict(name, value, ORDINARY if variable.endswith("_hooks") else notes)
+                else:
+                    track_variable(name, module, variable, notes)
+
+
+def _logs() -> None:
+    logs: Any = sys.modules["torch._logging._internal"]
+
+    def read() -> tuple[dict[str, int], set[str]]:
+        return logs.log_state.log_qname_to_level.copy(), logs.log_state.artifact_names.copy()
+
+    def write(value: tuple[dict[str, int], set[str]]) -> None:
+        logs.log_state.log_qname_to_level, logs.log_state.artifact_names = value
+        logs._init_logs()
+
+    track("torch._logging.set_logs", read, write)
+
+
+def _backends() -> None:
+    """Tracks the parts of `torch.backends` that are written in Python."""
+    # Importing `op_db` freezes the flags. Were that to stay, a later test could no longer set one.
+    frozen, variable = vars(_inner(torch.backends)), "__allow_nonbracketed_mutation_flag"
+    if variable in frozen:
+        track(
+            "torch.backends.flags_frozen()",
+            lambda: not frozen[variable],
+            lambda is_frozen: frozen.update({variable: not is_frozen}),
+            ALWAYS_PUT_BACK,
+        )
+    for name in ("enabled", "strategy"):
+        read, write = partial(_einsum_setting, name), partial(_set_einsum_setting, name)
+        track(f"torch.backends.opt_einsum.{name}", read, write)
+    if hasattr(registry := sys.modules.get("torch._native.registry"), "_filter_state"):
+        for kind in ("dsl_names", "op_symbols", "dispatch_keys"):
+            _disabled_overrides(registry, kind)
+    if hasattr(attention := torch.nn.attention, "restore_flash_attention_impl"):
+        track(
+            "torch.nn.attention.current_flash_attention_impl()",
+            attention.current_flash_attention_impl,
+            _set_flash_attention,
+        )
+
+
+def _inner(module: Any) -> Any:
+    """Returns the real module behind one of the stand-ins that `torch.backends` is made of."""
+    return vars(module).get("m", module)
+
+
+def _einsum_setting(name: str) -> object:
+    """`flags()` writes to the real module. Assignment writes to the stand-in, which hides that."""
+    if (module := sys.modules.get("torch.backends.opt_einsum")) is None:
+        return UNKNOWN
+    assigned = module.__dict__
+    real = getattr(assigned.get("m"), name, None)
+    return WithDetail(assigned.get(name, real), (name in assigned, real))
+
+
+def _set_einsum_setting(name: str, wanted: WithDetail) -> None:
+    module, (is_assigned, real) = sys.modules["torch.backends.opt_einsum"], wanted.detail
+    setattr(_inner(module), name, real)
+    if is_assigned:
+        setattr(module, name, wanted.value)
+    else:
+        vars(module).pop(name, None)
+
+
+def _disabled_overrides(registry: Any, kind: str) -> None:
+    """Tracks one of the three lists of what `torch.backends.python_native` has turned off."""
+    disabled = getattr(registry._filter_state, f"_{kind}")
+
+    def write(wanted: set[str]) -> None:
+        if extra := disabled - wanted:
+            registry.reenable_op_overrides(**{f"enable_{kind}": list(extra)})
+        if missing := wanted - disabled:
+            registry.deregister_op_overrides(**{f"disable_{kind}": list(missing)})
+
+    track(f"the disabled {kind} of torch.backends.python_native", disabled.copy, write)
+
+
+def _set_flash_attention(name: str | None) -> None:
+    if name is None:
+        torch.nn.attention.restore_flash_attention_impl()
+    else:
+        torch.nn.attention.activate_flash_attention_impl(name)
