@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 # Saving and restoring through torch's public calls turns "not set" into what that stands for.
 _TWO_SPELLINGS = ({"None", "cpu"}, {"none", "ieee"})
@@ -19,13 +19,6 @@ class _Placeholder(enum.Enum):
 UNKNOWN = _Placeholder.UNKNOWN
 """What a getter returns while it cannot read its value, as when the module is not imported."""
 _ABSENT = _Placeholder.ABSENT
-
-
-class WithDetail(NamedTuple):
-    """A value, and a detail that is needed to put it back. A change in the detail is no leak."""
-
-    value: Any
-    detail: Any
 
 
 def same(one: Any, other: Any) -> bool:
@@ -70,8 +63,6 @@ def unless_undone(before: Any, changed: Any, after: Any) -> Any:
 def describe(name: str, label: str, before: Any, after: Any) -> list[str]:
     """Returns a line for the value if it differs, or for each entry that differs in a dict."""
     if not _all_are(dict, before, after):
-        if _all_are(WithDetail, before, after):
-            before, after = before.value, after.value
         is_leak = not same(before, after) and {str(before), str(after)} not in _TWO_SPELLINGS
         return [line(name, before, after)] * is_leak
     return sorted(

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch.distributions import Distribution
 
-from .changes import WithDetail
 from .tracking import Policy, track, track_variable
-
-_EVAL_FRAME = "torch._dynamo.eval_frame"
 
 
 def register() -> None:
-    track_variable("torch.compiler.set_stance", _EVAL_FRAME, "_stance")
+    track_variable("torch.compiler.set_stance", "torch._dynamo.eval_frame", "_stance")
     track_variable(
         "torch.compiler.get_default_backend()",
         "torch._dynamo.backends.registry",
@@ -24,25 +21,23 @@ def register() -> None:
     )
     track(
         "Distribution.set_default_validate_args",
-        lambda: WithDetail(Distribution._validate_args, _has_dynamo_started()),
-        lambda wanted: Distribution.set_default_validate_args(wanted.value),
-        Policy(excuse=_turned_off_by_dynamo),
+        _validation,
+        lambda wanted: Distribution.set_default_validate_args(wanted[0]),
+        Policy(excuse=_turned_off_by_dynamo, shown=itemgetter(0)),
     )
 
 
-def _has_dynamo_started() -> bool:
-    """Whether dynamo has made the changes to torch that it makes once, on its first use."""
-    try:
-        return _EVAL_FRAME in sys.modules and bool(
-            sys.modules[_EVAL_FRAME].TorchPatcher.patch.cache_info().currsize
-        )
-    except AttributeError:
-        return False
+def _validation() -> tuple[bool, bool]:
+    """Returns whether distributions check their arguments, and whether dynamo has been used.
+
+    On its first use dynamo changes torch for good. It turns those checks off, even for eager code,
+    and it wraps `torch.jit.trace`, which is the cheapest sign that this has happened.
+    """
+    return Distribution._validate_args, hasattr(torch.jit.trace, "_torchdynamo_disable")
 
 
-def _turned_off_by_dynamo(before: WithDetail, after: WithDetail) -> WithDetail:
-    """One of those changes stops distributions from checking their arguments, even in eager."""
-    return after if after.detail and not before.detail and not after.value else before
+def _turned_off_by_dynamo(before: tuple[bool, bool], after: tuple[bool, bool]) -> tuple[bool, bool]:
+    return after if not before[1] and after == (False, True) else before
 
 
 def hide_from_dynamo(*functions: Callable[..., object]) -> None:

@@ -133,11 +133,12 @@ def _call(setter: Callable[..., object], value: object) -> None:
 
 
 def _kernel_choices() -> None:
-    engines = torch.backends.quantized
+    engines: Any = torch.backends.quantized
     track(
         "torch.backends.quantized.engine",
-        partial(getattr, engines, "engine"),
-        partial(setattr, engines, "engine"),
+        _NATIVE._get_qengine,
+        _NATIVE._set_qengine,
+        Policy(shown=getattr(engines, "_get_qengine_str", int)),
     )
     track(
         "the priority order of sdpa_kernel",

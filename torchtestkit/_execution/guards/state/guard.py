@@ -111,4 +111,4 @@ def _restore(state: State, before: Any, index: int, imports: Sequence[Import]) -
     blameless = policy.excuse(policy.keep(unless_undone(before, blameless, after), after), after)
     if not same(wanted, after):
         state.set(wanted)
-    return describe(state.name, policy.label, blameless, after)
+    return describe(state.name, policy.label, policy.shown(blameless), policy.shown(after))

@@ -35,6 +35,8 @@ class Policy:
     """Picks changes that torch makes but does not need. They are undone, and no test is blamed."""
     outlives_import: bool = True
     """Whether a change stays if a module made it on its first import, in the middle of a test."""
+    shown: Callable[[Any], Any] = lambda value: value
+    """Turns a value into what a user sees of it. A change in the rest of it is no leak."""
     label: str = "{name}[{key!r}]"
     """How a failure spells one entry of the value, if the value is a dict."""
 

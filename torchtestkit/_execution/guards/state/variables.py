@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
 from typing import Any
 
 import torch
 
-from .changes import UNKNOWN, WithDetail
+from .changes import UNKNOWN
 from .tracking import ALWAYS_PUT_BACK, ORDINARY, Policy, everything, track, track_variable
 
 # For each module: what a failure calls a variable, after the module's name, and its real name.
@@ -26,6 +25,7 @@ VARIABLES = {
         "set_checkpoint_early_stop": "_enable_checkpoint_early_stop",
     },
 }
+_EINSUM = "torch.backends.opt_einsum"
 _ATTRIBUTES = Policy(label="{name}.{key}")
 
 
@@ -95,9 +95,8 @@ def _backends() -> None:
             lambda is_frozen: frozen.update({variable: not is_frozen}),
             ALWAYS_PUT_BACK,
         )
-    for name in ("enabled", "strategy"):
-        read, write = partial(_einsum_setting, name), partial(_set_einsum_setting, name)
-        track(f"torch.backends.opt_einsum.{name}", read, write)
+    einsum = Policy(shown=_einsum_in_effect, label=_ATTRIBUTES.label)
+    track(_EINSUM, _einsum, _set_einsum, einsum)
     if hasattr(registry := sys.modules.get("torch._native.registry"), "_filter_state"):
         for kind in ("dsl_names", "op_symbols", "dispatch_keys"):
             _disabled_overrides(registry, kind)
@@ -114,22 +113,32 @@ def _inner(module: Any) -> Any:
     return vars(module).get("m", module)
 
 
-def _einsum_setting(name: str) -> object:
-    """`flags()` writes to the real module. Assignment writes to the stand-in, which hides that."""
-    if (module := sys.modules.get("torch.backends.opt_einsum")) is None:
+def _einsum() -> object:
+    """Returns the stand-in's attributes, and the real module's two settings.
+
+    `flags()` writes to the real module. An assignment writes to the stand-in, and hides that.
+    """
+    if (module := sys.modules.get(_EINSUM)) is None:
         return UNKNOWN
-    assigned = module.__dict__
-    real = getattr(assigned.get("m"), name, None)
-    return WithDetail(assigned.get(name, real), (name in assigned, real))
+    assigned = module.__dict__.copy()
+    real = assigned.get("m", module)
+    return assigned, real.enabled, real.strategy
 
 
-def _set_einsum_setting(name: str, wanted: WithDetail) -> None:
-    module, (is_assigned, real) = sys.modules["torch.backends.opt_einsum"], wanted.detail
-    setattr(_inner(module), name, real)
-    if is_assigned:
-        setattr(module, name, wanted.value)
-    else:
-        vars(module).pop(name, None)
+def _set_einsum(wanted: tuple[dict[str, Any], bool, str | None]) -> None:
+    module = sys.modules[_EINSUM]
+    assigned, _inner(module).enabled, _inner(module).strategy = wanted
+    for name in vars(module).keys() - assigned.keys():
+        delattr(module, name)
+    vars(module).update(assigned)
+
+
+def _einsum_in_effect(value: tuple[dict[str, Any], bool, str | None]) -> dict[str, Any]:
+    assigned, enabled, strategy = value
+    return {
+        "enabled": assigned.get("enabled", enabled),
+        "strategy": assigned.get("strategy", strategy),
+    }
 
 
 def _disabled_overrides(registry: Any, kind: str) -> None:
