@@ -91,7 +91,7 @@ def measure(side: str) -> dict[str, float]:
 
     importing = seconds(load)
     base = load()[0]
-    return {
+    rows = {
         "an empty test, default guards on": empty_test(base),
         "assertEqual, 16 elements, equal": assert_equal(base, 16, 1, 0),
         "assertEqual, 16 elements, close": assert_equal(base, 16, 1, 5e-7),
@@ -101,6 +101,10 @@ def measure(side: str) -> dict[str, float]:
         "expanding 10,000 variants": expansion(side, base, 10_000),
         "expanding 100,000 variants": expansion(side, base, 100_000),
     }
+    # This comes last because it cannot be undone. The kit then has some 900 more settings to guard.
+    for compiler in ("torch._dynamo", "torch._functorch.config", "torch._inductor.config"):
+        importlib.import_module(compiler)
+    return rows | {"an empty test, with dynamo imported": empty_test(base)}
 
 
 def measure_apart(side: str, environ: dict[str, str]) -> dict[str, float]:

@@ -6,7 +6,8 @@ and refuse to be set once something has frozen them, as importing torch's own `o
 
 from __future__ import annotations
 
-import sys
+import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -88,10 +89,9 @@ _UNNAMED = """
 """
 _FP32_PRECISIONS = (
     ("generic", "all"),
-    *(("cuda", operator) for operator in ("all", "matmul", "conv", "rnn")),
-    *(("mkldnn", operator) for operator in ("all", "matmul", "conv", "rnn")),
+    *(("cuda", kind) for kind in ("all", "matmul", "conv", "rnn")),
+    *(("mkldnn", kind) for kind in ("all", "matmul", "conv", "rnn")),
 )
-_SMALLEST_NORMAL = sys.float_info.min
 
 
 def rows() -> list[tuple[str, str, str]]:
@@ -114,22 +114,28 @@ def register() -> None:
             track(name, getattr(_NATIVE, getter), partial(_call, getattr(_NATIVE, setter)))
     _kernel_choices()
     _tf32()
-    track(
-        "deterministic algorithms",
-        lambda: (
-            _NATIVE._get_deterministic_algorithms(),
-            _NATIVE._get_deterministic_algorithms_warn_only(),
-        ),
-        # The public setter imports inductor, to set a config that is tracked by itself.
-        lambda value: _NATIVE._set_deterministic_algorithms(value[0], warn_only=value[1]),
-    )
-    # There is no getter, but the setting is the processor's, so Python's own floats obey it.
-    track("torch.set_flush_denormal", lambda: _SMALLEST_NORMAL / 2 == 0, torch.set_flush_denormal)
+    _determinism()
+    # There is no getter, but the setting is the processor's, so Python's own floats obey it too.
+    is_flushed = partial(operator.eq, math.ulp(0.0), 0.0)
+    track("torch.set_flush_denormal", is_flushed, torch.set_flush_denormal)
 
 
 def _call(setter: Callable[..., object], value: object) -> None:
     """Calls a setter with what its getter returned, which is a tuple if it takes two arguments."""
     setter(*value if isinstance(value, tuple) else (value,))
+
+
+def _determinism() -> None:
+    # The public setter imports inductor, to set a config entry that is tracked by itself.
+    write = _NATIVE._set_deterministic_algorithms
+    is_on = _NATIVE._get_deterministic_algorithms
+    only_warns = _NATIVE._get_deterministic_algorithms_warn_only
+    track("deterministic algorithms", is_on, lambda value: write(value, warn_only=only_warns()))
+    track(
+        "warn_only of deterministic algorithms",
+        only_warns,
+        lambda value: write(is_on(), warn_only=value),
+    )
 
 
 def _kernel_choices() -> None:

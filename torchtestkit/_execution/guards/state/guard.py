@@ -25,10 +25,7 @@ _Step = tuple[object, Callable[[], list[str]]]
 @contextmanager
 def restore_state(test_id: str, variant: Variant) -> Iterator[None]:
     """Restores the states, and under `STRICT_STATE` fails a test that left any of them changed."""
-    steps: list[_Step] = [
-        (state, partial(third_parties.restore, state, third_parties.read(state)))
-        for state in tuple(plugins.others_states.values())
-    ]
+    others = _others_steps() if plugins.others_states else ()
     # A rank rightly leaves its process group and its device set, and then its process ends.
     read: Callable[[], list[Any]] = list if running.current().is_in_child else _kits_reader()
     before, watch = read(), Watch(read)
@@ -38,7 +35,7 @@ def restore_state(test_id: str, variant: Variant) -> Iterator[None]:
     finally:
         # A third party's setter may change torch's state, so the kit's own list is restored last.
         failures: list[str] = []
-        leaks = _take(steps, failures)
+        leaks = _take(others, failures) if others else []
         if not _is_unchanged(read, before):
             with warnings.catch_warnings():  # Some of torch's setters warn whenever they are used.
                 warnings.simplefilter("ignore")
@@ -80,6 +77,13 @@ def _take(steps: Sequence[_Step], failures: list[str]) -> list[str]:
         except Exception as error:
             failures.append(f"{name} ({type(error).__name__}: {error})")
     return leaks
+
+
+def _others_steps() -> list[_Step]:
+    return [
+        (state, partial(third_parties.restore, state, third_parties.read(state)))
+        for state in tuple(plugins.others_states.values())
+    ]
 
 
 def _kits_steps(before: Sequence[Any], imports: Sequence[Import]) -> list[_Step]:

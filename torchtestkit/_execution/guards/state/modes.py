@@ -83,8 +83,13 @@ def _autograd() -> None:
     _track("the forward AD level", partial(getattr, forward_ad, "_current_level"), _leave_levels)
     _track(
         "anomaly detection",
-        lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
-        lambda value: torch.set_anomaly_enabled(*value),
+        torch.is_anomaly_enabled,
+        lambda is_on: torch.set_anomaly_enabled(is_on, torch.is_anomaly_check_nan_enabled()),
+    )
+    _track(
+        "anomaly detection's check_nan",
+        torch.is_anomaly_check_nan_enabled,
+        lambda is_on: torch.set_anomaly_enabled(torch.is_anomaly_enabled(), is_on),
     )
     if top := getattr(native._autograd, "_top_saved_tensors_default_hooks", None):
         _track("the saved tensors hooks", partial(top, True), _set_saved_tensors_hooks)

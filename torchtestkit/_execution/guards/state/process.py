@@ -30,6 +30,8 @@ _INDUCTOR_CACHE, _TRITON_CACHE = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
 _Variables = dict[Any, Any]
 """The environment as `os.environ` stores it, which is as bytes everywhere but on Windows."""
 
+_last_environment: _Variables = {}
+
 
 def register() -> None:
     track("the thread count", torch.get_num_threads, torch.set_num_threads)
@@ -61,8 +63,12 @@ def _working_directory() -> str | None:
 
 
 def _environment() -> _Variables:
+    """Returns a copy of the environment, which is the same copy for as long as nothing changes."""
+    global _last_environment
     # Decoding every variable, as `dict(os.environ)` does, costs more than all the other reads.
-    return dict(getattr(os.environ, "_data", os.environ))
+    if (variables := getattr(os.environ, "_data", os.environ)) != _last_environment:
+        _last_environment = dict(variables)
+    return _last_environment
 
 
 def _set_environment(saved: _Variables) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from ...plugins import register_state
@@ -60,10 +61,12 @@ def track(
     policies[name] = policy
 
 
-def track_variable(name: str, module: str, variable: str, policy: Policy = ORDINARY) -> None:
+def track_variable(
+    name: str, module: str | ModuleType, variable: str, policy: Policy = ORDINARY
+) -> None:
     """Tracks a global variable of a module, which need not be imported yet or have the variable."""
-    if module in sys.modules:
-        namespace = vars(sys.modules[module])
+    if isinstance(module, ModuleType) or module in sys.modules:
+        namespace = vars(sys.modules[module] if isinstance(module, str) else module)
         if variable in namespace:
             read = partial(namespace.get, variable)
             track(name, read, partial(namespace.__setitem__, variable), policy)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from typing import Any
 
 import torch
 
 from .changes import UNKNOWN
-from .tracking import ALWAYS_PUT_BACK, ORDINARY, Policy, everything, track, track_variable
+from .tracking import ORDINARY, Policy, everything, track, track_variable
 
 # For each module: what a failure calls a variable, after the module's name, and its real name.
 VARIABLES = {
@@ -87,25 +88,18 @@ def _logs() -> None:
 def _backends() -> None:
     """Tracks the parts of `torch.backends` that are written in Python."""
     # Importing `op_db` freezes the flags. Were that to stay, a later test could no longer set one.
-    frozen, variable = vars(_inner(torch.backends)), "__allow_nonbracketed_mutation_flag"
-    if variable in frozen:
-        track(
-            "torch.backends.flags_frozen()",
-            lambda: not frozen[variable],
-            lambda is_frozen: frozen.update({variable: not is_frozen}),
-            ALWAYS_PUT_BACK,
-        )
+    track_variable(
+        "torch.backends.flags_frozen()",
+        _inner(torch.backends),
+        "__allow_nonbracketed_mutation_flag",
+        Policy(outlives_import=False, shown=operator.not_),
+    )
     einsum = Policy(shown=_einsum_in_effect, label=_ATTRIBUTES.label)
     track(_EINSUM, _einsum, _set_einsum, einsum)
     if hasattr(registry := sys.modules.get("torch._native.registry"), "_filter_state"):
         for kind in ("dsl_names", "op_symbols", "dispatch_keys"):
             _disabled_overrides(registry, kind)
-    if hasattr(attention := torch.nn.attention, "restore_flash_attention_impl"):
-        track(
-            "torch.nn.attention.current_flash_attention_impl()",
-            attention.current_flash_attention_impl,
-            _set_flash_attention,
-        )
+    _flash_attention()
 
 
 def _inner(module: Any) -> Any:
@@ -152,6 +146,13 @@ def _disabled_overrides(registry: Any, kind: str) -> None:
             registry.deregister_op_overrides(**{f"disable_{kind}": list(missing)})
 
     track(f"the disabled {kind} of torch.backends.python_native", disabled.copy, write)
+
+
+def _flash_attention() -> None:
+    attention = torch.nn.attention
+    if hasattr(attention, "restore_flash_attention_impl"):
+        name = "torch.nn.attention.current_flash_attention_impl()"
+        track(name, attention.current_flash_attention_impl, _set_flash_attention)
 
 
 def _set_flash_attention(name: str | None) -> None:
