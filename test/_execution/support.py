@@ -5,7 +5,7 @@ import unittest
 from dataclasses import dataclass
 from unittest import mock
 
-from torchtestkit import _devices, _settings
+from torchtestkit import TestCase, _devices, _settings
 
 
 @dataclass
@@ -111,3 +111,10 @@ def suite_of(*classes):
 
 def run(*classes, result=None):
     return suite_of(*classes).run(result or Result())
+
+
+def verdict_of(body, **switches):
+    """Runs `body` as the one test of a kit class. Returns what the runner is told, and the text."""
+    with machine(**switches):
+        result = run(type("Sample", (TestCase,), {"test_it": body}))
+    return result.told["it"], result.texts.get("it", "")
