@@ -204,8 +204,6 @@ LEAKS = [
 if len(backends.quantized.supported_engines) > 1:
     leak = "backends.quantized.engine = other_engine()"
     LEAKS += [("quantized.engine was '", leak, "backends.quantized.engine")]
-if backends.cuda.is_built() and not torch.version.hip:
-    LEAKS += [("blas", "cuda.preferred_blas_library('cublaslt')", "cuda.preferred_blas_library()")]
 if sys.platform == "linux":
     leak = "torch.multiprocessing.set_sharing_strategy('file_system')"
     LEAKS += [("sharing_strategy", leak, "torch.multiprocessing.get_sharing_strategy()")]
@@ -284,6 +282,14 @@ class TestEachSetting(unittest.TestCase):
                     said = f"{name} was {read()!r}, and was left as {value!r}"
                     self.check(said, lambda: flags._call(write, value), read)  # noqa: B023
         self.assertGreater(checked, 25)
+
+    def test_the_blas_library(self):
+        read, write = backends.cuda.preferred_blas_library, torch._C._set_blas_preferred_backend
+        kinds = torch._C._BlasBackend.__members__.values()
+        others = [kind for kind in kinds if can_be_set(read, write, kind)]
+        if not others or torch.version.hip:
+            self.skipTest("this build has only one, or must start its GPU to say which")
+        self.check("preferred_blas_library", lambda: write(others[0]), read)
 
     def test_a_mode_that_was_open_before_the_test_stays_open(self):
         with BaseTorchDispatchMode():

@@ -24,7 +24,7 @@ WRITES = re.compile(r"(^|_)(set(_|[A-Z])|(enable|disable|override)_)")
 UNTRACKED = {
     "It changes one object, and is no setting of the process": """
         _set_conj _set_neg _set_tensor_metadata _set_value_trace _set_*_mutable_data_ptr
-        _jit_pass_* _set_worker_* _set_thread_name _set_generator_metaclass
+        _jit_pass_* _functionalize_set_* _set_worker_* _set_thread_name _set_generator_metaclass
     """,
     "It is a getter": "_override_stale_capture_stream _is_* _*_get_*",
     "It is tracked under its other spelling": """
@@ -55,8 +55,8 @@ UNTRACKED = {
         _jit_* _debug_set_* _tracer_set_* _logging_set_logger *_mobile_*
     """,
     "It is a cache or a constant, and not a setting": """
-        __*_version __MAX_ALG_ID SDPAParams.__*__ _lib VERBOSE_* xnnpack.enabled quantized.supported_engines
-        python_native.a*_dsls
+        __*_version __MAX_ALG_ID SDPAParams.__*__ _lib VERBOSE_*
+        xnnpack.enabled quantized.supported_engines python_native.a*_dsls
     """,
 }
 

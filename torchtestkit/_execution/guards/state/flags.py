@@ -152,12 +152,11 @@ def _kernel_choices() -> None:
         _NATIVE._set_sdp_priority_order,
         Policy(keep=_order_chosen_for_the_gpu),
     )
-    if torch.backends.cuda.is_built():  # Other builds accept only the library that they have.
-        track(
-            "torch.backends.cuda.preferred_blas_library()",
-            _blas_on_rocm if torch.version.hip else _NATIVE._get_blas_preferred_backend,
-            _NATIVE._set_blas_preferred_backend,
-        )
+    track(
+        "torch.backends.cuda.preferred_blas_library()",
+        _blas_on_rocm if torch.version.hip else _NATIVE._get_blas_preferred_backend,
+        _NATIVE._set_blas_preferred_backend,
+    )
 
 
 def _order_chosen_for_the_gpu(before: list[int], after: list[int]) -> list[int]:

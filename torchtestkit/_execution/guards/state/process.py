@@ -88,7 +88,7 @@ def _kept(before: _Variables, after: _Variables) -> _Variables:
     names = {_SET_BY_PYTEST, *(name for name in _SET_BY_TORCH if name not in old)}
     # Inductor picks a folder for its cache if none is given, and otherwise makes the path absolute.
     given, cache = old.get(_INDUCTOR_CACHE), new.get(_INDUCTOR_CACHE, "")
-    if "torchinductor_" in cache if given is None else cache == os.path.abspath(given):
+    if "torchinductor_" in cache if given is None else cache in (given, os.path.abspath(given)):
         names.add(_INDUCTOR_CACHE)
         if _TRITON_CACHE not in old and new.get(_TRITON_CACHE, "").startswith(cache + os.sep):
             names.add(_TRITON_CACHE)
