@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from ..._devices import health
 from ..._variants.variant import Variant
 
 
-@contextmanager
-def check_devices(test_id: str, variant: Variant) -> Iterator[None]:
-    yield
-    health.check()
+class _CheckAtTheEnd(AbstractContextManager[object]):
+    def __exit__(self, error_type: object, *error: object) -> None:
+        if error_type is None:
+            health.check()
+
+
+def check_devices(test_id: str, variant: Variant) -> AbstractContextManager[object]:
+    return _CheckAtTheEnd()

@@ -5,19 +5,19 @@ from __future__ import annotations
 import functools
 import random
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
 from ... import _devices, _settings
 from ..._variants.variant import Variant
 
+_NOTHING_TO_UNDO = nullcontext()
 
-@contextmanager
-def seed_generators(test_id: str, variant: Variant) -> Iterator[None]:
+
+def seed_generators(test_id: str, variant: Variant) -> AbstractContextManager[None]:
     reseed()
-    yield
+    return _NOTHING_TO_UNDO
 
 
 def reseed() -> None:
