@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -22,28 +23,37 @@ _Step = tuple[object, Callable[[], list[str]]]
 """What an error calls a state, and a function that restores the state and describes its leaks."""
 
 
-@contextmanager
-def restore_state(test_id: str, variant: Variant) -> Iterator[None]:
-    """Restores the states, and under `STRICT_STATE` fails a test that left any of them changed."""
-    others = _others_steps() if plugins.others_states else ()
-    # A rank rightly leaves its process group and its device set, and then its process ends.
-    read: Callable[[], list[Any]] = list if running.current().is_in_child else _kits_reader()
-    before, watch = read(), Watch(read)
-    try:
-        with watch:
-            yield
-    finally:
+class _Restoring(Watch):
+    """Reads the states when it is entered, and puts them back when it is left."""
+
+    def __enter__(self) -> None:
+        self.others = _others_steps() if plugins.others_states else ()
+        self.before = self.read()
+        super().__enter__()
+
+    def __exit__(self, error_type: object, *error: object) -> None:
+        super().__exit__(error_type, *error)
         # A third party's setter may change torch's state, so the kit's own list is restored last.
         failures: list[str] = []
-        leaks = _take(others, failures) if others else []
-        if not _is_unchanged(read, before):
+        leaks = _take(self.others, failures) if self.others else []
+        try:
+            is_unchanged = self.read() == self.before  # This is all that most tests pay for.
+        except Exception:  # Taking the states one by one will name the getter that raised.
+            is_unchanged = False
+        if not is_unchanged:
             with warnings.catch_warnings():  # Some of torch's setters warn whenever they are used.
                 warnings.simplefilter("ignore")
-                leaks += _take(_kits_steps(before, watch.imports), failures)
+                leaks += _take(_kits_steps(self.before, self.imports), failures)
         if failures:
             raise RuntimeError(f"After this test, these cannot be restored: {'; '.join(failures)}")
-    if leaks and _settings.current().strict_state:
-        raise AssertionError("\n  ".join(["This test leaked global state:", *leaks]))
+        if leaks and error_type is None and _settings.current().strict_state:
+            raise AssertionError("\n  ".join(["This test leaked global state:", *leaks]))
+
+
+def restore_state(test_id: str, variant: Variant) -> AbstractContextManager[None]:
+    """Restores the states, and under `STRICT_STATE` fails a test that left any of them changed."""
+    # A rank rightly leaves its process group and its device set, and then its process ends.
+    return _Restoring(list if running.current().is_in_child else _kits_reader())
 
 
 @functools.cache
@@ -57,15 +67,8 @@ def _kits_reader() -> Callable[[], list[Any]]:
         part.register()
     compiler.hide_from_dynamo(WatchedLock.__enter__, WatchedLock.__exit__)
     getters = [state.get for state in plugins.kits_states]
-    return lambda: [get() for get in getters]
-
-
-def _is_unchanged(read: Callable[[], list[Any]], before: list[Any]) -> bool:
-    """The quick check, which is all that most tests pay for."""
-    try:
-        return read() == before
-    except Exception:  # The states are then taken one by one, which names the getter that raised.
-        return False
+    call = getattr(operator, "call", lambda get: get())  # From Python 3.11.
+    return lambda: [*map(call, getters)]
 
 
 def _take(steps: Sequence[_Step], failures: list[str]) -> list[str]:

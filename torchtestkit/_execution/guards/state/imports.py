@@ -31,7 +31,7 @@ class Import(NamedTuple):
 
 
 class Watch:
-    """A context manager that lists the imports of this thread that change what `read` returns.
+    """A context manager that notes the imports of this thread that change what `read` returns.
 
     An import that another import sets off counts as a part of the outer one.
     """
@@ -40,13 +40,12 @@ class Watch:
         self.read, self.thread, self.is_importing = read, threading.get_ident(), False
         self.imports: list[Import] = []
 
-    def __enter__(self) -> list[Import]:
+    def __enter__(self) -> None:
         _watches.append(self)
         if _Lock is not object:
             _MACHINERY._ModuleLockManager = WatchedLock
-        return self.imports
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, error_type: object, *error: object) -> None:
         _watches.remove(self)
         if not _watches and _Lock is not object:
             _MACHINERY._ModuleLockManager = _Lock

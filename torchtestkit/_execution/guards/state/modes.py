@@ -29,7 +29,8 @@ def register() -> None:
 def _defaults() -> None:
     _track("torch dispatch modes", _dispatch_modes, _set_dispatch_modes)
     _track("torch function modes", _function_modes, _leave_function_modes)
-    _track("the default tensor type's device", torch._C._get_default_device, _set_tensor_type)
+    if torch.backends.cuda.is_built() or _devices.present_accelerators():
+        _track("the default tensor type's device", torch._C._get_default_device, _set_tensor_type)
     _track("the default dtype", torch.get_default_dtype, torch.set_default_dtype)
     _track("the default device", _default_device, torch.set_default_device)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ VARIABLES = {
         "set_checkpoint_early_stop": "_enable_checkpoint_early_stop",
     },
 }
-_EINSUM = "torch.backends.opt_einsum"
+_EINSUM, _EINSUM_SETTINGS = "torch.backends.opt_einsum", ("enabled", "strategy")
 _ATTRIBUTES = Policy(label="{name}.{key}")
 
 
@@ -55,7 +56,7 @@ def _track_dict(name: str, entries: dict[Any, Any], policy: Policy = ORDINARY) -
         entries.clear()
         entries.update(wanted)
 
-    track(name, entries.copy, refill, policy)
+    track(name, partial(dict.copy, entries), refill, policy)
 
 
 def _hooks() -> None:
@@ -108,30 +109,30 @@ def _inner(module: Any) -> Any:
 
 
 def _einsum() -> object:
-    """Returns the stand-in's attributes, and the real module's two settings.
+    """Returns the two settings as the stand-in has them, and then as the real module does.
 
     `flags()` writes to the real module. An assignment writes to the stand-in, and hides that.
     """
     if (module := sys.modules.get(_EINSUM)) is None:
         return UNKNOWN
-    assigned = module.__dict__.copy()
-    real = assigned.get("m", module)
-    return assigned, real.enabled, real.strategy
+    get = module.__dict__.get
+    real = get("m", module)
+    return get("enabled", UNKNOWN), get("strategy", UNKNOWN), real.enabled, real.strategy
 
 
-def _set_einsum(wanted: tuple[dict[str, Any], bool, str | None]) -> None:
+def _set_einsum(wanted: tuple[Any, ...]) -> None:
     module = sys.modules[_EINSUM]
-    assigned, _inner(module).enabled, _inner(module).strategy = wanted
-    for name in vars(module).keys() - assigned.keys():
-        delattr(module, name)
-    vars(module).update(assigned)
+    for name, assigned, real in zip(_EINSUM_SETTINGS, wanted[:2], wanted[2:], strict=True):
+        vars(module).pop(name, None)
+        setattr(_inner(module), name, real)
+        if assigned is not UNKNOWN:
+            setattr(module, name, assigned)
 
 
-def _einsum_in_effect(value: tuple[dict[str, Any], bool, str | None]) -> dict[str, Any]:
-    assigned, enabled, strategy = value
+def _einsum_in_effect(value: tuple[Any, ...]) -> dict[str, Any]:
     return {
-        "enabled": assigned.get("enabled", enabled),
-        "strategy": assigned.get("strategy", strategy),
+        name: real if assigned is UNKNOWN else assigned
+        for name, assigned, real in zip(_EINSUM_SETTINGS, value[:2], value[2:], strict=True)
     }
 
 
