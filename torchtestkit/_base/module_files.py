@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import pytest_asserts
 
 SCRIPT = "__mp_main__"
-"""The name under which a child imports a file that ran as a script, as `multiprocessing` does."""
+"""A child imports a file that ran as a script under this name, as `multiprocessing` does."""
 
 
 class ModuleFile(NamedTuple):
     name: str
     file: str
     has_pytest_asserts: bool
+
+
+def namespace_of(name: str) -> Mapping[str, Any]:
+    """Returns the globals of an imported module, without making a lazy module load itself."""
+    try:
+        return object.__getattribute__(sys.modules.get(name), "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def module_file(namespace: Mapping[str, Any]) -> ModuleFile | None:

@@ -1,4 +1,4 @@
-"""A file's path as messages and ids spell it."""
+"""Spells a file's path for messages and for test ids."""
 
 from __future__ import annotations
 
@@ -7,18 +7,26 @@ import os
 from pathlib import Path
 
 _MARKERS = ("pyproject.toml", "setup.py", ".git")
-_START = Path.cwd()
+_SITES = {"site-packages", "dist-packages"}
+START = Path.cwd()
+"""The working directory when the kit was imported, which is where the run began."""
 
 
 @functools.cache
 def from_root(file: str) -> str:
-    """Relative to its project's root or `site-packages`; failing those, to the run's folder."""
+    """Returns the path of `file` relative to its project's root or to `site-packages`.
+
+    Failing those, the path is relative to the run's folder, or is only the file's name.
+    """
     path = Path(file).absolute()
     for folder in path.parents:
-        is_site = folder.name in ("site-packages", "dist-packages")
-        if is_site or any((folder / marker).exists() for marker in _MARKERS):
+        if folder.name in _SITES or any((folder / marker).exists() for marker in _MARKERS):
             return path.relative_to(folder).as_posix()
-    return path.relative_to(_START).as_posix() if path.is_relative_to(_START) else path.name
+    return path.relative_to(START).as_posix() if path.is_relative_to(START) else path.name
+
+
+def is_installed(file: str) -> bool:
+    return not _SITES.isdisjoint(file.split(os.sep))
 
 
 def short_path(path: str | os.PathLike[str]) -> str:
@@ -30,7 +38,7 @@ def short_path(path: str | os.PathLike[str]) -> str:
 
 @functools.cache
 def dotted(file: str) -> str:
-    """Returns `test.ops.test_x` for `test/ops/test_x.py`. The id of each test in it begins so."""
+    """Returns `test.ops.test_x` for `test/ops/test_x.py`, which begins its tests' ids."""
     path = Path(from_root(file))
     return ".".join(
         path.with_suffix("").parts if path.suffix == ".py" else path.parts

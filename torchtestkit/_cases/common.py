@@ -1,4 +1,4 @@
-"""The base of every kit class."""
+"""Defines `TestCase`, the base of every kit class."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ from typing import Any, ClassVar
 
 from .. import _devices, _expect
 from .._base.kit_class import KitClass, own_catalog
-from .._ci.known_failures import entries
+from .._ci.known_failures.reading import entries, with_known_failures
 from .._collection.catalog import catalog_of, is_abstract
-from .._collection.discovery import watch_module_of
+from .._collection.discovery import note_class
 from .._compile import backends
 from .._execution import engine, plugins
 from .._execution.interfaces import Executor
 from .._ranks.child.assignment import Assignment
 from .._ranks.choose_executor import choose_executor
 from .._unittest import program
-from .._unittest.ids import id_of
+from .._unittest.class_names import all_names
+from .._unittest.front_end import run_and_report
+from .._unittest.ids import id_prefix
 from .._unittest.method_test import MethodTest
-from .._unittest.running import run_and_report
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
@@ -31,16 +32,28 @@ from .numerics import Numerics
 
 
 class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
-    """A `unittest.TestCase` with marks, compiled variants, guards and tensor-aware assertions."""
+    """Extends `unittest.TestCase` with marks, compiled variants, guards and tensor assertions.
+
+    Every test starts with seeded generators, and torch's global state is restored after the test.
+
+    Args:
+        methodName: The name of a test or of one variant. Runners pass this argument.
+
+    Example:
+        class TestRelu(TestCase):
+            @parametrize("size", [1, 8])
+            def test_clears_negatives(self, size):
+                self.assertEqual(torch.relu(-torch.ones(size)), torch.zeros(size))
+    """
 
     __test__: ClassVar[bool] = False
 
     _ttk_executor: ClassVar[Executor | None] = None
-    """Replaces the usual choice between this process and children."""
+    """If set, this executor replaces the usual choice between this process and children."""
     _ttk_needs_class_fixtures: ClassVar[bool | None] = None
-    """Whether `setUpClass` runs. By default it does if one of the tests runs in this process."""
+    """Whether `setUpClass` runs. By default it runs if any of the tests runs in this process."""
     _ttk_template: ClassVar[type | None] = None
-    """The class from which compat made this one, for one device type."""
+    """In a device class, this is the class that the user wrote."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -49,13 +62,13 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
             # A bad plugin or switch is an error of the import, and not of each test.
             plugins.load()
             _devices.selected()
-            entries.entries()
+            entries()
             _expect.take_over(sys.modules.get(cls.__module__))
             program.adopt_running_program()
-            watch_module_of(cls)
+            note_class(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """An id gives that variant. A name in the source gives a suite of all its variants."""
+        """Returns one test for a variant's id, or a suite of all variants for a source's name."""
         name = args[0] if args else kwargs.get("methodName", "runTest")
         if not isinstance(name, str) or (name == "runTest" and not hasattr(cls, name)):
             return super().__new__(cls)
@@ -75,11 +88,20 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
         super().__init__(methodName, *args, **kwargs)
         catalog = own_catalog(type(self))
         if catalog is not None and (case := catalog.cases.get(methodName)) is not None:
-            program.adopt_running_program()  # A script defines its classes before that exists.
-            self._ttk_case = entries.with_known_failures(case, partial(self._ttk_spellings, case))
+            program.adopt_running_program()  # A script's classes precede its `TestProgram`.
+            self._ttk_case = with_known_failures(case, partial(self._ttk_spellings, case))
             self._ttk_take(case.variant)
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
+        """Runs this test inside the guards, reports its verdict to `result`, and returns `result`.
+
+        Args:
+            result: The result to report to. By default a new result is made.
+
+        Example:
+            result = TestRelu("test_clears_negatives_size_8").run()
+            assert result.wasSuccessful()
+        """
         if result is None:
             result = self.defaultTestResult()
             result.startTestRun()
@@ -91,11 +113,16 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
         return result
 
     def debug(self) -> None:
+        """Runs this test without a result, so that its first problem reaches the caller.
+
+        Example:
+            TestRelu("test_clears_negatives_size_8").debug()
+        """
         test = MethodTest(self, self._ttk_bound_case(), super().run)
         engine.debug(test, choose_executor(test.case, self._ttk_executor))
 
     def _ttk_run(self, test: MethodTest, result: unittest.TestResult) -> None:
-        """A child process replaces this on the one instance that it was started for."""
+        """Runs and reports `test`. A child replaces this method on the instance that it runs."""
         run_and_report(test, result, self._ttk_executor)
 
     def _ttk_bound_case(self) -> Case:
@@ -103,7 +130,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
             raise ValueError(f"{type(self).__name__} has no test named {self._testMethodName}")
         return self._ttk_case
 
-    # What the other base classes refine.
+    # The other base classes refine the methods below.
 
     @classmethod
     def _ttk_scope(cls) -> Scope:
@@ -118,14 +145,18 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
 
     def _ttk_spellings(self, case: Case) -> list[str]:
         """Returns the ids by which a known failure may name this variant or its source."""
-        owner = type(self).__qualname__
-        module = id_of(self).removesuffix(f".{owner}.{case.name}")
-        names = [f"{owner}.{case.name}", f"{owner}.{case.source.name}", str(case.source)]
+        cls, source = type(self), case.source
+        as_written = [str(source)]
         if self._ttk_template is not None:
-            names.append(f"{self._ttk_template.__qualname__}.{case.source.name}")
-        return [self.id(), *names, *(f"{module}.{name}" for name in names)]
+            as_written.append(f"{self._ttk_template.__qualname__}.{source.name}")
+        spellings = [self.id()]
+        for module, owner in all_names(cls):
+            names = [f"{owner}.{case.name}", f"{owner}.{source.name}", *as_written]
+            spellings += [f"{module}.{owner}.{case.name}", *names]
+            spellings += [f"{id_prefix(module)}.{name}" for name in names]
+        return spellings
 
     @classmethod
     def _ttk_enter_child(cls, assignment: Assignment) -> None:
-        """Is called in a rank or an isolated process, before the class's fixtures."""
+        """Prepares the class in a rank or an isolated process, before the class's fixtures run."""
         cls._ttk_needs_class_fixtures = True

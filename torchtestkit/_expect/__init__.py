@@ -1,8 +1,8 @@
-"""`EXPECTTEST_ACCEPT=1` for tests that run many times over, in many processes.
+"""Makes `EXPECTTEST_ACCEPT=1` work for tests that run many times over, in many processes.
 
 expecttest rewrites a file at once, by line number. Here every process only leaves claims in a
-folder, and the one that began the run edits the files when it exits. Until then they stay as each
-process imported them.
+folder, and the process that began the run edits the files when it exits. Until then the files stay
+as each process imported them.
 """
 
 from __future__ import annotations
@@ -10,9 +10,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from .._outcomes.tracebacks import callers
+from .._processes import janitor
 
 _FOLDER = "_TTK_ACCEPTED"
 _MARKED = "_TTK_MARKED_TO_FAIL"
@@ -28,15 +27,22 @@ _compares_only = False
 
 
 def begin() -> bool:
-    """Returns whether the run accepts. Its first process calls this before it starts any other."""
+    """Returns whether the run accepts new output.
+
+    The run's first process calls this function before it starts any other process.
+    """
     if os.environ.get("EXPECTTEST_ACCEPT") and _FOLDER not in os.environ:
-        folder = os.environ[_FOLDER] = tempfile.mkdtemp(prefix="torchtestkit-")
-        atexit.register(_finish, Path(folder), os.getpid())
+        folder = janitor.lasting_folder()
+        os.environ[_FOLDER] = str(folder)
+        atexit.register(_finish, folder, os.getpid())
     return _FOLDER in os.environ
 
 
 def take_over(module: ModuleType | None) -> None:
-    """Of every inline expectation in this process, if the run accepts. `module` has tests."""
+    """Takes over every inline expectation in this process, if the run accepts new output.
+
+    `module` is a test module, whose text is remembered as it was imported.
+    """
     if begin():
         import expecttest
 
@@ -48,14 +54,17 @@ def take_over(module: ModuleType | None) -> None:
 
 
 def compare_only(is_wanted: bool) -> None:
-    """For a variant that is expected to fail, whose output is known to be wrong."""
+    """Makes expectations compare and never accept, for a variant that is expected to fail.
+
+    The output of such a variant is known to be wrong.
+    """
     global _compares_only
     _compares_only = is_wanted
 
 
 @contextlib.contextmanager
 def marked_to_fail() -> Iterator[None]:
-    """The same for a runner's own mark, of which ranks learn only through the environment."""
+    """Turns accepting off for a runner's own `xfail` mark. Ranks see that in the environment."""
     os.environ[_MARKED] = "1"
     try:
         yield
@@ -94,8 +103,5 @@ def _finish(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         from . import claims
 
-        try:
-            for line in claims.settle(folder):
-                print(line, file=sys.stderr)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        for line in claims.settle(folder):
+            print(line, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Words for a process that died."""
+"""Describes a process that died: how it ended, and where the user's code was."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 import signal
 import unittest
 
+from .._base.stacks import with_source
 from .tracebacks import is_plumbing
 
 _FRAME = re.compile(r'\s*File "(.*)", line ')
@@ -22,11 +23,11 @@ def describe(who: str, status: int, when: str) -> str:
 
 
 def users_stacks(dump: str) -> str:
-    """faulthandler's text, without the kit's frames, in the order of a traceback."""
+    """Returns faulthandler's stacks without the kit's frames, in the order of a traceback."""
     threads = []
     for block in dump.split("\n\n"):
         frames = [
-            line
+            with_source(line)
             for line in reversed(block.splitlines())
             if (frame := _FRAME.match(line))
             and not is_plumbing(frame[1])

@@ -8,11 +8,12 @@ from __future__ import annotations
 import atexit
 import sys
 import weakref
+from threading import Thread
 from typing import Any
 
 
 def forget_inherited() -> None:
-    """Is called just after a fork. A parent's handler would remove files that the parent uses."""
+    """Drops the parent's handlers after a fork, as they would remove files that the parent uses."""
     atexit._clear()
     finalize: Any = weakref.finalize
     for finalizer in list(finalize._registry):
@@ -24,5 +25,21 @@ def forget_inherited() -> None:
 
 
 def run() -> None:
-    """Is called before `os._exit`, which spares a process the slow teardown of all of torch."""
+    """Runs the exit handlers before `os._exit`, which skips them and torch's slow teardown."""
     atexit._run_exitfuncs()
+
+
+def remove_temporary_files(seconds: float) -> None:
+    """Runs the finalizers of `tempfile` and `multiprocessing`, and gives up after `seconds`.
+
+    Other exit handlers are left out: one that ends a process group may hang or abort in a rank.
+    """
+
+    def finalize() -> None:
+        weakref.finalize._exitfunc()  # type: ignore[attr-defined]
+        if (multiprocessing := sys.modules.get("multiprocessing.util")) is not None:
+            multiprocessing._run_finalizers()
+
+    thread = Thread(target=finalize, daemon=True)
+    thread.start()
+    thread.join(seconds)

@@ -1,4 +1,4 @@
-"""The runner's handles on the warm process, and on the starters that the warm process starts."""
+"""Gives the runner its handles on the warm process, and on the servers that it starts."""
 
 from __future__ import annotations
 
@@ -10,39 +10,41 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import IO
 
+from .._base import descriptors
 from . import control
 from .channel import Channel, Listener, Message
 from .starter import Order
 from .surroundings import Surroundings
 
 START_SECONDS = 300.0
-"""The limit for importing torch and a test module, from a cold disk on a busy machine."""
+"""This limit allows for importing torch and a test module from a cold disk on a busy machine."""
 
 
 class ServerLost(RuntimeError):
-    """The warm process or the server has died, or has not answered in time."""
+    """Says that the warm process or the server has died, or has not answered in time."""
 
     __module__ = "torchtestkit"
 
 
 class Refused(Exception):
-    """A starter will not fork, because an import has made that unsafe."""
+    """Says that a starter will not fork, because an import has made forking unsafe."""
 
 
 class Remote(ABC):
-    """A `Starter` in another process."""
+    """Represents a `Starter` that runs in another process."""
 
     channel: Channel
     pid: int
 
     def __init__(self, output: IO[bytes]) -> None:
         self.exits: list[Message] = []
-        """The reports of its children's exits that have arrived, and that nobody has taken."""
+        """These messages about the exits of the starter's children have not been handled yet."""
         self.output = output
+        self._is_busy = False
 
     @abstractmethod
     def has_exited(self, within: float) -> bool:
-        """Waits up to so many seconds for the process to exit."""
+        """Waits up to `within` seconds for the process to exit, and returns whether it has."""
 
     def start(self, order: Order) -> Message:
         """Returns the starter's answer, with the new children's `pids`."""
@@ -52,7 +54,7 @@ class Remote(ABC):
         return answer
 
     def answers(self) -> bool:
-        """Pings the process, because one that was killed a moment ago still looks alive."""
+        """Pings the process, because a process that was killed a moment ago still looks alive."""
         try:
             return "ping" in self._ask({"ping": True})
         except ServerLost:
@@ -65,7 +67,7 @@ class Remote(ABC):
 
     def close(self) -> None:
         self.channel.close()  # The starter then ends its children and itself, unless it is busy.
-        self._end(patience=1)
+        self._end(patience=0 if self._is_busy else 6)
 
     def _end(self, patience: float) -> None:
         if not self.has_exited(patience):
@@ -87,6 +89,7 @@ class Remote(ABC):
             raise
 
     def _ask(self, question: Message) -> Message:
+        self._is_busy = True
         self.channel.send(**question)
         deadline = time.monotonic() + START_SECONDS
         while (left := deadline - time.monotonic()) > 0:
@@ -95,12 +98,14 @@ class Remote(ABC):
             self.exits += [message for message in messages if "exit_code" in message]
             for message in messages:
                 if "exit_code" not in message:
+                    self._is_busy = False
                     return message
         raise self.lost(f"took over {START_SECONDS:g} s to import the test module")
 
 
 class WarmProcess(Remote):
     def __init__(self, surroundings: Surroundings) -> None:
+        descriptors.fill_standard_ones()
         super().__init__(tempfile.TemporaryFile())  # noqa: SIM115
         with contextlib.closing(Listener()) as listener:
             arguments: list[object] = [listener.port, listener.token]
@@ -121,7 +126,7 @@ class WarmProcess(Remote):
 
 
 class ChildOfWarm(Remote):
-    """The warm process starts this one, by calling `main(port, token)` in `module`."""
+    """Represents a starter that the warm process starts, by calling `main` in `module`."""
 
     def __init__(
         self,
@@ -145,7 +150,7 @@ class ChildOfWarm(Remote):
         deadline = time.monotonic() + within
         while not any(report["child"] == self._name for report in self._warm.exits):
             reports = self._warm.channel.receive(max(deadline - time.monotonic(), 0))
-            if reports is None:  # The warm process is gone. This one notices that, and ends.
+            if reports is None:  # The warm process is gone. Its child notices that, and ends.
                 return True
             if not reports and time.monotonic() >= deadline:
                 return False

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
 import unittest
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .._base.errors import UsageError
-from .._base.module_files import module_file
+from .._base.module_files import module_file, namespace_of
 from .._execution.interfaces import Address, Body, Ranks, Test
 from .._execution.judge import EXPECTED_FAILURE
 from .._execution.recorder import Recorder
@@ -19,11 +18,12 @@ from .._variants.case import Case
 from .._variants.rules import Xfail
 from . import program
 from .capture import Capture
-from .ids import id_of, name_in_module
+from .class_names import importable_name
+from .ids import id_of
 
 
 class MethodTest(Test):
-    """`unittest`'s own `run()` does the fixtures and the subtests, and a `Capture` listens."""
+    """Lets `unittest`'s own `run()` handle fixtures and subtests, while a `Capture` listens."""
 
     # `unittest` raises this after a failed subtest, under `--failfast`.
     control_flow = (unittest.case._ShouldStop,)  # type: ignore[attr-defined]
@@ -35,7 +35,7 @@ class MethodTest(Test):
         unittest_run: Callable[[unittest.TestResult], object],
         result: object = None,
     ) -> None:
-        """`result` is the runner's, which hears nothing of the test until there is a verdict."""
+        """`result` is the runner's result, which hears nothing until the test has a verdict."""
         super().__init__(id_of(instance), case)
         self.instance, self.failure_type = instance, instance.failureException or AssertionError
         self._unittest_run, self._result = unittest_run, result
@@ -62,7 +62,7 @@ class MethodTest(Test):
         if body.variant is not self.case.variant:
             instance._ttk_show(body.variant)
         shadows[name] = self._through(body, method)
-        shadows["__unittest_expecting_failure__"] = False  # The judge applies it, and only once.
+        shadows["__unittest_expecting_failure__"] = False  # The judge applies this mark instead.
         result, self._result = self._result, None  # The runner must not hear of triage's reruns.
         try:
             self._unittest_run(Capture(instance, recorder, result))
@@ -89,14 +89,13 @@ class MethodTest(Test):
         return dataclasses.replace(ranks, backend=own.backend, auto_init=bool(own.auto_init))
 
     def address(self) -> Address:
-        cls = type(self.instance)
-        module = module_file(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
-        if module is None or (name := name_in_module(cls)) is None:
+        name = importable_name(type(self.instance))
+        if name is None or (module := module_file(namespace_of(name.module))) is None:
             raise UsageError(
                 f"{self.case.source}: ranks cannot import this class. Define it at the top level "
                 "of a file, not inside a function or an interactive session."
             )
-        return Address(module, name, front_end=f"{__package__}.running")
+        return Address(module, name.qualname, front_end=f"{__package__}.front_end")
 
     def _through(self, body: Body, method: Callable[..., Any]) -> Callable[[], Any]:
         """Returns what `unittest` calls in place of `method`."""
@@ -113,7 +112,7 @@ class MethodTest(Test):
 
 
 def skip_reason(cls: type, case: Case) -> str | None:
-    """Returns the reason that `unittest.skip` or one of its kin has given, if one applies."""
+    """Returns the reason that `unittest.skip` or a similar decorator has given, or `None`."""
     for holder in (cls, case.source.function):
         if getattr(holder, "__unittest_skip__", False):
             return str(getattr(holder, "__unittest_skip_why__", ""))

@@ -11,18 +11,20 @@ import pytest
 
 from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class, own_catalog
+from .._ranks.protocol import repeats
+from ._wrappers import result_of
 
 Node = pytest.Item | pytest.Collector
 
 
 def case_of_node(node: Node) -> Any:
-    """The kit's `Case` behind a pytest item, if it has one."""
+    """Returns the kit's `Case` behind a pytest item, or `None` if there is no such case."""
     catalog = own_catalog(getattr(node, "cls", None) or object)
     return catalog.cases.get(node.name) if catalog and isinstance(node, pytest.Item) else None
 
 
 class Selection(pytest.Collector):
-    """Answers to a name on the command line, with nodes that keep their own names and parents."""
+    """Matches a name on the command line, and yields nodes that keep their names and parents."""
 
     def __init__(self, *, members: Callable[[], Iterable[Node]], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -44,20 +46,14 @@ class Collection:
         from .._collection.discovery import collect
 
         classes = collect(name, obj)
-        if classes and inspect.isabstract(obj):  # pytest would drop it without a word.
+        if classes and inspect.isabstract(obj):  # pytest would drop the class silently.
             raise UsageError(
                 f"{name} does not define {', '.join(sorted(obj.__abstractmethods__))}. "
                 "Define it, or write __test__ = False if the class is only a base."
             )
         if classes == {name: obj}:
             return None
-        nodes = []
-        for shown, cls in classes.items():
-            node = collector.ihook.pytest_pycollect_makeitem(
-                collector=collector, name=shown, obj=cls
-            )
-            node.obj = cls
-            nodes.append(node)
+        nodes = [node for shown in classes.items() for node in _nodes_for(collector, *shown)]
         if name in self._asked_for:
             items = partial(_children, nodes[:])
             nodes.append(self._select(collector, name, items))
@@ -65,13 +61,16 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
-        report = (yield).get_result()
+        if isinstance(collector, pytest.Module):
+            repeats.import_begins()
+        if (report := result_of((yield))) is None:
+            return
         if not (self._asked_for and report.passed):
             return
         if isinstance(collector, Selection) and isinstance(
             collector.parent, pytest.Class | Selection
         ):
-            return  # Its members are one family already.
+            return  # The members of this selection are one family already.
         families: dict[str, list[Node]] = {}
         for node in report.result:
             case = case_of_node(node)
@@ -82,7 +81,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        """A class that was also asked for whole has given its selected tests twice."""
+        """Drops the duplicates that arise when both a class and one of its tests were asked for."""
         if self._selected:
             unique = {
                 item.nodeid if case_of_node(item) else n: item for n, item in enumerate(items)
@@ -96,5 +95,17 @@ class Collection:
         return Selection.from_parent(parent, name=name, members=members)
 
 
-def _children(classes: Sequence[pytest.Collector]) -> list[Node]:
-    return [item for cls in classes for item in cls.collect()]
+def _nodes_for(collector: Any, name: str, cls: type) -> list[Node]:
+    """Asks every plugin to collect a device class. The hook may give a node, a list or `None`."""
+    made = collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=cls)
+    nodes = made if isinstance(made, list) else [] if made is None else [made]
+    for node in nodes:
+        # The class is no attribute of its parent. Setting `obj` would skip the reading of marks.
+        if isinstance(node, pytest.Class):
+            node._getobj = lambda: cls  # type: ignore[method-assign]
+    return nodes
+
+
+def _children(classes: Sequence[Node]) -> list[Node]:
+    collectors = [cls for cls in classes if isinstance(cls, pytest.Collector)]
+    return [item for cls in collectors for item in cls.collect()]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
+from .._processes import janitor
 from ._collection import case_of_node
 
 _KEY = "torchtestkit_locks"
@@ -24,9 +24,7 @@ class Turns:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if self._folder is None:
-            folder = tempfile.TemporaryDirectory(prefix="torchtestkit-")
-            self._config.add_cleanup(folder.cleanup)
-            self._folder = folder.name
+            self._folder = str(janitor.lasting_folder())
         node.workerinput[_KEY] = self._folder
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -38,8 +36,8 @@ class Turns:
         if not self._needed or case_of_node(item) is None:
             yield
             return
-        # Tests share the room, and a sequential one takes all of it. While it waits it holds the
-        # door, so that newcomers cannot keep it out. The system frees a dead worker's locks.
+        # Tests share the room lock, and a sequential test takes it alone. A waiting test holds the
+        # door lock, so that newcomers cannot keep it out. The system frees a dead worker's locks.
         with self._lock("room") as room:
             with self._lock("door") as door:
                 door(exclusive=True)
@@ -56,7 +54,8 @@ class Turns:
                     file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
                 )
             finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not, if the test has forked.
+                # Closing the file would not release the lock if the test has forked.
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _is_sequential(item: pytest.Item) -> bool:

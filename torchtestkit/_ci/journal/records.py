@@ -1,4 +1,4 @@
-"""How a test ended, in the journal's fields. Every runner's records are made here."""
+"""Turns the way a test ended into the journal's fields. Every runner's records are made here."""
 
 from __future__ import annotations
 
@@ -58,13 +58,37 @@ def about(case: Case | None) -> dict[str, Any]:
         "compiled": variant.compiled,
         "params": {k: text for k, v in variant.params.items() if (text := stable_text(v))},
     }
-    fields = {"source": str(case.source), "variant": {k: v for k, v in axes.items() if v}}
+    fields: dict[str, Any] = {
+        "source": str(case.source),
+        "variant": {k: v for k, v in axes.items() if v},
+    }
+    if variant.device is not None and _is_simulated(variant.device):
+        fields["simulated"] = True
     return fields | {"known": case.known_patterns} if case.known_patterns else fields
+
+
+def after_retries(last: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the one record of a test that was tried again after the `earlier` attempts failed.
+
+    The verdict is that of the last attempt, which is all that a reader of the first version sees.
+    """
+    if not earlier:
+        return last
+    fields = last | {"attempts": len(earlier) + 1}
+    return fields if "failures" in last else fields | {"flaky": earlier[0].get("failures", [])}
+
+
+@functools.cache
+def _is_simulated(device: str) -> bool:
+    from ... import _devices
+
+    return _devices.KNOWN[device].is_simulated
 
 
 @functools.cache
 def _stable_text() -> Callable[[object], str | None]:
-    from ..._variants.names import stable_text  # With torch, which a kit test has loaded.
+    # This import needs torch, which a kit test has loaded.
+    from ..._variants.names import stable_text
 
     return stable_text
 
@@ -90,7 +114,7 @@ def failure(error: BaseException, subtest: object = None, in_body: bool = False)
 
 
 def crash(kind: str, message: str, text: str) -> dict[str, Any]:
-    """A failure of which only words are left."""
+    """Returns the fields for a failure of which only text is left, and no exception."""
     return {
         "type": kind,
         "message": message[:_MESSAGE_LIMIT],
@@ -100,7 +124,7 @@ def crash(kind: str, message: str, text: str) -> dict[str, Any]:
 
 
 def from_traceback(text: str) -> dict[str, Any]:
-    """`unittest` keeps only the text of an error at import."""
+    """Parses a failure from a traceback's text, all that `unittest` keeps of an import error."""
     found = _ENDING.match(text)
     if found is None:
         return {}

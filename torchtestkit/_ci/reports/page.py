@@ -1,4 +1,4 @@
-"""One self-contained HTML page. Users' text reaches it as JSON, and is only ever set as text."""
+"""Renders a self-contained HTML page. Users' text reaches it as JSON, and is only set as text."""
 
 from __future__ import annotations
 
@@ -32,14 +32,17 @@ def as_page(merged: Merged) -> str:
 
 
 def _place(result: Result) -> tuple[str, list[str]]:
-    """Its row, which is its test with the parameters, and the other axes, which are its column."""
+    """Returns a result's row (its test and parameters) and its column (the other axes)."""
     if result.source is None:
         return result.test, []
     variant = result.variant
     axes = [variant.get("device"), variant.get("dtype")]
     axes += [f"ws{variant['world_size']}" if "world_size" in variant else None]
     axes += ["compiled" if variant.get("compiled") else None]
-    *module, _, name = result.test.split(".")
+    *module, cls, name = result.test.split(".")
     for axis in filter(None, reversed(axes)):
         name = name.removesuffix(f"_{axis}")
-    return ".".join([*module, result.source.rpartition(".")[0], name]), list(filter(None, axes))
+    owner = result.source.rpartition(".")[0]
+    if not cls.startswith(owner):  # A factory's class has been renamed.
+        owner = cls.removesuffix(str(variant.get("device")).upper())
+    return ".".join([*module, owner, name]), list(filter(None, axes))

@@ -15,6 +15,7 @@ from typing import Any
 from ..._base import pytest_asserts
 from ..._base.errors import UsageError
 from ..._base.module_files import SCRIPT, ModuleFile
+from ..protocol import repeats
 from ..protocol.job import Job
 
 is_importing = False
@@ -27,6 +28,7 @@ def import_holder(job: Job) -> Any:
     """Repeats the runner's imports, and returns the class or the function that has the test."""
     global is_importing
     is_importing = True
+    repeats.repeat(job.steps)
     try:
         for module in job.imports:
             load(module)
@@ -43,13 +45,15 @@ def import_holder(job: Job) -> Any:
 def load(module: ModuleFile) -> ModuleType:
     """Imports each file once, although two files such as conftests may share a name."""
     if module.file not in _loaded:
-        _loaded[module.file] = _from_file(*module)
+        with repeats.step(module.file):
+            _loaded[module.file] = _from_file(*module)
     return _loaded[module.file]
 
 
 def _from_file(name: str, file: str, has_pytest_asserts: bool) -> ModuleType:
-    """The name alone may not lead to the file, as in pytest's importlib mode."""
-    on_the_path = _leads_to(name, file)  # This imports its packages, which may import it.
+    """Imports a module by file, since in pytest's importlib mode the name may not lead there."""
+    # This imports the module's packages, which may import the module itself.
+    on_the_path = _leads_to(name, file)
     if on_the_path and name in sys.modules:
         return sys.modules[name]
     loader = _AssertRewriter(name, file) if has_pytest_asserts else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import warnings
 from collections.abc import Iterable
@@ -19,13 +20,13 @@ class Relay:
         self._warned: list[Message] = []
 
     def warn(self, warning: Message) -> None:
-        """Once for all the ranks. Their filters, which are the runner's, have had their say."""
+        """Shows a warning once for all ranks, which have already applied the runner's filters."""
         if warning not in self._warned:
             self._warned.append(warning)
             warnings.showwarning(*wire.decode_warning(warning))
 
     def forward(self, *, final: bool = False) -> None:
-        """Whole lines alone until the end, so that two ranks never share one."""
+        """Passes on new output. Until `final`, only whole lines go, so ranks never share a line."""
         for (rank, kind), sent in self._sent.items():
             try:
                 with rank_file(self._folder, rank, kind).open("rb") as file:
@@ -43,8 +44,10 @@ class Relay:
 def _write(kind: str, text: str) -> None:
     stream = getattr(sys, kind)
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    stream.flush()
+    # The stream may be absent, closed, or a pipe whose reader has gone. That is no test's fault.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
 
 
 def converse(prompt: str) -> str:

@@ -1,4 +1,4 @@
-"""Under torchrun, every worker runs the same tests, and they agree on each through its store."""
+"""Under torchrun, every worker runs the same tests, and the workers agree through its store."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import functools
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
 
+from ... import _settings
 from ..._execution.guards.timeout import seconds_in_a_child
 from ..._execution.interfaces import Executor, Test
 from ..._execution.recorder import Recorder
@@ -23,7 +26,9 @@ from ..._processes.remote import START_SECONDS
 from ..protocol import wire
 
 _POLL = 0.005
+_QUIET_SECONDS = 3.0
 _FAREWELL = 60.0
+_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 class OutOfStep(RuntimeError):
@@ -40,21 +45,34 @@ def team() -> Team | None:
 
 
 class Team:
-    """This worker's view of the job."""
+    """Connects this worker to the other workers of the torchrun job."""
 
     def __init__(self) -> None:
-        store, self.rank, self.size = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store = dist.PrefixStore(f"torchtestkit/{attempt}", store)  # type: ignore[attr-defined]
+        self._turn = 0
+        self._broken: str | None = None
+        self.rank = 0  # A worker that cannot join reports for itself.
+        try:
+            self._join()
+        except Exception as error:
+            self._broken = (
+                f"This process cannot join torchrun's job: {str(error).rstrip('.')}. If it was "
+                "not started by torchrun, unset TORCHELASTIC_RUN_ID."
+            )
+
+    def _join(self) -> None:
+        for name in _VARIABLES:
+            if name not in os.environ:
+                raise LookupError(f"{name} is not set")
         self.host = os.environ["MASTER_ADDR"]
         self.local_rank = int(os.environ["LOCAL_RANK"])
         self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
-        self._turn = 0
-        self._broken: str | None = None
+        store, self.rank, self.size = _rendezvous(f"{self.host}:{os.environ['MASTER_PORT']}")
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        self._store = dist.PrefixStore(f"torchtestkit/{attempt}", store)  # type: ignore[attr-defined]
         atexit.register(self._leave, os.getpid())
 
     def post(self, topic: str, value: object) -> None:
-        """Says something about the current test, or says it anew."""
+        """Publishes this worker's `value` on `topic` for the current test, replacing any other."""
         self._store.set(f"{self._turn}/{topic}/{self.rank}", json.dumps(value))
 
     def read(self, topic: str, rank: int) -> Any:
@@ -62,7 +80,7 @@ class Team:
         return json.loads(self._store.get(key)) if self._store.check([key]) else None
 
     def gather(self, topic: str, value: object, seconds: float = START_SECONDS) -> list[Any]:
-        """Every worker's value. Once one has been missed, no later answer can be trusted."""
+        """Returns every worker's value. Once a worker has been missed, every later call raises."""
         if self._broken is not None:
             raise OutOfStep(self._broken)
         self.post(topic, [value])
@@ -84,7 +102,9 @@ class Team:
         return values
 
     def gate(self, test: str, why_skipped: Callable[[], str | None]) -> str | None:
-        """Begins a test or a class. It runs only if it can on every worker."""
+        """Begins a test or a class. Returns a reason to skip it if any worker has such a reason."""
+        if self._broken is not None:
+            raise OutOfStep(self._broken)
         self._turn += 1
         reason, failure = None, None
         try:
@@ -107,7 +127,10 @@ class Team:
         return OutOfStep(why)
 
     def _leave(self, pid: int) -> None:
-        """torchrun kills all workers once one has failed, so none goes before the report."""
+        """Waits at exit for the other workers, so that worker 0 can print the results.
+
+        torchrun kills all the workers as soon as one has exited with a failure.
+        """
         if pid != os.getpid():
             return
         sys.stderr.flush()
@@ -119,9 +142,33 @@ class Team:
                 time.sleep(_POLL)
 
 
+def _rendezvous(address: str) -> tuple[Any, int, int]:
+    """Returns the job's store, this worker's rank and the job's size, or raises in good time.
+
+    torch would wait half an hour in silence, and cannot be interrupted, so it gets a thread.
+    """
+    # The agent's store is up before any worker starts. Otherwise worker 0 hosts it, once it can.
+    is_up = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    seconds = 15.0 if is_up else max(10.0, _settings.current().timeout or 60.0)
+    joined: Future[tuple[Any, int, int]] = Future()
+
+    def join() -> None:
+        try:
+            joined.set_result(next(dist.rendezvous("env://")))  # type: ignore[attr-defined]
+        except Exception as error:
+            joined.set_exception(error)
+
+    threading.Thread(target=join, daemon=True).start()
+    if not wait([joined], _QUIET_SECONDS).done:
+        print(f"torchtestkit: waiting for torchrun's store at {address}.", file=sys.stderr)
+    if not wait([joined], seconds - _QUIET_SECONDS).done:
+        raise TimeoutError(f"the job's store at {address} was not ready after {seconds:g} s")
+    return joined.result()
+
+
 @dataclass(frozen=True)
 class UnderTorchrun:
-    """The `Executor` on a worker of torchrun. It keeps another executor in step with the team."""
+    """Wraps another executor on a worker of torchrun, and keeps it in step with the team."""
 
     team: Team
     local: Executor

@@ -1,4 +1,4 @@
-"""Starts one child after another until every test has had its turn."""
+"""Starts one runner process after another until every test has had its turn."""
 
 from __future__ import annotations
 
@@ -12,34 +12,43 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 from ... import _expect
+from ..._base import descriptors
 from ..._base.errors import UsageError
 from ..._base.words import counted
 from ..._ci.journal import records
 from ..._ci.journal.writer import Journal
 from ..._outcomes import crashes
+from ..._processes import boot, control, janitor
 from .ledger import Attempt, Ledger, Outcome
 
 _POLL = 0.05
-_EXIT_SECONDS = 30.0  # For a child that has run its tests, and whose threads may never end.
+# A runner process gets this long to exit after its tests, since its threads may never end.
+_EXIT_SECONDS = 30.0
 
 
 def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise UsageError("torchrun's workers cannot restart alone. Write torchrun -m unittest.")
+        raise UsageError(
+            "torchrun's workers cannot restart alone. "
+            "Write torchrun -m unittest. Outside torchrun, unset TORCHELASTIC_RUN_ID."
+        )
+    descriptors.fill_standard_ones()
+    control.adopt_orphans()
     _expect.begin()
     ledger, journal, began = Ledger(), Journal.if_wanted("run"), time.perf_counter()
     try:
         notice = _Run(arguments, ledger, journal).to_the_end(after, max_restarts)
     except _Misused:
-        return 2  # The child has said why.
+        return 2  # The runner process has said why.
     if journal is not None:
         journal.close()
     sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
-    return 1 if ledger.problems or notice else 0 if ledger.has_run else 5
+    if lost := journal and journal.problem:
+        print(f"torchtestkit: {lost}", file=sys.stderr)
+    return 1 if ledger.problems or notice else 2 if lost else 0 if ledger.has_run else 5
 
 
 class _Misused(Exception):
@@ -51,13 +60,21 @@ class _Run:
         self._arguments, self._ledger, self._journal = list(arguments), ledger, journal
         self._interrupted = False
         self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
-        """A crash between two tests: of the first's class, unless the second's crashes alone."""
+        """This holds a crash between two tests until the blame is clear.
+
+        The earlier test's class is blamed, unless the later class also crashes in a new process.
+        """
 
     def to_the_end(self, after: str | None, max_restarts: int) -> str | None:
         """Returns why some tests did not run, if some did not."""
         ledger = self._ledger
         for _ in range(max_restarts + 1):
-            status, last_words = self._run_child(after)
+            try:
+                status, last_words = self._run_child(after)
+            except OSError as error:
+                ledger.close_attempt()
+                place = tempfile.gettempdir()
+                return self._stopped(f"its records in {place} cannot be written: {error.strerror}")
             attempt, after = ledger.close_attempt(), None
             if attempt.ending == "misused":
                 raise _Misused
@@ -109,7 +126,7 @@ class _Run:
                 attempt.reported + attempt.unreported,
             )
             self._blame(crash, [latest["id"]], latest["fields"], earlier)
-            print(kind, file=sys.stderr)  # Ends the line of progress that the child began.
+            print(kind, file=sys.stderr)  # This ends the status line that the runner process began.
         else:
             owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
             outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
@@ -122,7 +139,10 @@ class _Run:
         fields: dict[str, Any],
         earlier: Sequence[Outcome] = (),
     ) -> None:
-        """Says what the child could not. `earlier` are the test's problems before `outcome`."""
+        """Records a crash or a timeout that the runner process could not report.
+
+        `earlier` holds the problems that the test had before `outcome`.
+        """
         self._ledger.add(outcome)
         if self._journal is not None:
             name = "Timeout" if outcome.kind == "FAIL" else "Crash"
@@ -134,34 +154,44 @@ class _Run:
                 self._journal.finish(self._ledger.journal_ids.get(test, test), told)
 
     def _run_child(self, after: str | None) -> tuple[int | None, str]:
-        """Returns its exit status, or `None` if it had to be killed, and its last words."""
-        ledger = self._ledger
-        with tempfile.TemporaryDirectory(prefix="torchtestkit-") as name:
-            folder = Path(name)
+        """Runs one runner process.
+
+        Returns its exit status (`None` if killed) and its last words.
+        """
+        ledger, journal = self._ledger, self._journal
+        with janitor.temporary_folder() as folder:
             orders = {
                 "arguments": self._arguments,
                 "after": after,
-                "journal": self._journal and str(self._journal.path),
+                "journal": None if journal is None or journal.problem else str(journal.path),
                 "remaining": ledger.remaining,
                 "ran": ledger.ran,
                 "failed": len(ledger.problems),
             }
-            (folder / "orders").write_text(json.dumps(orders))
+            (folder / "orders").write_text(json.dumps(orders), encoding="ascii")
             (folder / "last_words").touch()
-            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-            command = [sys.executable, *flags, "-m", f"{__package__}.runner_process", name]
+            command = [*control.python(), "-m", f"{__package__}.runner_process", str(folder)]
             with (folder / "records").open("x+b") as messages, subprocess.Popen(command) as child:
                 try:
                     with self._passing_on_signals(child):
                         status = self._follow(child, messages)
                 finally:
                     child.kill()
-            if self._journal is not None:
-                self._journal.drop_torn_line()
-            return status, (folder / "last_words").read_text(errors="replace")
+                    child.wait()
+                    # A test that crashed has not ended what it started. The warm process will.
+                    control.end_children_for_good({janitor.start()}, tidiers=[boot.__file__])
+            if journal is not None:
+                journal.drop_torn_line()
+                journal.problem = journal.problem or ledger.journal_problem
+            for mark in folder.glob("unwritable.*"):
+                raise OSError(number := int(mark.suffix[1:]), os.strerror(number))
+            return status, (folder / "last_words").read_text("utf-8", errors="replace")
 
     def _follow(self, child: subprocess.Popen[bytes], messages: IO[bytes]) -> int | None:
-        """The child keeps the tests' deadlines, through a watchdog process."""
+        """Reads the runner process's records until it exits, and returns its exit status.
+
+        The tests' deadlines are not kept here: the runner process has a watchdog for those.
+        """
         deadline, partial = math.inf, b""
         while time.monotonic() < deadline:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -169,6 +199,7 @@ class _Run:
             *lines, partial = (partial + messages.read()).split(b"\n")
             for line in lines:
                 self._ledger.note(json.loads(line))
+            control.reap(control.own_children() - {child.pid, janitor.start()})
             if child.returncode is not None:
                 break
             if self._ledger.attempt.ending or self._interrupted:
@@ -178,7 +209,8 @@ class _Run:
     @contextlib.contextmanager
     def _passing_on_signals(self, child: subprocess.Popen[bytes]) -> Iterator[None]:
         def end(number: int, frame: object) -> None:
-            # A terminal interrupts the child too, whose debugger may well take it and go on.
+            # A terminal interrupts the runner process too, where a debugger may take the signal and
+            # go on.
             if number != signal.SIGINT or not _is_in_the_foreground():
                 self._interrupted = True
                 child.send_signal(number)
