@@ -84,11 +84,11 @@ class B(TestCase):
         assert not backends.mkldnn.deterministic
 
     def test_7_an_import_fails(self):
-        with self.assertRaises(ZeroDivisionError):
-            importlib.import_module("broken_library")
+        for name in ("broken_library", "broken_after_an_import"):
+            self.assertRaises(ZeroDivisionError, importlib.import_module, name)
 
-    def test_8_and_left_nothing(self):
-        assert backends.cudnn.enabled
+    def test_8_only_what_did_import_left_anything(self):
+        assert backends.cudnn.enabled and os.environ["BY_A_DEPENDENCY"]
 
     def test_9_a_warning_names_the_importer(self):
         with warnings.catch_warnings(record=True) as caught:

@@ -29,6 +29,8 @@ class TestAUsersFile(Scenario):
         "quiet_library.py": "",
         "old_library.py": "import warnings; warnings.warn('old', stacklevel=2)",
         "broken_library.py": "import torch; torch.backends.cudnn.enabled = False; 1 / 0",
+        "broken_after_an_import.py": "import dependency; 1 / 0",
+        "dependency.py": "import os; os.environ['BY_A_DEPENDENCY'] = '1'",
         "loud_library.py": """
             import os, torch
             os.environ["BY_THE_LIBRARY"] = "1"

@@ -103,14 +103,14 @@ def _restore(state: State, before: Any, index: int, imports: Sequence[Import]) -
         return []
     policy = tracking.policies[state.name]
     wanted = blameless = before
-    for module, starts, ends in imports:
+    for modules, starts, ends in imports:
         start, end = starts[index], ends[index]
         if wanted is UNKNOWN:
             wanted = blameless = end
         elif not same(start, end):
             blameless = replay(start, end, blameless)
             # A module that failed, or was removed again, runs anew when it is next imported.
-            if policy.outlives_import and module in sys.modules:
+            if policy.outlives_import and any(name in sys.modules for name in modules):
                 wanted = replay(policy.excuse(start, end), end, wanted)
     if wanted is UNKNOWN:
         return []

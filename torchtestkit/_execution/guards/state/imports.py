@@ -25,7 +25,8 @@ _Lock: Any = getattr(_MACHINERY, "_ModuleLockManager", object)
 class Import(NamedTuple):
     """One import that changed something, with every state's value on either side of it."""
 
-    module: str
+    modules: list[str]
+    """What it added to `sys.modules`. An import that fails may add those that it needed."""
     start: list[Any]
     end: list[Any]
 
@@ -59,6 +60,7 @@ class WatchedLock(_Lock):  # type: ignore[misc]
 
     def __enter__(self) -> None:
         self.starts: dict[Watch, list[Any]] = {}
+        self.known = len(sys.modules)
         for watch in () if self._name in sys.modules else tuple(_watches):
             if watch.thread == threading.get_ident() and not watch.is_importing:
                 # The test may have mocked what a getter needs, and its import must still work.
@@ -72,5 +74,5 @@ class WatchedLock(_Lock):  # type: ignore[misc]
         for watch, start in self.starts.items():
             with contextlib.suppress(Exception):
                 if not same(start, end := watch.read()):
-                    watch.imports.append(Import(self._name, start, end))
+                    watch.imports.append(Import([*sys.modules][self.known :], start, end))
             watch.is_importing = False
