@@ -201,6 +201,13 @@ class TestInThisProcess(unittest.TestCase):
         self.assertTrue(torch.equal(generator.get_state(), state))
         self.assertEqual(weights["w"].tolist(), [1, 1])
 
+    def test_a_value_that_was_swapped_comes_back_as_the_same_object(self):
+        original = [torch.ones(1)]
+        holder = {"value": original}
+        kit.register_state("held", lambda: holder["value"], lambda old: holder.update(value=old))
+        self.verdict(lambda test: holder.update(value=[]))
+        self.assertIs(holder["value"], original)
+
     def test_misuse(self):
         def generator(test_id, variant):
             yield

@@ -2,43 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import torch
-from torch.utils._pytree import tree_map_only
+from typing import Any, NamedTuple
 
 from ...._values.compare import Options, holds_array, mismatches
+from ...._values.copies import independent_copy
 from ... import plugins
 from ...plugins import State
-from .changes import line
+from .changes import line, same
 
 _EXACT = Options(atol=0, rtol=0, equal_nan=True)
 
 
-class _Copy:
-    """A third party's value at one moment. The test may change the original in place."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), value)
-
-    def __eq__(self, other: Any) -> bool:
-        if holds_array(self.value, other.value) or isinstance(self.value, float):
-            return not mismatches(self.value, other.value, _EXACT)
-        return self.value is other.value or bool(self.value == other.value)
-
-    def __repr__(self) -> str:
-        return repr(self.value)
+class Reading(NamedTuple):
+    value: Any
+    copy: Any
+    """What the value held when it was read. The test may change the value itself in place."""
 
 
-def read(state: State) -> _Copy:
-    """Returns a copy of the state's value. An error in the getter names who registered it."""
+def read(state: State) -> Reading:
+    """An error in the getter names who registered it."""
     with plugins.blamed_on(state):
-        return _Copy(state.get())
+        return Reading(value := state.get(), independent_copy(value))
 
 
-def restore(state: State, before: _Copy) -> list[str]:
+def restore(state: State, before: Reading) -> list[str]:
     """Puts back what `read` returned, and describes the leak if there was one."""
-    if (after := read(state)) == before:
+    after = read(state).copy
+    if _is_equal(after, before.copy):
         return []
-    state.set(before.value)
-    return [line(state.name, before, after)]
+    # Other code may refer to the original, so the copy is used only if the original has changed.
+    state.set(before.value if _is_equal(before.value, before.copy) else before.copy)
+    return [line(state.name, before.copy, after)]
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """`==` alone would fail on tensors and on NaN."""
+    return (not holds_array(one, other) and same(one, other)) or not mismatches(one, other, _EXACT)
