@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -105,8 +107,12 @@ if not TYPE_CHECKING:
         module = _MODULES.get(
             name, "_variants.dtype_groups" if name.isupper() else "_variants.marks"
         )
-        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        return value
+        # No name is kept here, so that each test module's import of the kit is heard of.
+        if (caller := sys._getframe(1)).f_code.co_name == "<module>":
+            from ._ranks.protocol import repeats
+
+            repeats.import_begins(os.path.abspath(caller.f_code.co_filename))
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -30,6 +30,8 @@ PLUGIN = """
         register_guard(handles_closed)
         register_state("acme's mode", lambda: acme.MODE, acme.MODE.update)
 """
+SKIPS_ITSELF = """    register()
+    raise __import__("unittest").SkipTest("after registering")"""
 USES_ACME = """
     import acme
 
@@ -92,7 +94,7 @@ class TestFromAConftest(Holds, Scenario):
 
 class TestFromAnotherTestFile(Holds, Scenario):
     runners = by_tier("unittest", "pytest", "run")
-    files = {"acme.py": ACME, "test_z.py": PLUGIN + "    register()"}
+    files = {"acme.py": ACME, "test_z.py": PLUGIN + SKIPS_ITSELF}
     origin = "at test_z.py:"
 
 

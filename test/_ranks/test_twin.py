@@ -42,6 +42,11 @@ class TestInterpreter(unittest.TestCase):
                 self.assertEqual(run.output.count("\nBytesWarning: "), 3, run)
                 self.assertEqual((len(run.log), len(set(run.log))), (4, 1), run.log)
 
+    def test_a_later_module_that_leaves_the_folder(self):
+        files = {"top": "", "data/file": "", "test_z.py": "import os; os.chdir('data')"}
+        with Project(checks("open('file').close()", "open('top').close()"), files) as project:
+            self.assertEqual(project.run("unittest").verdicts, dict.fromkeys(PLACES, "pass"))
+
     def test_files_that_would_shadow_what_the_runner_has_imported(self):
         shadows = dict.fromkeys(
             ["types.py", "tests/select.py", "tests/json/__init__.py", "tests/torch/__init__.py"],
@@ -57,9 +62,10 @@ class TestInterpreter(unittest.TestCase):
 
 class TestSetUpIsNotAppliedTwice(Scenario):
     files = {"a/b/c/file": "", "elsewhere/other": ""}
-    env = {"TAKEN": "1", "LIST": "x"}
+    env = {"TAKEN": "1", "AT_IMPORT": "1", "LIST": "x"}
     source = """
         os.chdir("a")
+        del os.environ["AT_IMPORT"]
 
         def setUpModule():
             os.chdir("b")

@@ -58,7 +58,7 @@ class TestFactories(unittest.TestCase):
 
     def test_a_factory_in_another_module_and_its_ranks(self):
         files = {
-            "factory.py": PRELUDE + FACTORY,
+            "factory.py": f"{PRELUDE}{FACTORY}def setUpModule(): log('set up')",
             "test_a.py": f"{IMPORTS}Test = make(MultiProcessTestCase, False)",
             "test_b.py": f"{IMPORTS}Test = make(MultiProcessTestCase, True)",
         }
@@ -68,6 +68,7 @@ class TestFactories(unittest.TestCase):
                 (f"test_{m}.TestCPU.test_it_cpu", v) for m, v in (("a", "failure"), ("b", "pass"))
             ]
             self.assertEqual(verdicts(project), expected, run)
+        self.assertEqual(run.log[0], "set up")
         self.assertIn(
             "Rerun: TORCHTESTKIT_DEVICES=cpu python -m unittest test_a.TestCPU.", run.output
         )

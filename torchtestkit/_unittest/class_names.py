@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._base.kit_class import own_catalog
@@ -26,19 +26,37 @@ _namesakes: dict[Name, weakref.WeakSet[type]] = defaultdict(weakref.WeakSet)
 _made_by: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 """The module whose import made each of them."""
 _renamed_from: weakref.WeakKeyDictionary[type, Name] = weakref.WeakKeyDictionary()
+_held_elsewhere: weakref.WeakKeyDictionary[type, Name] = weakref.WeakKeyDictionary()
+"""The renamed classes that are named after a module other than the one that defined them."""
 
 
 def own_name(cls: type) -> Name:
     return Name(cls.__module__, cls.__qualname__)
 
 
+def name_in_ids(cls: type) -> Name:
+    """Returns the name that the journal has for `cls`, which is the one that pytest sees."""
+    if not _held_elsewhere:
+        return own_name(cls)
+    return _held_elsewhere.get(cls) or _through_template(_held_elsewhere, cls) or own_name(cls)
+
+
+def _through_template(names: Mapping[type, Name], cls: type) -> Name | None:
+    """Derives the name of a device class that was made after its template had been renamed."""
+    template = vars(cls).get("_ttk_template")
+    if template is None or (name := names.get(template)) is None:
+        return None
+    return Name(name.module, name.qualname + cls.__name__.removeprefix(template.__name__))
+
+
 def importable_name(cls: type) -> Name | None:
     """Returns a name that leads to `cls`, which need not be its own."""
-    found: object = sys.modules.get(cls.__module__)
-    for part in cls.__qualname__.split("."):
+    name = name_in_ids(cls)
+    found: object = sys.modules.get(name.module)
+    for part in name.qualname.split("."):
         found = getattr(found, part, None)
     if found is cls:
-        return own_name(cls)
+        return name
     template = getattr(cls, "_ttk_template", None)
     modules = [cls.__module__, *(_made_by[c] for c in (cls, template) if c and c in _made_by)]
     return _bindings([cls], modules).get(cls)
@@ -46,12 +64,8 @@ def importable_name(cls: type) -> Name | None:
 
 def all_names(cls: type) -> list[Name]:
     """Returns every name that a file of known failures may have for `cls`."""
-    names = [own_name(cls), _renamed_from.get(cls), importable_name(cls)]
-    template: Any = getattr(cls, "_ttk_template", None)
-    if template is not None and (old := _renamed_from.get(template)) is not None:
-        suffix = cls.__name__.removeprefix(template.__name__)
-        names.append(Name(old.module, old.qualname + suffix))
-    return list(dict.fromkeys(filter(None, names)))
+    old = _renamed_from.get(cls) or _through_template(_renamed_from, cls)
+    return list(dict.fromkeys(filter(None, [own_name(cls), old, importable_name(cls)])))
 
 
 def note_definition(cls: type, importer: str) -> None:
@@ -108,6 +122,10 @@ def _with_device_classes(cls: type) -> Iterator[tuple[str, type]]:
 
 
 def _rename(template: Any, name: Name) -> None:
+    """Leaves `__module__` alone, because `unittest` finds the class's `setUpModule` by it."""
     for suffix, cls in _with_device_classes(template):
         _renamed_from.setdefault(cls, own_name(cls))
-        cls.__module__, cls.__qualname__ = name.module, name.qualname + suffix
+        cls.__qualname__ = name.qualname + suffix
+        if name.module != cls.__module__:
+            _held_elsewhere[cls] = Name(name.module, cls.__qualname__)
+            cls.__qualname__ = f"{name.module}.{cls.__qualname__}"

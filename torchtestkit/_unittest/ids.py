@@ -11,11 +11,16 @@ from pathlib import Path
 
 from .._base.module_files import namespace_of
 from .._base.paths import dotted
+from .class_names import name_in_ids
 
 
 def id_of(test: unittest.TestCase) -> str:
-    given, module = test.id(), type(test).__module__
-    return id_prefix(module) + given[len(module) :] if given.startswith(f"{module}.") else given
+    given, cls = test.id(), type(test)
+    rest = given.removeprefix(f"{cls.__module__}.")
+    if rest == given:
+        return given
+    module, qualname = name_in_ids(cls)
+    return f"{id_prefix(module)}.{rest.replace(cls.__qualname__, qualname, 1)}"
 
 
 def id_prefix(module: str) -> str:

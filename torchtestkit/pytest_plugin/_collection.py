@@ -62,7 +62,7 @@ class Collection:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         if isinstance(collector, pytest.Module):
-            repeats.import_begins()
+            repeats.import_begins(str(collector.path))
         if (report := result_of((yield))) is None:
             return
         if not (self._asked_for and report.passed):

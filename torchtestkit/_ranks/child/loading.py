@@ -9,12 +9,14 @@ import importlib.util
 import operator
 import os
 import sys
+import traceback
 from types import CodeType, ModuleType
 from typing import Any
 
 from ..._base import pytest_asserts
 from ..._base.errors import UsageError
 from ..._base.module_files import SCRIPT, ModuleFile
+from ..._outcomes.events import Kind, kind_of
 from ..protocol import repeats
 from ..protocol.job import Job
 
@@ -22,6 +24,7 @@ is_importing = False
 """Whether this process is a child, and is importing a test module at this moment."""
 
 _loaded: dict[str, ModuleType] = {}
+_failed: set[str] = set()
 
 
 def import_holder(job: Job) -> Any:
@@ -31,15 +34,37 @@ def import_holder(job: Job) -> Any:
     repeats.repeat(job.steps)
     try:
         for module in job.imports:
-            load(module)
+            if module.file != job.module.file:
+                _load_for_its_registrations(module)
+            else:
+                load(module)
         return operator.attrgetter(job.holder)(load(job.module))
     except SystemExit:
         raise UsageError(
             f"{job.module.file} runs its tests, or exits, when a rank imports it. "
             'Put unittest.main() under if __name__ == "__main__".'
         ) from None
+    except BaseException as error:
+        if kind_of(error) in (Kind.FAILURE, Kind.ERROR):
+            raise
+        text = f"{job.module.file} skips itself when a rank imports it, but not in the runner."
+        raise UsageError(text) from error
     finally:
         is_importing = False
+
+
+def _load_for_its_registrations(module: ModuleFile) -> None:
+    """The import may fail or skip after it has registered something, as it did in the runner.
+
+    That is no verdict of this test. A registration that is missing will be, in due course.
+    """
+    if module.file not in _failed:
+        try:
+            load(module)
+        except BaseException as error:
+            _failed.add(module.file)
+            if kind_of(error) is not Kind.SKIP:
+                traceback.print_exc()
 
 
 def load(module: ModuleFile) -> ModuleType:
@@ -64,7 +89,11 @@ def _from_file(name: str, file: str, has_pytest_asserts: bool) -> ModuleType:
     if name == SCRIPT:
         module.__spec__ = None
         sys.modules["__main__"] = module
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
     package, _, attribute = name.rpartition(".")
     if on_the_path and package:
         setattr(sys.modules[package], attribute, module)

@@ -127,7 +127,7 @@ def _describe(test: Test, listener: Listener) -> Job:
         port=listener.port,
         token=listener.token,
         surroundings=Surroundings.of_this_process(),
-        steps=repeats.noted(),
+        steps=repeats.noted(module.file for module in (*imports, address.module)),
         absl_flags=absl_flags.describe(),
         warning_filters=wire.encode_warning_filters(),
         coverage=line_coverage.options(),

@@ -9,11 +9,12 @@ notes what each step changed, and the child takes those changes back before it r
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from ..._base import paths
 
+State = dict[str, str | None]
 Changes = dict[str, tuple[str | None, str | None]]
 """For each variable that a step changed, and for the working directory: before, and after."""
 
@@ -22,11 +23,12 @@ _FOLDER = "="  # No variable has this name.
 _noted: dict[str, Changes] = {}
 _to_repeat: Mapping[str, Changes] | None = None
 """In a child or a server, this has what the runner noted."""
-_folder_before_import: str | None = str(paths.START)
+_before_import: dict[str, State] = {}
 
 
-def noted() -> dict[str, Changes]:
-    return {name: changes for name, changes in _noted.items() if changes}
+def noted(files: Iterable[str]) -> dict[str, Changes]:
+    """Returns the steps of a child that imports these files, and runs the latest fixtures."""
+    return {name: _noted[name] for name in (*files, "setUpModule", "setUpClass") if name in _noted}
 
 
 def repeat(steps: Mapping[str, Changes]) -> None:
@@ -43,10 +45,7 @@ def step(name: str) -> Iterator[None]:
         try:
             yield
         finally:
-            after = _state()
-            keys = before.keys() | after.keys()
-            pairs = {key: (before.get(key), after.get(key)) for key in keys}
-            _noted[name] = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+            _noted[name] = _changes(before, _state())
         return
 
     changes = _to_repeat.get(name, {})
@@ -62,20 +61,30 @@ def step(name: str) -> Iterator[None]:
                 _set(key, before.get(key))
 
 
-def import_begins() -> None:
-    """Is called by a runner that says when it imports a test module. `unittest` does not."""
-    global _folder_before_import
-    _folder_before_import = _folder()
+def import_begins(file: str) -> None:
+    """Is called as early in the import of a file as the kit can hear of it.
+
+    That is just before the import under pytest, and otherwise at the file's own import of the kit.
+    """
+    if _to_repeat is None and file not in _before_import:
+        _before_import[file] = _state()
 
 
 def import_reaches_a_class(file: str) -> None:
     """No hook surrounds an import, so the step is taken to end at the module's first test class."""
     if _to_repeat is None and file not in _noted:
-        pair = _folder_before_import, _folder()
-        _noted[file] = {_FOLDER: pair} if pair[0] != pair[1] else {}
+        after = _state()
+        before = _before_import.pop(file, None) or after | {_FOLDER: str(paths.START)}
+        # The folder is always noted, since a module that is imported later may leave it for good.
+        _noted[file] = _changes(before, after) | {_FOLDER: (before[_FOLDER], after[_FOLDER])}
 
 
-def _state() -> dict[str, str | None]:
+def _changes(before: State, after: State) -> Changes:
+    pairs = {key: (before.get(key), after.get(key)) for key in {**before, **after}}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _state() -> State:
     return {**os.environ, _FOLDER: _folder()}
 
 
