@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from .. import _expect, _settings
 from .._compile import backends
@@ -35,7 +35,7 @@ def check_switches(test: Test) -> None:
 
 def execute_guarded(execution: Execution) -> None:
     """Runs a test inside the guards. Every test ends up here, in the runner or in a child."""
-    test, recorder, layers = execution.test, execution.recorder, plugins.guards()
+    test, recorder, layers = execution.test, execution.recorder, iter(plugins.guards())
     cls = None if test.instance is None else type(test.instance)
     outer_execution = running.enter(execution)
     outer_marks = attach.expect_marks(cls, test.case.source.marks)
@@ -48,17 +48,18 @@ def execute_guarded(execution: Execution) -> None:
         attach.expect_marks(*outer_marks)
 
 
-def _inside(layers: Sequence[plugins.Guard], test: Test, recorder: Recorder) -> None:
+def _inside(layers: Iterator[plugins.Guard], test: Test, recorder: Recorder) -> None:
     """Runs `test` inside the guards in `layers`, of which the first is outermost.
 
     Each error is recorded before the enclosing guard exits, so that no guard can hide an error.
     """
     try:
-        if layers:
-            with layers[0](test.id, test.case.variant):
-                _inside(layers[1:], test, recorder)
-        else:
-            test.perform(RecordedBody(test, recorder), recorder)
+        for guard in layers:
+            if (manager := guard(test.id, test.case.variant)) is not plugins.IDLE:
+                with manager:
+                    _inside(layers, test, recorder)
+                return
+        test.perform(RecordedBody(test, recorder), recorder)
     except KeyboardInterrupt:
         raise
     except BaseException as error:

@@ -11,7 +11,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,6 +27,9 @@ GROUP = "torchtestkit.plugins"
 
 Guard = Callable[[str, Variant], AbstractContextManager[object]]
 G = TypeVar("G", bound=Guard)
+
+IDLE = nullcontext()
+"""What one of the kit's guards returns if it has nothing to do after the test."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,8 @@ def register_state(name: str, get: Callable[[], Any], set: Callable[[Any], objec
 def guards() -> list[Guard]:
     """Returns the guards, outermost first: the kit's, and then the rest as they were registered."""
     load()
+    if not others_guards:
+        return kits_guards
     return [*kits_guards, *(functools.partial(_named, each) for each in others_guards)]
 
 

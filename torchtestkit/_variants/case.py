@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from .attach import Mark
@@ -30,17 +29,14 @@ class Source:
     is_amended: bool = False
     """Whether `function` was made for one case, and so is not what the class holds."""
 
-    def __str__(self) -> str:
-        return f"{self.owner}.{self.name}"
+    marks: tuple[Mark, ...] = field(init=False)
+    rules: tuple[Rule, ...] = field(init=False)
+    """The rules in order: a device's first, then by nearest level, then by most conditions."""
+    is_isolated: bool = field(init=False)
 
-    @cached_property
-    def marks(self) -> tuple[Mark, ...]:
-        return tuple(mark for level in self.levels for mark in level)
-
-    @cached_property
-    def rules(self) -> tuple[Rule, ...]:
-        """Orders the rules: a device's first, then by nearest level, then by most conditions."""
-        return tuple(
+    def __post_init__(self) -> None:
+        marks = tuple(mark for level in self.levels for mark in level)
+        rules = tuple(
             rule
             for level in (self.device_rules, *self.levels)
             for rule in sorted(
@@ -48,13 +44,14 @@ class Source:
                 key=lambda rule: -rule.where.conditions,
             )
         )
+        is_isolated = any(isinstance(mark, Isolated) for mark in marks)
+        vars(self).update(marks=marks, rules=rules, is_isolated=is_isolated)  # It is frozen.
+
+    def __str__(self) -> str:
+        return f"{self.owner}.{self.name}"
 
     def nearest(self, kind: type[M]) -> M | None:
         return next((mark for mark in self.marks if isinstance(mark, kind)), None)
-
-    @cached_property
-    def is_isolated(self) -> bool:
-        return self.nearest(Isolated) is not None
 
     @property
     def is_sequential(self) -> bool:
@@ -93,6 +90,8 @@ class Case:
 
     def rules(self, kind: type[R]) -> list[R]:
         """Returns the rules of `kind` whose conditions hold now, rather than at collection."""
+        if not self.source.rules:
+            return []
         return [
             rule
             for rule in self.source.rules

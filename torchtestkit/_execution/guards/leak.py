@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 
 from ... import _settings
 from ..._compile import dynamo
 from ..._devices import leaks
 from ..._variants.variant import Variant
 from .. import running
+from ..plugins import IDLE
 
 
 def check_leaks(test_id: str, variant: Variant) -> AbstractContextManager[None]:
-    return _checked(running.current()) if _settings.current().leak_check else nullcontext()
+    return _checked(running.current()) if _settings.current().leak_check else IDLE
 
 
 @contextmanager

@@ -5,19 +5,18 @@ from __future__ import annotations
 import functools
 import random
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import torch
 
 from ... import _devices, _settings
 from ..._variants.variant import Variant
-
-_NOTHING_TO_UNDO = nullcontext()
+from ..plugins import IDLE
 
 
 def seed_generators(test_id: str, variant: Variant) -> AbstractContextManager[None]:
     reseed()
-    return _NOTHING_TO_UNDO
+    return IDLE
 
 
 def reseed() -> None:

@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from time import monotonic  # It is bound now, because a test may mock it.
 from types import FrameType
@@ -19,12 +19,12 @@ from ..._variants import rules
 from ..._variants.case import Case
 from ..._variants.variant import Variant
 from .. import running
+from ..plugins import IDLE
 
 IN_A_CHILD = 300.0
 """The default timeout, in seconds, of a test in a process that the kit has started."""
 
 _GRACE = 10.0  # The least time that native code gets to come back and be interrupted.
-_NO_LIMIT = nullcontext()
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ def seconds_in_a_child(case: Case) -> float:
 def enforce_timeout(test_id: str, variant: Variant) -> AbstractContextManager[None]:
     execution = running.current()
     if execution.seconds is None:
-        return _NO_LIMIT
+        return IDLE
     case = execution.test.case
     return limited(f"{case.source.owner}.{case.name}", execution.seconds)
 

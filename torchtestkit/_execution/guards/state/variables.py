@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import operator
 import sys
-from functools import partial
 from typing import Any
 
 import torch
 
 from .changes import UNKNOWN
-from .tracking import ORDINARY, Policy, everything, track, track_variable
+from .tracking import Policy, everything, track, track_variable
 
 # For each module: what a failure calls a variable, after the module's name, and its real name.
 VARIABLES = {
@@ -43,34 +42,45 @@ def register() -> None:
         "torch._weights_only_unpickler",
         "_marked_safe_globals_set",  # Torch replaces this set, and never changes it in place.
     )
-    _track_dict("torch.set_printoptions", vars(torch._tensor_str.PRINT_OPTS), _ATTRIBUTES)
+    printing = vars(torch._tensor_str.PRINT_OPTS)
+    track("torch.set_printoptions", printing.copy, printing.update, _ATTRIBUTES)
     _hooks()
     _logs()
     _backends()
-
-
-def _track_dict(name: str, entries: dict[Any, Any], policy: Policy = ORDINARY) -> None:
-    """Tracks a dict that is restored in place, because torch and hooks' handles refer to it."""
-
-    def refill(wanted: dict[Any, Any]) -> None:
-        entries.clear()
-        entries.update(wanted)
-
-    track(name, partial(dict.copy, entries), refill, policy)
 
 
 def _hooks() -> None:
     """Tracks the hooks that apply to every `nn.Module` or to every optimizer."""
     # Torch also keeps notes about the hooks, and leaves some behind when a hook is removed.
     notes = Policy(excuse=everything)
+    tables: dict[bool, dict[str, dict[Any, Any]]] = {True: {}, False: {}}
     for module in ("torch.nn.modules.module", "torch.optim.optimizer"):
         for variable, value in vars(sys.modules[module]).items():
             if variable.startswith("_global_"):
-                name = f"{module}.{variable}"
                 if isinstance(value, dict):
-                    _track_dict(name, value, ORDINARY if variable.endswith("_hooks") else notes)
+                    tables[variable.endswith("_hooks")][f"{module}.{variable}"] = value
                 else:
-                    track_variable(name, module, variable, notes)
+                    track_variable(f"{module}.{variable}", module, variable, notes)
+    _track_tables("the global hooks", tables[True], Policy(label="{key[0]}[{key[1]!r}]"))
+    _track_tables("the notes on global hooks", tables[False], notes)
+
+
+def _track_tables(name: str, tables: dict[str, dict[Any, Any]], policy: Policy) -> None:
+    """Tracks many dicts as one, which costs next to nothing while they are all empty."""
+    dicts, nothing = tuple(tables.values()), dict[tuple[str, Any], Any]()
+
+    def read() -> dict[tuple[str, Any], Any]:
+        if not any(dicts):
+            return nothing
+        return {(table, key): hook for table in tables for key, hook in tables[table].items()}
+
+    def refill(wanted: dict[tuple[str, Any], Any]) -> None:
+        for entries in dicts:  # Hooks' handles refer to these very dicts.
+            entries.clear()
+        for (table, key), hook in wanted.items():
+            tables[table][key] = hook
+
+    track(name, read, refill, policy)
 
 
 def _logs() -> None:
