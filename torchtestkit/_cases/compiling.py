@@ -1,4 +1,4 @@
-"""What a test can say about `torch.compile`."""
+"""The methods of `TestCase` that compile, that stop compiling, and that check the compiler."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .._base.words import counted
 from .._compile import backends, dynamo, explicit
 from .._compile.pause import Paused
 from .._compile.stages import first_to_fail
+from .._compile.witness import by_place
 from .._numerics.effects import Call, Effects
 from .._outcomes.evidence import NOTHING_COMPILED
 from .._outcomes.tracebacks import add_note
@@ -23,10 +24,12 @@ T = TypeVar("T")
 
 
 class Compiling(Assertions):
+    """The part of `TestCase` that knows about `torch.compile`. It works in every variant."""
+
     variant: Variant = Variant()
-    """Which variant of its test this is."""
+    """The variant of its test that this instance runs."""
     compiled: bool = False
-    """Whether the body runs under `torch.compile`."""
+    """Whether the computations that this variant calls are compiled."""
 
     _ttk_left_uncompiled = False
     """Whether `compile` has been a no-op, so that a block may rightly have compiled nothing."""
@@ -40,7 +43,7 @@ class Compiling(Assertions):
         return self._ttk_variant.compiled
 
     def _ttk_show(self, variant: Variant) -> None:
-        """A class that was written for another base may have its own use for these two names."""
+        """Sets `variant` and `compiled`, unless the user's class has its own use for the names."""
         self._ttk_variant = variant
         owners = [vars(base) for base in type(self).__mro__ if base is not Compiling]
         for name, value in (("variant", variant), ("compiled", variant.compiled)):
@@ -48,14 +51,25 @@ class Compiling(Assertions):
                 setattr(self, name, value)
 
     def compile(self, function: F) -> F:
-        """Compiles a function or a module in a compiled variant, and otherwise returns it."""
+        """Compiles `function`, which may be a module, in a compiled variant. Otherwise returns it.
+
+        The result is compiled whole, wherever it is called from, even in another thread:
+
+            step = self.compile(train_step)
+        """
         if not self._ttk_compiles:
             self._ttk_left_uncompiled = True
             return function
         return explicit.compiled(function, backends.backend_for(self._ttk_variant.device))  # type: ignore[no-any-return]
 
     def eager(self) -> AbstractContextManager[None]:
-        """A block that is never compiled, so that a reference cannot share a miscompile."""
+        """Returns a block that is never compiled, so that a reference cannot share a miscompile.
+
+        Inside it, even a function that the test gave to `torch.compile` runs eagerly:
+
+            with self.eager():
+                expected = reference(x)
+        """
         return explicit.eager()
 
     def assertCompiledMatchesEager(
@@ -109,6 +123,8 @@ class Compiling(Assertions):
         """Calls `function` under dynamo, and fails with the place and the reason of each break.
 
         With no function, it is a context manager that watches the block's own compiled calls.
+
+            output = self.assertNoGraphBreaks(model, x)
         """
         if function is None:
             return Paused(self._ttk_no_breaks())
@@ -116,7 +132,13 @@ class Compiling(Assertions):
             return backends.compiler("eager")(function)(*args, **kwargs)
 
     def assertMaxCompiles(self, n: int) -> AbstractContextManager[None]:
-        """Fails if the block's calls to compiled functions capture more than `n` new graphs."""
+        """Fails if the block's calls to compiled functions capture more than `n` new graphs.
+
+        The failure names the guards that caused a recompile, and the graph breaks.
+
+            with self.assertMaxCompiles(1):
+                compiled(torch.ones(2)), compiled(torch.ones(3))
+        """
         if type(n) is not int or n < 0:
             raise UsageError(f"assertMaxCompiles({n!r}) needs a count, as in assertMaxCompiles(1).")
         return Paused(self._ttk_max_compiles(n))
@@ -145,13 +167,22 @@ class Compiling(Assertions):
 
     @contextmanager
     def _ttk_max_compiles(self, limit: int) -> Iterator[None]:
-        with explicit.graphs_captured() as graphs, dynamo.collecting_recompiles() as reasons:
+        with (
+            explicit.graphs_captured() as graphs,
+            dynamo.collecting_recompiles() as reasons,
+            dynamo.collecting_breaks() as breaks,
+        ):
             yield
         if not (dynamo.cached_frames() or self._ttk_left_uncompiled):
             self.fail("No compiled function has run, so there was nothing to count.")
         if len(graphs) > limit:
             heading = f"The block compiled {counted(len(graphs), 'graph')}; the limit is {limit}."
-            self.fail("\n".join([heading, *(f"  recompiled: {reason}" for reason in reasons)]))
+            lines = [f"  recompiled: {reason}" for reason in reasons]
+            lines += [
+                f"  a graph break at {place} split a function into more graphs: {reason}"
+                for place, reason in by_place(breaks.values()).items()
+            ]
+            self.fail("\n".join([heading, *lines]))
 
 
 def _error_of(attempt: Callable[[str], object], backend: str) -> BaseException | None:

@@ -1,4 +1,4 @@
-"""Which tests are compiled, by which backend, and whether it can."""
+"""Says which tests are compiled and by which backend, and checks that the backend can work."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from .._base.errors import UsageError, suggest
 from . import dynamo
 
 NOT_COMPILED = ""
-"""In place of a backend, for the first stage of triage. No switch can give this value."""
+"""The backend of the first stage of triage, which compiles nothing. No switch can name it."""
 
 _ALWAYS_THERE = (NOT_COMPILED, "eager", "aot_eager", "inductor")
 _DYNAMIC = {"auto": None, "on": True, "off": False}
 
 torch_compile: Any = torch.compile
-"""`reach` replaces torch's attribute while a variant runs."""
+"""The genuine function, since a test may put a mock in place of torch's attribute."""
 
 _told: dict[str, str] = {}
-"""For each problem, the test whose error it is."""
+"""Maps each problem with a backend to the id of the test that reported it."""
 
 
 def mode_for(cls: type) -> str:
-    """`TORCHTESTKIT_COMPILE`, or `off` for a class whose file the switch does not apply to."""
+    """Returns `TORCHTESTKIT_COMPILE`, or `off` if the switch does not apply to `cls`'s file."""
     settings = _settings.current()
     if settings.compile_paths:
         file = Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "/").resolve()
@@ -40,12 +40,14 @@ def mode_for(cls: type) -> str:
 
 
 def backend_for(device: str | None) -> str:
+    """Returns the name of the backend for a type of device, as in `backend_for("cpu")`."""
     backend = _settings.current().compile_backend
     instead = _devices.KNOWN[device or "cpu"].compile_backend
     return instead if instead and backend == "inductor" else backend
 
 
 def compiler(backend: str, *, fullgraph: bool = False) -> Callable[[Any], Any]:
+    """Returns `torch.compile` with the run's options, as in `compiler("eager")(function)`."""
     dynamo.load(backend)
     dynamic = _DYNAMIC[_settings.current().compile_dynamic]
 
@@ -59,7 +61,10 @@ def compiler(backend: str, *, fullgraph: bool = False) -> Callable[[Any], Any]:
 
 
 def require(device: str | None, test: str) -> None:
-    """A backend that cannot work is an error of the first test to need it. The rest skip."""
+    """Raises if the backend for `device` cannot work. `test` is the id of the test that needs it.
+
+    The first such test gets an error, and the others get a skip that names the first.
+    """
     problem = _problem(backend_for(device), on_cpu=device in (None, "cpu"))
     if problem is not None:
         first = _told.setdefault(problem, test)

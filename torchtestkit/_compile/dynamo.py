@@ -1,15 +1,19 @@
-"""Every use of the compiler's private API."""
+"""Every use of the private API of dynamo, AOT autograd and inductor.
+
+Each function imports what it needs, so that a run with no compiled variant never imports dynamo.
+"""
 
 from __future__ import annotations
 
 import importlib
-import logging
+import inspect
+import os
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from types import CodeType
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 from unittest import mock
 
@@ -18,64 +22,122 @@ import torch
 from .._base.garbage_collector import collector_paused
 
 OURS = "torchtestkit is never traced"
-"""In the message of every graph break that the kit itself causes."""
+"""These words are in the message of every graph break that the kit itself causes."""
 
-# A test's loop over dtypes or sizes would soon reach torch's limit of 8.
-RECOMPILE_LIMIT = 128
+_NO_LIMIT = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
 
 
 def load(backend: str) -> None:
-    """Ahead of torch, whose compiler warns of its own deprecated calls as it is imported."""
+    """Imports the compiler, and undoes what its first use does to the rest of the process."""
+    distribution = torch.distributions.Distribution
+    validates = distribution._validate_args
     module = "torch._inductor.compile_fx" if backend == "inductor" else "torch._dynamo"
     if module not in sys.modules:
-        with collector_paused(), _warnings_as_errors_ignored(""):
+        # It warns of its own deprecated calls, and its imports add filters of their own.
+        with collector_paused(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             importlib.import_module(module)
+    from torch._dynamo.eval_frame import TorchPatcher
 
-
-@contextmanager
-def _warnings_as_errors_ignored(start: str) -> Iterator[None]:
-    """Leaving the block also drops any filter that was added in it, so it is entered at need."""
-    with ExitStack() as stack:
-        if any(action == "error" for action, *_ in warnings.filters):
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", start)
-        yield
+    TorchPatcher.patch()  # Once in a process, this turns the checks of distributions off.
+    distribution.set_default_validate_args(validates)
 
 
 def is_loaded() -> bool:
+    """Whether anything in this process has imported dynamo."""
     return "torch._dynamo" in sys.modules
 
 
 def is_disabled() -> bool:
+    """Whether dynamo has been told to compile nothing, as by `TORCH_COMPILE_DISABLE`."""
     from torch._dynamo import config
 
     return bool(config.disable)
 
 
 def cached_frames() -> int:
-    """A number that is 0 when dynamo remembers nothing, and grows as it compiles."""
+    """Returns a number that is 0 when dynamo remembers nothing, and grows as it compiles."""
     frames = sys.modules.get("torch._dynamo.convert_frame")
     return 0 if frames is None else len(frames.input_codes.seen) + len(frames.output_codes.seen)
 
 
 def forget() -> None:
+    """Drops every graph that dynamo holds in memory. It imports nothing if there is none."""
     if cached_frames():
         torch.compiler.reset()
 
 
+def forget_frame(code: CodeType) -> None:
+    """Drops the graphs that dynamo holds for one function."""
+    from torch._dynamo.eval_frame import reset_code
+
+    reset_code(code)
+
+
+def is_compiled(value: object) -> bool:
+    """Whether `value` is a function or a module that `torch.compile` has been applied to."""
+    if type(value) is MethodType:
+        return is_compiled(value.__func__)
+    if issubclass(type(value), torch.nn.Module):
+        return "dynamo_ctx" in vars(value) or vars(value).get("_compiled_call_impl") is not None
+    return type(value) is FunctionType and "get_compiler_config" in vars(value)
+
+
+def is_compiled_or_disabled(value: object) -> bool:
+    """Whether `value` has had `torch.compile` or `torch.compiler.disable` applied to it."""
+    function = value.__func__ if type(value) is MethodType else value
+    is_disabled = type(function) is FunctionType and vars(function).get("_torchdynamo_disable")
+    return bool(is_disabled) or is_compiled(value)
+
+
+def is_registered_operator(value: object) -> bool:
+    """Whether `value` is one of `torch.ops`, or was made by `torch.library.custom_op`."""
+    kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.library.CustomOpDef
+    return isinstance(value, kinds) and "c10d" not in str(value)
+
+
+def asks_if_compiling(value: object) -> bool:
+    """Whether `value` is `torch.compiler.is_compiling`, or its kin."""
+    return value is torch.compiler.is_compiling or value is torch.compiler.is_dynamo_compiling
+
+
+def is_intercepting() -> bool:
+    """Whether something else is watching torch's operations, and so must see them run eagerly.
+
+    That is a dispatch mode such as the FLOP counter, a transform such as `vmap`, or a tracer.
+    """
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+def is_in_forward_mode() -> bool:
+    """Whether a `dual_level` of forward-mode differentiation is open."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def is_compiled_backward(node: object) -> bool:
+    """Whether `node`, a tensor's `grad_fn`, is the backward pass of a whole compiled graph."""
+    return type(node).__name__ == "CompiledFunctionBackward"
+
+
 def example_of(graph_input: Any) -> object:
-    """What a backend is given for a dynamic size is a symbol. This is its value in that call."""
+    """Returns a graph's input as it was in the traced call: for a dynamic size, its number."""
     is_symbol = isinstance(graph_input, torch.SymInt | torch.SymFloat | torch.SymBool)
     return graph_input.node.hint if is_symbol else graph_input
 
 
 def seconds_so_far() -> float:
+    """Returns the time that this process has spent compiling."""
     from torch._dynamo.utils import calculate_time_spent
 
     return calculate_time_spent()["total_wall_time"]
 
 
 def missing_cpp_compiler() -> str | None:
+    """Returns inductor's complaint if it finds no C++ compiler."""
     load("inductor")
     from torch._inductor import cpp_builder
 
@@ -87,34 +149,24 @@ def missing_cpp_compiler() -> str | None:
 
 
 def is_backend_failure(error: BaseException) -> bool:
-    """As opposed to the exceptions by which dynamo starts over, or breaks the graph."""
+    """Whether a backend raised `error`. Dynamo also uses exceptions to start over or to break."""
     from torch._dynamo import exc
 
     return isinstance(error, exc.BackendCompilerFailed)
 
 
-def is_recompile_limit(error: BaseException) -> bool:
-    from torch._dynamo import exc
-
-    return isinstance(error, exc.FailOnRecompileLimitHit)
-
-
 @contextmanager
 def strict_limits() -> Iterator[None]:
-    """No silent way back to eager."""
+    """Closes dynamo's silent ways back to eager: its limits on recompiling, and hidden errors."""
     from torch._dynamo import config
 
-    with config.patch(
-        suppress_errors=False,
-        recompile_limit=max(config.recompile_limit, RECOMPILE_LIMIT),
-        fail_on_recompile_limit_hit=True,
-    ):
+    with config.patch(suppress_errors=False, **_NO_LIMIT):
         yield
 
 
 @contextmanager
 def strict_settings() -> Iterator[None]:
-    """Those limits, and eager's random numbers."""
+    """Does as `strict_limits`, and makes compiled code draw the random numbers that eager does."""
     from torch._dynamo import config
     from torch._inductor import config as inductor_config
 
@@ -126,27 +178,56 @@ def strict_settings() -> Iterator[None]:
         yield
 
 
-def side_effects_not_described() -> AbstractContextManager[None]:
-    """Dynamo formats the whole stack for each variable that a frame sets, even for no reader."""
-    from torch._dynamo import config, side_effects
+@contextmanager
+def settings_for_calls(*, inline: bool, backward_now: bool) -> Iterator[None]:
+    """Does as `strict_settings`, and keeps the other effects of a test's call as eager has them.
 
-    log = getattr(side_effects, "side_effects_log", None)
-    policy = getattr(config, "side_effect_replay_policy", None)
-    if policy != "info" or log is None or log.isEnabledFor(logging.DEBUG):
-        return nullcontext()
-    return config.patch(side_effect_replay_policy="silent")  # type: ignore[no-any-return]
-
-
-def asserts_in_graphs(is_on: bool) -> AbstractContextManager[None]:
-    """There a failed `assert` on a tensor is a `RuntimeError`, and on a GPU a dead device."""
+    `inline` is for tensor operations, where a graph break would leave nothing to compile. With
+    `backward_now` the backward pass is compiled along with the forward one, not on first use.
+    """
     from torch._dynamo import config
+    from torch._functorch import config as autograd_config
 
-    return config.patch(rewrite_assert_with_torch_assert=is_on)  # type: ignore[no-any-return]
+    for_dynamo: dict[str, object] = {
+        "trace_numpy": False,
+        "skip_nnmodule_hook_guards": False,  # A hook that is added later must fire.
+        "rewrite_assert_with_torch_assert": False,  # It would raise a `RuntimeError`.
+        "capture_dynamic_output_shape_ops": inline or config.capture_dynamic_output_shape_ops,
+    }
+    for_autograd = {"donated_buffer": False}  # It would refuse `retain_graph=True`.
+    if backward_now and hasattr(autograd_config, "force_non_lazy_backward_lowering"):
+        for_autograd["force_non_lazy_backward_lowering"] = True
+    with strict_settings(), config.patch(for_dynamo), autograd_config.patch(for_autograd):
+        yield
+
+
+@contextmanager
+def telemetry_off() -> Iterator[None]:
+    """Spares each compilation the measurements that torch takes of it for its logs.
+
+    They flush the processor's cache and serialise every setting, which takes longer than to compile
+    one small operation. With `TORCH_LOGS` or `TORCH_TRACE` set, they are taken.
+    """
+    from torch._dynamo import guards, utils
+
+    costs = [
+        (guards, "profile_guard_manager", 0.0),
+        (utils, "_get_dynamo_config_for_logging", None),
+        (utils, "_scrubbed_inductor_config_for_logging", None),
+        (utils, "_functorch_config_for_logging", None),
+        (utils, "_compiler_config_for_logging", None),
+    ]
+    with ExitStack() as stack:
+        if not {"TORCH_LOGS", "TORCH_TRACE"} & os.environ.keys():
+            for module, name, result in costs:
+                if hasattr(module, name):
+                    stack.enter_context(mock.patch.object(module, name, lambda *_, r=result: r))
+        yield
 
 
 @contextmanager
 def graph_caches_off() -> Iterator[None]:
-    """Leaves on the cache of built kernels, whose key is their whole source."""
+    """Turns off the caches of graphs, but not that of kernels, whose key is their whole source."""
     from torch._functorch import config as autograd_config
     from torch._inductor import config
 
@@ -173,23 +254,31 @@ def around_backends(
         yield
 
 
+def converter_of(compiled: Callable[..., Any]) -> object:
+    """Returns the object by which `around_frames` knows the frames under a compiled function."""
+    return inspect.getclosurevars(compiled).nonlocals.get("callback")
+
+
+def is_converted(result: Any) -> bool:
+    """Whether a conversion in `around_frames` gave new code, as opposed to skipping the frame."""
+    return result.guarded_code is not None
+
+
 @contextmanager
-def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterator[None]:
-    """`wrap` gets each frame's code and a function that converts it, or returns `None` not to."""
+def around_frames(wrap: Callable[[object, CodeType, Callable[[], Any]], Any]) -> Iterator[None]:
+    """`wrap` gets the converter and the code of each frame, and a function that converts it.
+
+    If it returns `None`, that frame and everything that it calls run eagerly, this one time.
+    """
     from torch._dynamo.convert_frame import CatchErrorsWrapper
     from torch._dynamo.types import ConvertFrameReturn
 
     original: Any = CatchErrorsWrapper.__call__
 
     def __call__(converter: object, frame: Any, *rest: object) -> Any:
-        # Dynamo asks each input for its `.grad`. It hides that warning, but only from view.
-        with _warnings_as_errors_ignored("The .grad attribute of a Tensor that is not a leaf"):
-            result = wrap(frame.f_code, lambda: original(converter, frame, *rest))
+        result = wrap(converter, frame.f_code, lambda: original(converter, frame, *rest))
         if result is None:
-            return ConvertFrameReturn()
-        if result.guarded_code is None and torch._C._len_torch_dispatch_stack():
-            # Under a mode such as the FLOP counter it skips a frame, and would from then on.
-            result.apply_to_code = False
+            return ConvertFrameReturn(_skipping(callees_too=True), apply_to_code=False)
         return result
 
     with mock.patch.object(CatchErrorsWrapper, "__call__", __call__):
@@ -197,8 +286,40 @@ def around_frames(wrap: Callable[[CodeType, Callable[[], Any]], Any]) -> Iterato
 
 
 @contextmanager
+def kept_out(
+    is_opaque: Callable[[object], bool], is_untraced: Callable[[CodeType], bool]
+) -> Iterator[None]:
+    """Breaks the graph at a call to an opaque value, and at one to a function of untraced code."""
+    from torch._dynamo import trace_rules
+    from torch._dynamo.guards import GuardBuilder
+    from torch._dynamo.variables.builder import VariableBuilder
+    from torch._dynamo.variables.misc import DelayGraphBreakVariable
+
+    wrap: Any = VariableBuilder._wrap
+    check: Any = trace_rules.check_verbose
+
+    def _wrap(builder: Any, value: object) -> Any:
+        if not is_opaque(value):
+            return wrap(builder, value)
+        builder.install_guards(GuardBuilder.TYPE_MATCH)
+        return DelayGraphBreakVariable(source=builder.source, msg=OURS)
+
+    def check_verbose(function: Any, *args: Any, **kwargs: Any) -> Any:
+        is_being_inlined = hasattr(type(function), "get_code")
+        if is_being_inlined and is_untraced(function.get_code()):
+            return trace_rules.SkipResult(True, OURS)
+        return check(function, *args, **kwargs)
+
+    with (
+        mock.patch.object(VariableBuilder, "_wrap", _wrap),
+        mock.patch.object(trace_rules, "check_verbose", check_verbose),
+    ):
+        yield
+
+
+@contextmanager
 def collecting_breaks() -> Iterator[dict[int, tuple[str, traceback.StackSummary]]]:
-    """The message and the traced stack of each, without those that dynamo took back."""
+    """Gives the message and traced stack of each graph break that dynamo has not taken back."""
     from torch._dynamo.exc import Unsupported
 
     add, remove = Unsupported.add_to_stats, Unsupported.remove_from_stats
@@ -222,7 +343,7 @@ def collecting_breaks() -> Iterator[dict[int, tuple[str, traceback.StackSummary]
 
 @contextmanager
 def collecting_recompiles() -> Iterator[list[str]]:
-    """Once it has ended, the list holds the guards that failed."""
+    """Gives a list that, once the block has ended, names the guards that failed in it."""
     from torch._dynamo.utils import guard_failures
 
     before = {code: len(failures) for code, failures in guard_failures.items()}
@@ -235,22 +356,17 @@ def collecting_recompiles() -> Iterator[list[str]]:
         )
 
 
-@contextmanager
-def also_tracing(wanted: Callable[[Any], bool]) -> Iterator[None]:
-    """Dynamo passes over a frame in which it sees no tensor. `wanted` gets a second look at it."""
-    from torch._dynamo import convert_frame
-
-    sees = convert_frame.has_tensor_in_frame
-    with mock.patch.object(convert_frame, "has_tensor_in_frame", lambda f: sees(f) or wanted(f)):
-        yield
+def _skipping(*, callees_too: bool) -> Any:
+    frames: Any = torch._C._dynamo.eval_frame
+    skip, usual = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    return frames._FrameExecStrategy(skip, skip if callees_too else usual)
 
 
 @contextmanager
 def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[None]:
-    """Unlike `torch.compiler.disable`, adds no frame and holds for every reference to them."""
+    """Disables `functions` for dynamo, in place and without the frame of a wrapper."""
     frames: Any = torch._C._dynamo.eval_frame
-    skip, usual = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
-    strategy = frames._FrameExecStrategy(skip, skip if nor_callees else usual)
+    strategy = _skipping(callees_too=nor_callees)
     with ExitStack() as stack:
         for function in set(functions):
             if "_torchdynamo_disable" not in vars(function):
@@ -261,30 +377,18 @@ def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[Non
         yield
 
 
-def as_torchs_own(module_call: Callable[..., Any]) -> AbstractContextManager[object]:
-    """Dynamo has a short way through `Module.__call__`, which it takes only if that is torch's."""
-    from torch._dynamo.variables import nn_module
-
-    return mock.patch.object(nn_module, "unpatched_nn_module_call", module_call, create=True)
-
-
 def backward_not_traced() -> AbstractContextManager[None]:
-    """A graph's backward is compiled with it. The engine's own frames are only a cost to visit."""
+    """Keeps dynamo out of autograd's engine, since a graph's backward is compiled with it."""
     return never_traced([torch.autograd.graph._engine_run_backward], nor_callees=True)
 
 
-def break_at(function: Any, *, when: object) -> None:
-    """Dynamo takes the truth of `when` each time that it meets `function`."""
-    vars(function).update(_torchdynamo_disable=when, _torchdynamo_disable_msg=OURS)
-
-
 def only_inlined(function: Any) -> None:
-    """Tracing goes through `function`, but never starts in it."""
+    """Lets tracing go through `function`, but never start in it."""
     from torch._dynamo.eval_frame import skip_code
 
     skip_code(function.__code__)
 
 
 def frame_hook_setter() -> Callable[[Any], Any]:
-    """The function that swaps this thread's frame hook. `None` turns compiling off."""
+    """Returns the function that swaps this thread's frame hook. `None` turns compiling off."""
     return torch._C._dynamo.eval_frame.set_eval_frame

@@ -11,17 +11,36 @@ import torch
 from .. import _settings
 from .._base.errors import UsageError
 from .._outcomes.evidence import Evidence
-from . import backends, dynamo, nested, pause
+from . import backends, dynamo, pause
 from .witness import witnessed
 
 
 def compiled(function: Any, backend: str) -> Any:
+    """Returns `function`, which may be a module, compiled with `backend` and the kit's settings.
+
+    Where an error is expected, as under `assertRaises`, the result runs `function` as it is.
+    """
     fullgraph = _settings.current().compile_fullgraph
     result = backends.compiler(backend, fullgraph=fullgraph)(function)
-    return nested.not_inlined(result, lambda: function if pause.expects_error() else None)
+    is_module = isinstance(result, torch.nn.Module)
+    target = result.forward if is_module else result
+
+    @torch.compiler.disable(reason=dynamo.OURS)  # type: ignore[untyped-decorator]
+    def from_outside(*args: Any, **kwargs: Any) -> Any:
+        with dynamo.strict_settings():
+            return (function if pause.expects_error() else target)(*args, **kwargs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (target if torch.compiler.is_compiling() else from_outside)(*args, **kwargs)
+
+    dynamo.only_inlined(call)
+    if is_module:
+        vars(result)["forward"] = call
+    return result if is_module else call
 
 
 def eager() -> AbstractContextManager[None]:
+    """Returns a block in which nothing is compiled, not even what the user compiled by hand."""
     return pause.Paused(_forced_eager())
 
 
@@ -33,15 +52,16 @@ def _forced_eager() -> Iterator[None]:
 
 @contextmanager
 def from_scratch() -> Iterator[Evidence]:
-    """With nothing cached in memory, so that all that runs compiled is seen being compiled."""
+    """Empties dynamo's memory, so that the evidence has everything that the block runs compiled."""
     dynamo.forget()
     evidence = Evidence()
-    with dynamo.strict_settings(), dynamo.asserts_in_graphs(True), witnessed(evidence):
+    with dynamo.strict_settings(), witnessed(evidence):
         yield evidence
 
 
 @contextmanager
 def graphs_captured() -> Iterator[list[torch.fx.GraphModule]]:
+    """Gives a list that grows by each graph that is compiled in the block."""
     graphs = []
 
     def note(graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:
@@ -61,6 +81,10 @@ def capture_graph(
 
     A graph break is an error. The graph takes its inputs in the order of their first use, a
     module's parameters among them, and `graph.meta["example_inputs"]` holds those of this call.
+    With `dynamic=True` the graph's sizes are symbols, which are inputs too.
+
+        graph = capture_graph(lambda x: x.relu() + 1, torch.ones(3))
+        assert "relu" in graph.code
     """
     graphs = []
 

@@ -16,7 +16,7 @@ from . import dynamo
 class _State(threading.local):
     def __init__(self) -> None:
         self.blocks: list[tuple[object, bool]] = []
-        """For each that is open, the hook to put back, and whether it expects an error."""
+        """For each open block: the frame hook to put back, and whether it expects an error."""
 
 
 _state = _State()
@@ -24,17 +24,19 @@ _set_hook = dynamo.frame_hook_setter()
 
 
 def is_paused() -> bool:
+    """Whether this thread is inside a block in which nothing is compiled."""
     return bool(_state.blocks)
 
 
 def expects_error() -> bool:
+    """Whether this thread is inside `assertRaises` or `pytest.raises`."""
     return any(expects for _, expects in _state.blocks)
 
 
 class Paused:
-    """Runs `inner`, a context manager, with this thread's frame hook off.
+    """Runs `inner`, a context manager, with none of this thread's calls compiled.
 
-    It is a class because the hook stays as it is set only if no traced frame lies in between.
+    It is a class because dynamo's frame hook stays off only if no traced frame lies in between.
     """
 
     def __init__(self, inner: AbstractContextManager[Any]) -> None:
@@ -65,11 +67,15 @@ def _exit(leave: Any, block: object, info: tuple[object, ...]) -> Any:
 
 @contextmanager
 def pauses_honoured() -> Iterator[None]:
-    """Makes `assertRaises` blocks and their kin pauses too: a traced error has other words."""
+    """Makes the blocks of `assertRaises` and `pytest.raises` pauses too.
+
+    An operation that raises has no result to check, and a compiled kernel may raise with other
+    words, or from a thread in which an exception ends the process.
+    """
     probe = unittest.TestCase()
-    blocks: list[type] = [type(probe.assertRaises(Exception)), type(probe.assertWarns(Warning))]
+    blocks: list[type] = [type(probe.assertRaises(Exception))]
     if (pytest := sys.modules.get("pytest")) is not None:
-        blocks += [type(pytest.raises(Exception)), type(pytest.warns(Warning))]
+        blocks += [type(pytest.raises(Exception))]
     untraced: list[Any] = [_enter, _exit, Paused.__enter__, Paused.__exit__]
     with ExitStack() as stack:
         for block in blocks:

@@ -20,7 +20,10 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 @contextmanager
 def witnessed(evidence: Evidence) -> Iterator[None]:
-    """Also keeps torch's caches from serving a graph whose meaning an edit may have changed."""
+    """Fills `evidence` with the graphs, graph breaks and compile time of the block, as it ends.
+
+    It also keeps torch's caches from serving a graph whose meaning an edit may have changed.
+    """
     started, captured = dynamo.seconds_so_far(), []
     with ExitStack() as stack:
 
@@ -48,7 +51,7 @@ def witnessed(evidence: Evidence) -> Iterator[None]:
 
 
 def by_place(breaks: Iterable[tuple[str, traceback.StackSummary]]) -> dict[str, str]:
-    """The first reason at each of the user's lines. The rest are its echoes in callers."""
+    """Returns the first reason for a break at each of the user's lines, without the kit's own."""
     reasons: dict[str, str] = {}
     for message, stack in breaks:
         frames = [frame for frame in stack if not is_plumbing(frame.filename)]
@@ -71,5 +74,5 @@ def _why_none(evidence: Evidence, has_graphs: bool) -> str:
     for place, reason in evidence.breaks.items():
         return f"the graph broke at {place} ({reason})"
     if has_graphs:
-        return "its graphs only create, copy or reshape tensors"
+        return "its graphs only create, cast or copy tensors"
     return "no tensor operation ran outside fixtures, assertions and eager blocks"

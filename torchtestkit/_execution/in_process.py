@@ -81,7 +81,7 @@ def _body(
             call = partial(_hypothesis.call, test, method, keywords, recorder.peers)
             if not backend:
                 return _finished(case, call())
-            with session.opened(test, method, backend, recorder.evidence) as compiled:
+            with session.opened(method, backend, recorder.evidence) as compiled:
                 return _finished(case, call(compiled.run))
 
     async def async_body() -> Any:

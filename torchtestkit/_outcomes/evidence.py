@@ -17,16 +17,18 @@ _BREAKS_SHOWN = 5
 
 @dataclass
 class Evidence:
-    """Plain JSON, so that it can travel from ranks and from xdist's workers."""
+    """What one variant compiled. Its fields are plain JSON, to travel between processes."""
 
     graphs: int = 0
-    """How many were compiled that compute something."""
+    """The number of compiled graphs that compute something."""
     operators: dict[str, int] = field(default_factory=dict)
+    """The number of times that each operation is in those graphs, by its name."""
     breaks: dict[str, str] = field(default_factory=dict)
     """The reason for each graph break, by `file:line`. The kit's own are left out."""
     seconds: float = 0.0
+    """The time that compiling took."""
     why_none: str = "none of its tensor operations was reached"
-    """If `graphs` is 0."""
+    """The reason that a skip gives when `graphs` is 0."""
 
     def __str__(self) -> str:
         counts = [
@@ -38,7 +40,7 @@ class Evidence:
 
 
 def standing(verdict: Sequence[Event]) -> str:
-    """The column of the summary that a compiled variant counts in."""
+    """Returns the column of the summary in which a compiled variant with `verdict` counts."""
     if verdict[0].kind is Kind.EXPECTED_FAILURE:
         return "known to fail"
     if any(event.is_problem or event.kind is Kind.UNEXPECTED_SUCCESS for event in verdict):
@@ -49,6 +51,8 @@ def standing(verdict: Sequence[Event]) -> str:
 
 
 class Summary:
+    """Adds up the evidence of a run's compiled variants, for the lines that end the run."""
+
     def __init__(self) -> None:
         self._standings = Counter[str]()
         self._graphs, self._seconds = 0, 0.0
@@ -56,6 +60,7 @@ class Summary:
         self._examples: dict[str, str] = {}
 
     def add(self, standing: str, evidence: Evidence) -> None:
+        """Counts one variant, as in `summary.add(standing(verdict), evidence)`."""
         self._standings[standing] += 1
         self._graphs += evidence.graphs
         self._seconds += evidence.seconds
@@ -64,6 +69,7 @@ class Summary:
             self._examples[reason] = min(place, self._examples.get(reason, place))
 
     def lines(self) -> list[str]:
+        """Returns the counts and the commonest graph breaks, or nothing if no variant was added."""
         if not self._standings.total():
             return []
         counts = ", ".join(

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType, TracebackType
 
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_KITS_COMPILER = os.path.join(_KIT, "_compile") + os.sep
 _COMPILE_WRAPPERS = os.path.join("torch", "_dynamo", "eval_frame.py")
-
-PART = "_ttk_part"
-"""The variable through which a test that was split for the compiler calls its parts."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Place:
 
 
 def is_plumbing(file: str) -> bool:
+    """Whether `file` is the kit's own, or holds the wrappers of `contextlib` or `torch.compile`."""
     return file.startswith(_KIT) or file.endswith((contextlib.__file__, _COMPILE_WRAPPERS))
 
 
@@ -55,22 +54,21 @@ def users_entries(traceback: TracebackType | None) -> list[TracebackType]:
 
 
 def callers(frame: FrameType | None) -> list[FrameType]:
-    """From `frame` outwards, one for each call that the source shows."""
+    """Returns `frame` and its callers, without the frames that compiling has put between them."""
     frames: list[FrameType] = []
     inner = None
     while frame is not None:
-        if inner is None or not _is_part_of(inner.f_code, frame.f_code):
+        is_resumed = inner is not None and _is_part_of(inner.f_code, frame.f_code)
+        if not is_resumed and not frame.f_code.co_filename.startswith(_KITS_COMPILER):
             frames.append(frame)
         inner, frame = frame, frame.f_back
     return frames
 
 
 def _is_part_of(inner: CodeType, outer: CodeType) -> bool:
-    """A compiled test runs in parts, and dynamo resumes each in further frames after a break."""
-    return inner.co_filename == outer.co_filename and (
-        inner.co_name.startswith("torch_dynamo_resume_in_")
-        or (inner.co_name == outer.co_name and PART in outer.co_varnames)
-    )
+    """Whether `inner` is the frame in which dynamo goes on with `outer` after a graph break."""
+    is_resumed = inner.co_name.startswith("torch_dynamo_resume_in_")
+    return is_resumed and inner.co_filename == outer.co_filename
 
 
 def trim(error: BaseException) -> None:

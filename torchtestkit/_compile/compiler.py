@@ -1,0 +1,165 @@
+"""Runs one of a test's calls under dynamo, with the errors and warnings that it has when eager."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+from .._outcomes.tracebacks import add_note
+from . import backends, dead_code, dynamo, gradients, mocks, origins, pause, recode
+from .expressions import Call, function_for
+from .limits import Limits
+from .rehearsal import Audience, rehearsed
+
+_GRAPHS_KEPT = 32
+"""For one frame. Dynamo tries each in turn on every call, so a sweep starts afresh after these."""
+_FRUITLESS_TRIES = 16
+"""A frame that has given no graph in this many tries is left alone."""
+
+
+class Compiler:
+    """Compiles the calls of one variant, with the backend of that name."""
+
+    def __init__(self, backend: str) -> None:
+        self.limits = Limits()
+        self._backend = backend
+        self._compiled = backends.compiler(backend)(_enter)
+        self._converter = dynamo.converter_of(self._compiled)
+        self._audience = Audience()
+        self._functions: dict[object, FunctionType] = {}
+        self._is_inline = self._is_converting = False
+        self._graphs = 0
+        self._conversions: Counter[CodeType] = Counter()
+        self._fruitful: set[CodeType] = set()
+        self._crowded: list[CodeType] = []
+        self._untraceable: list[Exception] = []
+        self._failures: list[Exception] = []
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Lets this object steer dynamo while it compiles the calls that are given to `compute`."""
+        with (
+            dynamo.never_traced([_enter], nor_callees=False),
+            dynamo.backward_not_traced(),
+            dynamo.telemetry_off(),
+            dynamo.around_frames(self._convert),
+            dynamo.around_backends(self._lower),
+            dynamo.kept_out(self._is_opaque, self._is_untraced),
+        ):
+            yield
+
+    def compute(self, call: Call) -> Any:
+        """Makes `call`, and those that it waits for, as one compiled function."""
+        inputs: list[Any] = []
+        source = call.spelled(inputs)
+        key = call.site, source, call.identity()
+        if key not in self._functions:
+            with mocks.lifted():
+                serial = len(self._functions)
+                self._functions[key] = function_for(call.site, source, len(inputs), serial)
+        if not call.computes:
+            return self._functions[key](*inputs)
+        self.limits.note_call()
+        self._is_inline, earlier = call.is_inline, len(self._untraceable)
+        try:
+            result = self._compiled(self._functions[key], inputs)
+        finally:
+            untraceable = self._untraceable[earlier:]
+            del self._untraceable[earlier:]
+            while self._crowded:
+                dynamo.forget_frame(self._crowded.pop())
+        if untraceable:  # The call is sound, since it has just run eagerly.
+            self._failures.append(untraceable[0])
+            raise untraceable[0]
+        return result
+
+    @contextmanager
+    def errors_not_swallowed(self) -> Iterator[None]:
+        """Raises an error of the compiler from inside the block again, if something caught it."""
+        self._failures.clear()
+        with self.limits.named():
+            yield
+            if self._failures:
+                note = "The code under test caught this error of the compiler."
+                add_note(self._failures[0], note)
+                raise self._failures[0]
+
+    def _convert(self, converter: object, code: CodeType, convert: Callable[[], Any]) -> Any:
+        """Converts a frame of one of the test's calls, or returns `None` to run it eagerly."""
+        if converter is not self._converter or self._is_converting:
+            return convert()  # It is under the user's own `torch.compile`.
+        is_fruitless = self._conversions[code] >= _FRUITLESS_TRIES and code not in self._fruitful
+        if is_fruitless or _is_scaffolding(code):
+            return None
+        graphs = self._graphs
+        try:
+            with self._converting():
+                result = convert()
+        except Exception as error:
+            if dynamo.is_backend_failure(error):
+                raise
+            # Tracing has its own words for a shape that does not fit. Eager has the right ones.
+            self._untraceable.append(error)
+            return None
+        if self._graphs > graphs:
+            self._fruitful.add(code)
+        if dynamo.is_converted(result):
+            self._conversions[code] += 1
+            self._crowded += [code] if self._conversions[code] % _GRAPHS_KEPT == 0 else []
+        return result
+
+    @contextmanager
+    def _converting(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            is_disturbed = stack.enter_context(mocks.lifted(traced=True))
+            if self._audience.is_listening():
+                is_disturbed = True
+                stack.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("ignore")
+            stack.enter_context(
+                dynamo.settings_for_calls(inline=self._is_inline, backward_now=is_disturbed)
+            )
+            self._is_converting = True
+            try:
+                yield
+            finally:
+                self._is_converting = False
+
+    def _lower(self, graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:
+        """Hands a captured graph to its backend."""
+        try:
+            if not self._is_converting:
+                return compile_it()
+            self._graphs += 1
+            if self._backend == "eager":
+                return compile_it()
+            # Each of these reads the graph before the backend may change it.
+            compile_it = partial(dead_code.kept, graph, compile_it)
+            compile_it = partial(gradients.exact, graph, compile_it, self.limits)
+            return rehearsed(graph, compile_it, self._audience)
+        except Exception as error:
+            if dynamo.is_backend_failure(error) and not pause.is_paused():
+                self._failures.append(error)
+            raise
+
+    def _is_opaque(self, value: object) -> bool:
+        return self._is_converting and (mocks.is_mock(value) or dynamo.is_compiled(value))
+
+    def _is_untraced(self, code: CodeType) -> bool:
+        return self._is_converting and _is_scaffolding(code)
+
+
+def _enter(function: Callable[..., Any], inputs: list[Any]) -> Any:
+    """Compiled only to turn dynamo on. It is never traced, so `function` is the first frame."""
+    return function(*inputs)
+
+
+def _is_scaffolding(code: CodeType) -> bool:
+    return recode.asks(code) or origins.of_file(code.co_filename) is origins.Origin.SCAFFOLDING
