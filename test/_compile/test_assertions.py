@@ -128,6 +128,10 @@ class TestAssertions(Scenario):
                 with self.assertNoGraphBreaks():
                     torch.compile(breaks, backend="eager")(torch.ones(1))
 
+            def test_a_break_makes_a_graph(self):
+                with self.assertMaxCompiles(1):
+                    torch.compile(breaks, backend="eager")(torch.ones(1))
+
             @parametrize("again", [0, 1])
             def test_recompiles(self, again):
                 compiled = torch.compile(double, backend="eager", dynamic=False)
@@ -159,6 +163,10 @@ class TestAssertions(Scenario):
     def test_a_break_is_given_with_its_line(self):
         for name in ("breaks", "breaks_in_a_block"):
             self.check_twins(f"Bad.test_{name}", "failure", "1 graph break", "test_sample.py:")
+
+    def test_a_graph_that_a_break_made_is_explained(self):
+        name = "Bad.test_a_break_makes_a_graph"
+        self.check_twins(name, "failure", "compiled 2 graphs", "a graph break at test_sample.py:")
 
     def test_no_break_goes_unseen(self):
         self.check_twins("Bad.test_breaks_inside_torch", "failure", "graph break")

@@ -137,7 +137,7 @@ class TestSummary(Scenario):
             return x
 
         def named(x, name):
-            return x + len(name)
+            return x + len(name) + torch.compiler.is_compiling()
 
         def unrolled(x):
             for _ in range(2):
@@ -170,10 +170,25 @@ class TestSummary(Scenario):
                 except Exception:
                     pass
 
-        class Limit(TestCase):
+        class Sweep(TestCase):
             def test_it(self):
-                for n in range(200):
-                    named(torch.ones(1), "x" * n)
+                for n in range(40):
+                    self.assertEqual(named(torch.zeros(()), "x" * n), n + 1)
+
+            def test_indexing_alone(self):
+                self.assertEqual(torch.arange(4).view(2, 2)[1], [2, 3])
+
+            def test_reshaping_alone(self):
+                x = torch.ones(2, 2)
+                self.assertEqual(x.flatten().shape, (4,))
+
+            def test_scaffolding_inside_a_call(self):
+                model = torch.nn.ReLU()
+                model.register_forward_hook(lambda module, args, y: self.assertEqual(y, 1))
+                model.register_forward_hook(mock.Mock(return_value=None))
+                self.assertEqual(model(torch.ones(())) + 1, 2)
+
+            exec("def test_no_source(self): self.assertEqual(torch.ones(()) + 1, 2)")
 
         class Ranks(MultiProcessTestCase):
             def test_one_rank_compiles(self):
@@ -184,19 +199,24 @@ class TestSummary(Scenario):
     def test_a_skip_says_why_nothing_was_compiled(self):
         self.check("T.test_given_up_compiled", "skip", "the graph broke at test_sample.py:")
         self.check("T.test_inputs_compiled", "skip", "captured no computation")
+        self.check("Sweep.test_no_source_compiled", "skip", "source cannot be read")
 
     def test_an_error_of_the_compiler_cannot_be_swallowed(self):
         self.check("T.test_swallows_compiled", "error", "no cosines", "caught this error")
 
-    def test_the_recompile_limit_is_an_error(self):
-        self.check("Limit.test_it_compiled", "error", "was compiled 128 times")
+    def test_every_call_of_a_sweep_is_compiled(self):
+        self.check("Sweep.test_it_compiled", "pass")
+
+    def test_indexing_and_reshaping_are_evidence(self):
+        self.check("Sweep.test_indexing_alone_compiled", "pass")
+        self.check("Sweep.test_reshaping_alone_compiled", "pass")
 
     def test_the_summary(self):
-        counts = "3 compiled, 2 compiled nothing, 1 known to fail, 2 failed, 1 skipped"
+        counts = "7 compiled, 3 compiled nothing, 1 known to fail, 1 failed, 1 skipped"
         for run in self.runs:
             self.assertIn(f"\nCompiled variants: {counts} (", run.output)
             self.assertRegex(
                 run.output,
                 r"Commonest graph breaks:\n  3 variants: .*(?i:data-dependent).*"
-                r"\(test_sample.py:\d+\)\n  1 variant: .*\(test_sample.py:30\)\n",
+                r"\(test_sample.py:\d+\)\n  1 variant: .*\(test_sample.py:30\)\n(?!  )",
             )

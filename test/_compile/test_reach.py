@@ -84,7 +84,6 @@ WAYS = """
             self.assertEqual(planted(x), torch.ones_like(x))
 
         def test_nn_alone(self):
-            locals()  # Keeps the loop whole, so that dynamo gives up on this frame.
             relu = nn.ReLU()
             relu.register_forward_hook(lambda module, args, y: planted(y) - 1)
             for _ in range(2):
@@ -153,7 +152,7 @@ WAYS = """
     class Attributes(TestCase):
         x = torch.zeros(())
 
-        def test_it(self):  # Dynamo sees neither a tensor nor torch in this frame.
+        def test_it(self):
             self.assertEqual(self.x + ERROR * is_compiling(), 0)
 
     class Ranks(MultiProcessTestCase):

@@ -24,7 +24,7 @@ _OPERATOR_MODULES = (
 _TRANSFORM_MODULES = ("torch._functorch.apis", "torch._functorch.eager_transforms")
 _COMPUTING_MODULES = (
     "torch._higher_order_ops",
-    *("torch.distributions", "torch.masked", "torch.nn.attention.flex_attention"),
+    *("torch.masked", "torch.nn.attention.flex_attention"),
     *("torch.nn.utils.clip_grad", "torch.nn.utils.rnn"),
 )
 _COMPUTING_FUNCTIONS = ("checkpoint", "checkpoint_sequential", "functional_call")
@@ -56,7 +56,7 @@ def is_an_operator(callee: object) -> bool:
 
 
 def is_an_operation(callee: Any) -> bool:
-    """Whether `callee` is one of torch's functions or tensor methods that computes or casts."""
+    """Whether `callee` is one of torch's functions or tensor methods that computes."""
     if type(callee) not in (BuiltinFunctionType, MethodDescriptorType):
         layers = recode.layers(callee) if type(callee) in (FunctionType, MethodType) else []
         if not layers or users_layers(callee) or dynamo.is_compiled_or_disabled(callee):
@@ -65,25 +65,24 @@ def is_an_operation(callee: Any) -> bool:
     name, module = callee.__name__, getattr(callee, "__module__", None)
     is_torchs = module in ("torch", "torch._tensor") or owner is torch._C.TensorBase
     is_torchs |= isinstance(owner, torch.Tensor)
-    return (module in _OPERATOR_MODULES or (is_torchs and operations.gives_tensors(name))) and (
-        operations.computes(name) or name in operations.COPIES
-    )
+    is_one = module in _OPERATOR_MODULES or (is_torchs and operations.gives_tensors(name))
+    return is_one and operations.computes(name)
 
 
 def kind_of(
     callee: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], reader: helpers.Reader
 ) -> Kind:
     """Returns how `callee(*args, **kwargs)` is to run. `reader` knows the test's helpers."""
+    if is_optimizer_step(callee) and not dynamo.is_compiled(callee):
+        return Kind.COMPUTATION
     if mocks.is_mock(callee) or inspect.isclass(callee) or dynamo.is_compiled_or_disabled(callee):
         return Kind.SCAFFOLDING
     if isinstance(callee, torch.nn.Module) or dynamo.is_registered_operator(callee):
         return Kind.COMPUTATION
     if type(callee) is functools.partial:
         if is_an_operation(callee.func):
-            return _computation_if(operations.computes(callee.func.__name__))
+            return Kind.COMPUTATION
         return kind_of(callee.func, (*callee.args, *args), {**callee.keywords, **kwargs}, reader)
-    if is_optimizer_step(callee):
-        return Kind.COMPUTATION
     given = [*args, *kwargs.values()]
     if callee is sum and args:
         return _computation_if(type(args[0]) in (list, tuple) and holds_tensors(args, depth=1))
@@ -103,6 +102,11 @@ def users_layers(callee: Any) -> list[FunctionType]:
     """Returns the user's own functions among those that a call to `callee` goes through."""
     layers = _layers(callee)
     return [each for each in layers if origins.of_file(each.__code__.co_filename) is Origin.USER]
+
+
+def layers_of_helper(callee: Any) -> list[FunctionType]:
+    """Returns the functions to rewrite for a helper: the user's own, or else torch's innermost."""
+    return users_layers(callee) or _layers(callee)[-1:]
 
 
 def _layers(callee: Any) -> list[FunctionType]:
@@ -125,6 +129,8 @@ def _of_torchs(callee: Any, given: list[Any]) -> Kind:
         return _computation_if(name == "apply")
     if isinstance(owner, torch.nn.Module):
         return _computation_if(name in ("forward", "_wrapped_call_impl"))
+    if module.startswith("torch.distributions"):
+        return Kind.HELPER  # Dynamo gives up at the checks of their arguments, which must stay on.
     if module.startswith(_COMPUTING_MODULES) or name in _COMPUTING_FUNCTIONS:
         return _computation_if(module.startswith("torch") and holds_tensors([owner, *given]))
     return Kind.SCAFFOLDING

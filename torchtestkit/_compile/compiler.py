@@ -20,6 +20,8 @@ from .rehearsal import Audience, rehearsed
 
 _GRAPHS_KEPT = 32
 """For one frame. Dynamo tries each in turn on every call, so a sweep starts afresh after these."""
+_SYMBOLIC_TRIES = 4
+"""If symbolic sizes have not served an operation after this many graphs, they are only a cost."""
 _FRUITLESS_TRIES = 16
 """A frame that has given no graph in this many tries is left alone."""
 
@@ -48,6 +50,7 @@ class Compiler:
         with (
             dynamo.never_traced([_enter], nor_callees=False),
             dynamo.backward_not_traced(),
+            dynamo.graphs_retainable(),
             dynamo.telemetry_off(),
             dynamo.around_frames(self._convert),
             dynamo.around_backends(self._lower),
@@ -61,9 +64,9 @@ class Compiler:
         source = call.spelled(inputs)
         key = call.site, source, call.identity()
         if key not in self._functions:
-            with mocks.lifted():
-                serial = len(self._functions)
-                self._functions[key] = function_for(call.site, source, len(inputs), serial)
+            self._functions[key] = function_for(
+                call.site, source, len(inputs), len(self._functions)
+            )
         if not call.computes:
             return self._functions[key](*inputs)
         self.limits.note_call()
@@ -100,7 +103,7 @@ class Compiler:
             return None
         graphs = self._graphs
         try:
-            with self._converting():
+            with self._converting(code):
                 result = convert()
         except Exception as error:
             if dynamo.is_backend_failure(error):
@@ -116,15 +119,20 @@ class Compiler:
         return result
 
     @contextmanager
-    def _converting(self) -> Iterator[None]:
+    def _converting(self, code: CodeType) -> Iterator[None]:
         with ExitStack() as stack:
             is_disturbed = stack.enter_context(mocks.lifted(traced=True))
             if self._audience.is_listening():
                 is_disturbed = True
                 stack.enter_context(warnings.catch_warnings())
                 warnings.simplefilter("ignore")
+            is_static = (
+                self._is_inline and self._conversions[code] % _GRAPHS_KEPT >= _SYMBOLIC_TRIES
+            )
             stack.enter_context(
-                dynamo.settings_for_calls(inline=self._is_inline, backward_now=is_disturbed)
+                dynamo.settings_for_calls(
+                    inline=self._is_inline, static=is_static, backward_now=is_disturbed
+                )
             )
             self._is_converting = True
             try:

@@ -88,7 +88,7 @@ class Dispatcher(threading.local):
 
     def method(self, owner: Any, name: str) -> Any:
         """Answers for `owner.name`, where that is about to be called."""
-        if is_waiting(owner) and (operations.computes(name) or name in operations.COPIES):
+        if is_waiting(owner) and operations.computes(name):
             return _Method(owner, name)
         return getattr(self._value(owner), name)
 
@@ -152,11 +152,9 @@ class Dispatcher(threading.local):
         operands = (*call.args, *call.kwargs.values())
         if name in operations.COMPARISONS:
             self._compute_held()  # What is checked must leave its graph, to be seen as it is.
-        is_wanted = (
-            all(_is_tensor(x) or type(x) is Call or _is_constant(x, True) for x in operands)
-            and not (flags & CHECKING and name in operations.CHECKS)
-            and (name not in operations.COPIES or any(map(is_waiting, operands)))
-        )
+        is_wanted = all(
+            _is_tensor(x) or type(x) is Call or _is_constant(x, True) for x in operands
+        ) and not (flags & CHECKING and name in operations.CHECKS)
         if not is_wanted:
             self._compute_held()
             args, kwargs = self._values(call.args, call.kwargs)
@@ -196,7 +194,7 @@ class Dispatcher(threading.local):
         return call.result
 
     def _help(self, helper: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with recode.asking(callees.users_layers(helper), self):
+        with recode.asking(callees.layers_of_helper(helper), self):
             return helper(*args, **kwargs)
 
     def _value(self, operand: Any) -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import logging
 import os
 import sys
 import traceback
@@ -179,10 +180,11 @@ def strict_settings() -> Iterator[None]:
 
 
 @contextmanager
-def settings_for_calls(*, inline: bool, backward_now: bool) -> Iterator[None]:
+def settings_for_calls(*, inline: bool, static: bool, backward_now: bool) -> Iterator[None]:
     """Does as `strict_settings`, and keeps the other effects of a test's call as eager has them.
 
     `inline` is for tensor operations, where a graph break would leave nothing to compile. With
+    `static`, sizes and numbers that have changed since the last time do not become symbols. With
     `backward_now` the backward pass is compiled along with the forward one, not on first use.
     """
     from torch._dynamo import config
@@ -194,11 +196,28 @@ def settings_for_calls(*, inline: bool, backward_now: bool) -> Iterator[None]:
         "rewrite_assert_with_torch_assert": False,  # It would raise a `RuntimeError`.
         "capture_dynamic_output_shape_ops": inline or config.capture_dynamic_output_shape_ops,
     }
-    for_autograd = {"donated_buffer": False}  # It would refuse `retain_graph=True`.
+    if static:
+        for_dynamo |= dict(
+            automatic_dynamic_shapes=False, specialize_int=True, specialize_float=True
+        )
+    for_autograd = {}
     if backward_now and hasattr(autograd_config, "force_non_lazy_backward_lowering"):
         for_autograd["force_non_lazy_backward_lowering"] = True
-    with strict_settings(), config.patch(for_dynamo), autograd_config.patch(for_autograd):
+    with (
+        strict_settings(),
+        config.patch(for_dynamo),
+        autograd_config.patch(for_autograd),
+        # It logs a stack for each error that it meets, even one that the test goes on to catch.
+        mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
+    ):
         yield
+
+
+def graphs_retainable() -> AbstractContextManager[None]:
+    """Keeps a backward pass from reusing saved tensors, after which `retain_graph` is refused."""
+    from torch._functorch import config
+
+    return config.patch(donated_buffer=False)  # type: ignore[no-any-return]
 
 
 @contextmanager

@@ -37,10 +37,12 @@ def hides_users_code(graph: GraphModule) -> bool:
     return any(_is_custom(node.target) or _is_subclass(value_of(node)) for node in _nodes(graph))
 
 
-def has_outside_effects(graph: GraphModule) -> bool:
-    """Whether running the graph once more could be noticed, by other ranks or the user's code."""
-    return hides_users_code(graph) or any(
-        _namespace(node.target) in _COLLECTIVES
+def can_run_on_copies(graph: GraphModule) -> bool:
+    """Whether a further run on copies of the inputs does the same, and goes unnoticed."""
+    return not hides_users_code(graph) and not any(
+        node.op == "call_module"
+        or _namespace(node.target) in _COLLECTIVES
+        or "as_strided" in str(node.target)
         or (isinstance(value := value_of(node), torch.Tensor) and not is_plain(value))
         for node in _nodes(graph)
     )

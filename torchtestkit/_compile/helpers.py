@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import inspect
+import itertools
 import os
 import re
 import weakref
@@ -58,7 +59,9 @@ class Reader:
         names = _names(function.__code__)
         if recode.asks(function.__code__) or any(map(_DRIVES_A_TEST.fullmatch, names)):
             return True
-        return self.is_test_code(function) and (
+        if not self.is_test_code(function):  # A library's asserts check its arguments.
+            return _has_an_assert(function.__code__) and not _returns_a_value(function.__code__)
+        return (
             _has_an_assert(function.__code__)
             or any(map(_SETS_UP_A_TEST.fullmatch, names))
             or any(map(_is_scaffolding, _referents(function)))
@@ -125,6 +128,13 @@ def _has_an_assert(code: CodeType) -> bool:
         step.opname == "LOAD_ASSERTION_ERROR" or step.argval in ("AssertionError", AssertionError)
         for inner in _codes(code)
         for step in dis.get_instructions(inner)
+    )
+
+
+def _returns_a_value(code: CodeType) -> bool:
+    return any(
+        step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None)
+        for before, step in itertools.pairwise(dis.get_instructions(code))
     )
 
 

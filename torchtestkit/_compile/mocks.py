@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+import operator
 import os
 import pathlib
 import sys
@@ -26,16 +27,18 @@ _CALLED = (BuiltinFunctionType, FunctionType, MethodType, type)
 _STANDS_IN = "_ttk_stands_in"
 
 
-def _functions_that_the_compiler_may_call() -> list[tuple[Any, Any, str, Any]]:
+def _functions_that_the_compiler_may_call() -> dict[Any, dict[str, Any]]:
     owners: list[Any] = [os.path, pathlib.Path, logging.Logger, torch]
     owners += [sys.modules.get(f"torch.{name}") for name in _OF_TORCH]
     owners += [sys.modules.get(name) for name in sys.stdlib_module_names if name[0] != "_"]
-    return [
-        (owner, vars(owner), name, value)
-        for owner in dict.fromkeys(filter(None, owners))
-        for name, value in list(vars(owner).items())
-        if not name.startswith("_") and issubclass(type(value), _CALLED)
-    ]
+    return {
+        owner: {
+            name: value
+            for name, value in list(vars(owner).items())
+            if not name.startswith("_") and issubclass(type(value), _CALLED)
+        }
+        for owner in filter(None, owners)
+    }
 
 
 # Taken when the kit's classes are imported, and so before any test or fixture has run.
@@ -57,9 +60,11 @@ def lifted(*, traced: bool = False) -> Iterator[bool]:
     where the code under test uses it, and that code gets the test's mock when it runs.
     """
     patched = [
-        (owner, name, genuine, attributes[name])
-        for owner, attributes, name, genuine in _GENUINE
-        if attributes.get(name, genuine) is not genuine and _is_a_tests(attributes[name])
+        (owner, name, genuine, current)
+        for owner, functions in _GENUINE.items()
+        if any(map(operator.is_not, map(vars(owner).get, functions), functions.values()))
+        for name, genuine in functions.items()
+        if (current := vars(owner).get(name, genuine)) is not genuine and _is_a_tests(current)
     ]
     try:
         for owner, name, genuine, _ in patched:

@@ -24,7 +24,7 @@ COPIES = _names("""
     bfloat16 bool byte cdouble cfloat char double float half int long short to type type_as
     clone contiguous cpu cuda
 """)
-"""These are compiled only as part of an expression that computes something."""
+"""These are left out of an expression's graph, where a backend may skip their rounding."""
 
 BOOKKEEPING = _names("""
     data detach detach_ pin_memory requires_grad_ resize_ resize_as_ set_

@@ -1,19 +1,20 @@
 """Gives a compiled graph the warnings and errors that its operations have when eager.
 
 A backend replaces torch's operations with its own, which warn once while they are compiled or not
-at all, and raise other types. So where it matters, the captured graph is also run as it is, on
-copies of its inputs. Its results are thrown away: those that the test sees are the backend's.
+at all, and which raise other types, check less, or end the process. So the captured graph is also
+rehearsed: run as it is, on copies of its inputs. The results that the test sees are the backend's.
 """
 
 from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from . import graphs
 
@@ -38,27 +39,27 @@ class Audience:
 
 
 def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audience) -> Any:
-    """Compiles `graph`, and rehearses it when `audience` listens and after the backend raises."""
-    if graphs.has_outside_effects(graph):
+    """Compiles `graph`. It is rehearsed on its first run, for `audience`, and after an error."""
+    if not graphs.can_run_on_copies(graph):
         return compile_it()
-    as_captured = GraphModule(graph, copy.deepcopy(graph.graph))
+    captured = copy.deepcopy(graph.graph)
     compiled = compile_it()
+    is_first_run = True
 
     def run(*inputs: Any) -> Any:
+        nonlocal is_first_run
+        is_heard = audience.is_listening()
+        is_rehearsed, is_first_run = is_first_run or is_heard, False
+        with _silence(not is_heard and is_rehearsed):
+            fails = is_rehearsed and _rehearse(graph, captured, inputs) is not None
+        if fails:  # For real, so that what it does before it raises is done too.
+            return _Eager(graph, captured).run(*inputs)
         try:
-            if not audience.is_listening():
+            with _silence(is_heard):
                 return compiled(*inputs)
-            if isinstance(warning := _rehearse(as_captured, inputs), Warning):
-                raise warning
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return compiled(*inputs)
-        except Warning:
-            raise
         except Exception as error:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                eager_error = _rehearse(as_captured, inputs)
+            with _silence(True):
+                eager_error = _rehearse(graph, captured, inputs)
             if eager_error is None or type(eager_error) is type(error):
                 raise
         raise eager_error
@@ -66,7 +67,33 @@ def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audie
     return run
 
 
-def _rehearse(graph: GraphModule, inputs: Sequence[Any]) -> Exception | None:
+@contextmanager
+def _silence(is_wanted: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        if is_wanted:
+            stack.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
+        yield
+
+
+class _Eager(Interpreter):
+    """Runs the graph as it was captured, and leaves the text of its errors alone."""
+
+    def __init__(self, owner: GraphModule, graph: Graph) -> None:
+        super().__init__(owner, graph=graph)
+        self.extra_traceback = False
+
+
+class _OnCopies(_Eager):
+    """Copies the graph's inputs, and the tensors that it holds, such as an optimizer's."""
+
+    def run_node(self, node: Node) -> Any:
+        value = super().run_node(node)
+        is_given = node.op in ("placeholder", "get_attr") and isinstance(value, torch.Tensor)
+        return value.clone() if is_given else value
+
+
+def _rehearse(owner: GraphModule, graph: Graph, inputs: Sequence[Any]) -> Exception | None:
     """Runs `graph`, leaving its inputs and the random state as they are. Returns its error."""
     devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
     others = [device for device in devices if device.type not in ("cpu", "meta")]
@@ -75,7 +102,9 @@ def _rehearse(graph: GraphModule, inputs: Sequence[Any]) -> Exception | None:
         torch.set_grad_enabled(torch.is_grad_enabled()),
     ):
         try:
-            graph.forward(*(x.clone() if isinstance(x, torch.Tensor) else x for x in inputs))
+            _OnCopies(owner, graph).run(*inputs)
+        except torch.OutOfMemoryError:
+            return None  # There is no room for the copies, which says nothing about the graph.
         except Exception as error:
             return error
     return None
