@@ -32,17 +32,12 @@ class Workload:
 
 
 class Bare(Workload, unittest.TestCase):
-    """What one would write by hand, with the reset that keeps tests apart."""
-
-    def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """The statements that the kit compiles in its test."""
-        output = self.layer(self.tokens)
-        return output, output.sum()
+    """The same two calls compiled by hand, with the reset that keeps tests apart."""
 
     def test_layer(self) -> None:
         backend = _settings.current().compile_backend
-        output, loss = torch.compile(self.forward, backend=backend)()
-        loss.backward()
+        output = torch.compile(self.layer, backend=backend)(self.tokens)
+        torch.compile(lambda x: x.sum(), backend=backend)(output).backward()
         torch.testing.assert_close(output, self.expected)
         torch.compiler.reset()
 

@@ -53,6 +53,8 @@ class TestCheckpoint(MultiProcessTestCase):
         saved, loaded = mlp(device), mlp(device)
         expected = copy.deepcopy(saved.state_dict())
         self.assertNotEqual(loaded.state_dict(), expected)
+        batch = self.make_tensor(4, 8, low=-2, high=2)
+        output = saved(batch)
 
         fully_shard(saved, mesh=init_device_mesh(self.device_type, (4,)))
         checkpoint.save(saved.state_dict(), checkpoint_id=self.shared_dir)
@@ -64,3 +66,4 @@ class TestCheckpoint(MultiProcessTestCase):
             checkpoint.load(state, checkpoint_id=self.shared_dir, process_group=pair)
             self.assertEqual(state["0.weight"].to_local().shape, (16, 8))
             self.assertEqual(state, expected)
+            self.assertEqual(loaded(batch), output)

@@ -93,7 +93,7 @@ class TestWhatIsCompiled(unittest.TestCase):
         self.assertEqual(rewritten(function, torch.ones(2, 2))[1], list(units))
 
     def test_an_expression_of_tensor_operations_is_one_unit(self):
-        self.check(lambda x: F.relu(-x).T.sum(0)[1:].half(), "neg relu getattr sum getitem half")
+        self.check(lambda x: F.relu(-x).T.sum(0)[1:].half(), "neg relu getattr sum getitem")
         self.check(lambda x: x.sin() / (x.shape[0] - 1) + x.cos(), "sin truediv cos add")
 
     def test_anything_else_ends_the_unit(self):
@@ -118,7 +118,9 @@ class TestWhatIsCompiled(unittest.TestCase):
 
     def test_scaffolding_is_not(self):
         self.check(lambda x: [nn.Parameter(x), nn.init.eye_(x), copy.copy(x), str(x)])
-        self.check(lambda x: [mock.Mock()(x), mock.MagicMock(spec=x) + 1, library.Mlp().eval()])
+        self.check(
+            lambda x: [mock.Mock()(x), mock.MagicMock(spec=torch.Tensor) + 1, library.Mlp().eval()]
+        )
         self.check(lambda x: [torch.testing.assert_close(x, x), torch.vmap(library.Doubler())])
 
     def test_modules_steps_and_functions_are_compiled_whole(self):

@@ -283,6 +283,9 @@ class TestSwitches(Scenario):
         @onlyAccelerator
         def test_known(self, device): self.assertFalse(self.compiled)
 
+        @xfailIfTorchDynamo
+        def test_only_tracing_fails(self, device): self.assertEqual(torch.ones(()) + 1, 2)
+
     instantiate_device_type_tests(T, globals())
     """
     }
@@ -296,6 +299,8 @@ class TestSwitches(Scenario):
                 f"test_eager_{device}_compiled": "skip",
                 f"test_known_{device}": known,
                 f"test_known_{device}_compiled": known.replace("pass", "xfail"),
+                f"test_only_tracing_fails_{device}": "pass",
+                f"test_only_tracing_fails_{device}_compiled": "pass",
             }
             self.check_all(f"T{device.upper()}.", verdicts)
 

@@ -7,6 +7,7 @@ import collections
 import enum
 import functools
 import inspect
+import itertools
 import operator
 from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
@@ -120,6 +121,13 @@ def is_optimizer_step(callee: object) -> bool:
     if type(callee) is MethodType:
         return isinstance(callee.__self__, torch.optim.Optimizer) and callee.__name__ == "step"
     return type(callee) is FunctionType and "_wrapped_by_lr_sched" in vars(callee)
+
+
+def applies_its_first_argument(callee: object) -> bool:
+    """Whether `callee` is scaffolding, such as `map`, that calls a function for the test."""
+    if type(callee) is MethodType:
+        return getattr(callee, "__name__", "") == "compare_with_numpy"
+    return any(callee is known for known in (map, functools.reduce, itertools.starmap))
 
 
 def _of_torchs(callee: Any, given: list[Any]) -> Kind:

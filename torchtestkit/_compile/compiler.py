@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -16,7 +15,7 @@ from .._outcomes.tracebacks import add_note
 from . import backends, dead_code, dynamo, gradients, mocks, origins, pause, recode
 from .expressions import Call, function_for
 from .limits import Limits
-from .rehearsal import Audience, rehearsed
+from .rehearsal import Audience, rehearsed, silence
 
 _GRAPHS_KEPT = 32
 """For one frame. Dynamo tries each in turn on every call, so a sweep starts afresh after these."""
@@ -78,7 +77,9 @@ class Compiler:
             del self._untraceable[earlier:]
             while self._crowded:
                 dynamo.forget_frame(self._crowded.pop())
-        if untraceable:  # The call is sound, since it has just run eagerly.
+        # The call is sound, since it has just run eagerly. If it is the code under test, that code
+        # cannot be compiled. If it is one of torch's own operations, it is only a graph break.
+        if untraceable and not call.is_inline:
             self._failures.append(untraceable[0])
             raise untraceable[0]
         return result
@@ -103,8 +104,7 @@ class Compiler:
             return None
         graphs = self._graphs
         try:
-            with self._converting(code):
-                result = convert()
+            result = self._convert_all_that_can_be(code, convert)
         except Exception as error:
             if dynamo.is_backend_failure(error):
                 raise
@@ -118,22 +118,31 @@ class Compiler:
             self._crowded += [code] if self._conversions[code] % _GRAPHS_KEPT == 0 else []
         return result
 
+    def _convert_all_that_can_be(self, code: CodeType, convert: Callable[[], Any]) -> Any:
+        """A graph break in an operation such as `x[mask]` would leave nothing of it to compile.
+
+        So torch's optional support for sizes that depend on data is tried first. Since that is the
+        kit's choice, only an error without it counts against the test.
+        """
+        if self._is_inline:
+            failures = len(self._failures)
+            with suppress(Exception), self._converting(code, by_data=True):
+                return convert()
+            del self._failures[failures:]
+        with self._converting(code, by_data=False):
+            return convert()
+
     @contextmanager
-    def _converting(self, code: CodeType) -> Iterator[None]:
-        with ExitStack() as stack:
-            is_disturbed = stack.enter_context(mocks.lifted(traced=True))
-            if self._audience.is_listening():
-                is_disturbed = True
-                stack.enter_context(warnings.catch_warnings())
-                warnings.simplefilter("ignore")
-            is_static = (
-                self._is_inline and self._conversions[code] % _GRAPHS_KEPT >= _SYMBOLIC_TRIES
-            )
-            stack.enter_context(
-                dynamo.settings_for_calls(
-                    inline=self._is_inline, static=is_static, backward_now=is_disturbed
-                )
-            )
+    def _converting(self, code: CodeType, *, by_data: bool) -> Iterator[None]:
+        static = self._is_inline and self._conversions[code] % _GRAPHS_KEPT >= _SYMBOLIC_TRIES
+        is_heard = self._audience.is_listening()
+        with (
+            mocks.lifted(traced=True) as has_mocks,
+            silence(is_heard),
+            dynamo.settings_for_calls(
+                by_data=by_data, static=static, backward_now=has_mocks or is_heard
+            ),
+        ):
             self._is_converting = True
             try:
                 yield

@@ -7,8 +7,6 @@ before anything else runs, what is held back is computed, and so Python's order 
 
 from __future__ import annotations
 
-import functools
-import itertools
 import operator
 import sys
 import threading
@@ -33,8 +31,7 @@ Answer = Callable[[], Any]
 _NUMBERS = (bool, int, float, complex)
 _CONSTANTS = (*_NUMBERS, str, NoneType, EllipsisType, range, torch.dtype, torch.device)
 _CONSTANTS += (torch.layout, torch.memory_format, torch.Size)  # type: ignore[assignment]
-_CALL_THEIR_FIRST_ARGUMENT = (map, functools.reduce, itertools.starmap)
-_OPERATORS = vars(operator) | {"attribute": getattr, "choose": choose}
+_OPERATORS: dict[str, Any] = vars(operator) | {"attribute": getattr, "choose": choose}
 
 
 @dataclass(frozen=True)
@@ -127,7 +124,7 @@ class Dispatcher(threading.local):
             return partial(self._compute, Call(site, callee, args, kwargs, is_inline=False))
         if kind is Kind.HELPER:
             return partial(self._help, callee, *args, **kwargs)
-        if args and any(callee is known for known in _CALL_THEIR_FIRST_ARGUMENT):
+        if args and callees.applies_its_first_argument(callee):
             args = (partial(self._apply, site, args[0]), *args[1:])
         if limits.opens_a_subtest(callee) and self._compiler is not None:
             return partial(self._compiler.limits.named_inside, partial(callee, *args, **kwargs))
@@ -208,9 +205,10 @@ class Dispatcher(threading.local):
         return tuple(map(self._value, args)), {k: self._value(v) for k, v in kwargs.items()}
 
 
-def _as_it_is(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _as_it_is(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Answer:
     """What cannot be called is its own answer, so that the test raises Python's error for it."""
-    return partial(callee, *args, **kwargs) if callable(callee) else callee
+    answer: Answer = partial(callee, *args, **kwargs) if callable(callee) else callee
+    return answer
 
 
 def _caller() -> Site:

@@ -19,13 +19,12 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._library.custom_ops import CustomOpDef
 
 from .._base.garbage_collector import collector_paused
 
 OURS = "torchtestkit is never traced"
 """These words are in the message of every graph break that the kit itself causes."""
-
-_NO_LIMIT = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
 
 
 def load(backend: str) -> None:
@@ -70,9 +69,7 @@ def forget() -> None:
 
 def forget_frame(code: CodeType) -> None:
     """Drops the graphs that dynamo holds for one function."""
-    from torch._dynamo.eval_frame import reset_code
-
-    reset_code(code)
+    torch._C._dynamo.eval_frame.reset_code(code)
 
 
 def is_compiled(value: object) -> bool:
@@ -93,7 +90,7 @@ def is_compiled_or_disabled(value: object) -> bool:
 
 def is_registered_operator(value: object) -> bool:
     """Whether `value` is one of `torch.ops`, or was made by `torch.library.custom_op`."""
-    kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.library.CustomOpDef
+    kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket, CustomOpDef
     return isinstance(value, kinds) and "c10d" not in str(value)
 
 
@@ -161,7 +158,9 @@ def strict_limits() -> Iterator[None]:
     """Closes dynamo's silent ways back to eager: its limits on recompiling, and hidden errors."""
     from torch._dynamo import config
 
-    with config.patch(suppress_errors=False, **_NO_LIMIT):
+    with config.patch(
+        suppress_errors=False, recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize
+    ):
         yield
 
 
@@ -180,10 +179,10 @@ def strict_settings() -> Iterator[None]:
 
 
 @contextmanager
-def settings_for_calls(*, inline: bool, static: bool, backward_now: bool) -> Iterator[None]:
+def settings_for_calls(*, by_data: bool, static: bool, backward_now: bool) -> Iterator[None]:
     """Does as `strict_settings`, and keeps the other effects of a test's call as eager has them.
 
-    `inline` is for tensor operations, where a graph break would leave nothing to compile. With
+    With `by_data`, a size that depends on a tensor's values does not break the graph. With
     `static`, sizes and numbers that have changed since the last time do not become symbols. With
     `backward_now` the backward pass is compiled along with the forward one, not on first use.
     """
@@ -194,12 +193,12 @@ def settings_for_calls(*, inline: bool, static: bool, backward_now: bool) -> Ite
         "trace_numpy": False,
         "skip_nnmodule_hook_guards": False,  # A hook that is added later must fire.
         "rewrite_assert_with_torch_assert": False,  # It would raise a `RuntimeError`.
-        "capture_dynamic_output_shape_ops": inline or config.capture_dynamic_output_shape_ops,
     }
+    if by_data:
+        for_dynamo |= {"capture_dynamic_output_shape_ops": True, "capture_scalar_outputs": True}
     if static:
-        for_dynamo |= dict(
-            automatic_dynamic_shapes=False, specialize_int=True, specialize_float=True
-        )
+        for_dynamo |= {"specialize_int": True, "specialize_float": True}
+        for_dynamo["automatic_dynamic_shapes"] = False
     for_autograd = {}
     if backward_now and hasattr(autograd_config, "force_non_lazy_backward_lowering"):
         for_autograd["force_non_lazy_backward_lowering"] = True

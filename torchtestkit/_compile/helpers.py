@@ -84,7 +84,8 @@ def _reached(
         if through(caller) and len(found) < 50:  # Far enough, without reading a whole library.
             methods = [inspect.getattr_static(owner, n, None) for n in _names(caller.__code__)]
             for value in (*_referents(caller), *methods):
-                value = value.__func__ if type(value) in (staticmethod, classmethod) else value
+                if type(value) is staticmethod or type(value) is classmethod:
+                    value = value.__func__
                 if type(value) is FunctionType:
                     callee = recode.layers(value)[-1]
                     is_users = origins.of_file(callee.__code__.co_filename) is origins.Origin.USER

@@ -50,15 +50,15 @@ def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audie
         nonlocal is_first_run
         is_heard = audience.is_listening()
         is_rehearsed, is_first_run = is_first_run or is_heard, False
-        with _silence(not is_heard and is_rehearsed):
+        with silence(not is_heard and is_rehearsed):
             fails = is_rehearsed and _rehearse(graph, captured, inputs) is not None
         if fails:  # For real, so that what it does before it raises is done too.
             return _Eager(graph, captured).run(*inputs)
         try:
-            with _silence(is_heard):
+            with silence(is_heard):
                 return compiled(*inputs)
         except Exception as error:
-            with _silence(True):
+            with silence(True):
                 eager_error = _rehearse(graph, captured, inputs)
             if eager_error is None or type(eager_error) is type(error):
                 raise
@@ -68,7 +68,8 @@ def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audie
 
 
 @contextmanager
-def _silence(is_wanted: bool) -> Iterator[None]:
+def silence(is_wanted: bool) -> Iterator[None]:
+    """Ignores the warnings of the block, if that `is_wanted`."""
     with ExitStack() as stack:
         if is_wanted:
             stack.enter_context(warnings.catch_warnings())

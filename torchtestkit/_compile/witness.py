@@ -75,4 +75,4 @@ def _why_none(evidence: Evidence, has_graphs: bool) -> str:
         return f"the graph broke at {place} ({reason})"
     if has_graphs:
         return "its graphs only create, cast or copy tensors"
-    return "no tensor operation ran outside fixtures, assertions and eager blocks"
+    return "no tensor operation ran outside fixtures, assertions, expected errors and eager blocks"

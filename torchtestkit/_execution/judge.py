@@ -39,7 +39,7 @@ def judge(
         return [Event(Kind.SKIP, reason=why)]
     if skipped_subtests:
         return skipped_subtests  # As in `unittest`, such a test is not counted as a pass.
-    if not expectations:
+    if not expectations or not expectations[0].fails_a_pass:
         return [PASSED]
     rule = expectations[0]
     if rule is EXPECTED_FAILURE:

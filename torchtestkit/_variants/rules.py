@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 
@@ -64,6 +65,7 @@ class Xfail(Rule):
     reason: str
     raises: tuple[type[BaseException], ...] | None = None
     match: re.Pattern[str] | None = None
+    fails_a_pass: ClassVar[bool] = True
 
     def accepts(self, error: BaseException) -> bool:
         """Leaving the process is a failure to expect only where `raises` says so."""

@@ -78,6 +78,7 @@ SLOW = _Slow(Where())
 
 class _XfailCompiled(Xfail):
     spelling = "@xfailIfTorchDynamo"
+    fails_a_pass = False  # It often marks Python that PyTorch traces, and that the kit does not.
 
     def guard(self, test: Test) -> Test:
         return preceded(test)  # Only the kit's tests are compiled.

@@ -25,6 +25,9 @@ def miscompiled(x):
     return x * 2
 
 
+torch.distributions.Distribution.set_default_validate_args(True)  # That decorator turned it off.
+
+
 class UnusedResults(TestCase):
     def test_an_id_out_of_range(self):
         nn.Embedding(3, 2)(torch.tensor([3]))
@@ -61,7 +64,7 @@ class UnusedResults(TestCase):
         library.checked_sqrt(-torch.ones(1))
 
     def test_a_parameter_of_nan(self):
-        torch.distributions.Normal(torch.zeros(1) / 0, 1.0, validate_args=True).sample()
+        torch.distributions.Normal(torch.zeros(1) / 0, 1.0).sample()
 
 
 class Autograd(TestCase):
