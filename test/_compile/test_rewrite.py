@@ -135,6 +135,7 @@ class TestWhatIsCompiled(unittest.TestCase):
         self.check(lambda x: by_way_of_a_helper(x), "abs", "sum")
         self.check(lambda x: checks.check_output(nn.Identity(), x, x), "Identity")
         self.check(lambda x: list(library.running_totals(x)), "add", "add")
+        self.check(lambda x: library.evaluate(nn.Identity(), [x]), "Identity", "sum")
 
     def test_a_pause_and_another_thread_compile_nothing(self):
         def paused(x):

@@ -90,8 +90,9 @@ def kind_of(
     if not (layers := _layers(callee)):
         return Kind.SCAFFOLDING
     if layers[0].__globals__.get("__name__") in _TRANSFORM_MODULES:
-        # `vmap(model)` only makes a function. A call to that function is the computation.
-        return _computation_if(holds_tensors(value for value in given if not callable(value)))
+        # `vmap(model)` only makes a function, and no graph can return the one that `vjp` makes.
+        has_tensors = holds_tensors(value for value in given if not callable(value))
+        return _computation_if(has_tensors and layers[0].__name__ not in ("vjp", "linearize"))
     origin = origins.of_file(layers[-1].__code__.co_filename)
     if origin is Origin.USER:
         owner = callee if not inspect.isroutine(callee) else getattr(callee, "__self__", None)
@@ -151,6 +152,8 @@ def _of_users(
         return Kind.SCAFFOLDING
     if reader.is_helper(function, owner):
         return Kind.HELPER
+    if any(isinstance(value, torch.nn.Module) for value in given) and helpers.loops(function):
+        return Kind.HELPER  # Dynamo would unroll the loop, or give it up at the first `item()`.
     if holds_tensors(given) or isinstance(owner, torch.nn.Module | torch.Tensor):
         return Kind.COMPUTATION
     if reader.is_test_code(function):

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._outcomes.tracebacks import add_note
-from . import backends, dead_code, dynamo, gradients, mocks, origins, pause, recode
+from . import backends, dead_code, dynamo, explicit, gradients, mocks, origins, pause, recode
 from .expressions import Call, function_for
 from .limits import Limits
 from .rehearsal import Audience, rehearsed, silence
@@ -35,7 +35,8 @@ class Compiler:
         self._converter = dynamo.converter_of(self._compiled)
         self._audience = Audience()
         self._functions: dict[object, FunctionType] = {}
-        self._is_inline = self._is_converting = False
+        self._converting_with: object = None
+        self._is_inline = False
         self._graphs = 0
         self._conversions: Counter[CodeType] = Counter()
         self._fruitful: set[CodeType] = set()
@@ -61,7 +62,7 @@ class Compiler:
         """Makes `call`, and those that it waits for, as one compiled function."""
         inputs: list[Any] = []
         source = call.spelled(inputs)
-        key = call.site, source, call.identity()
+        key = call.site, source, call.identity(), dynamo.global_hooks()
         if key not in self._functions:
             self._functions[key] = function_for(
                 call.site, source, len(inputs), len(self._functions)
@@ -97,7 +98,10 @@ class Compiler:
 
     def _convert(self, converter: object, code: CodeType, convert: Callable[[], Any]) -> Any:
         """Converts a frame of one of the test's calls, or returns `None` to run it eagerly."""
-        if converter is not self._converter or self._is_converting:
+        if explicit.converts_with(converter):  # The test asked for all of it to be traced.
+            with self._converting(converter):
+                return convert()
+        if converter is not self._converter or self._converting_with is not None:
             return convert()  # It is under the user's own `torch.compile`.
         is_fruitless = self._conversions[code] >= _FRUITLESS_TRIES and code not in self._fruitful
         if is_fruitless or _is_scaffolding(code):
@@ -124,53 +128,58 @@ class Compiler:
         So torch's optional support for sizes that depend on data is tried first. Since that is the
         kit's choice, only an error without it counts against the test.
         """
-        if self._is_inline:
-            failures = len(self._failures)
-            with suppress(Exception), self._converting(code, by_data=True):
+        static = self._is_inline and self._conversions[code] % _GRAPHS_KEPT >= _SYMBOLIC_TRIES
+        with self._converting(self._converter):
+            if self._is_inline:
+                failures = len(self._failures)
+                with suppress(Exception), dynamo.settings_for_calls(by_data=True, static=static):
+                    return convert()
+                del self._failures[failures:]
+            with dynamo.settings_for_calls(by_data=False, static=static):
                 return convert()
-            del self._failures[failures:]
-        with self._converting(code, by_data=False):
-            return convert()
 
     @contextmanager
-    def _converting(self, code: CodeType, *, by_data: bool) -> Iterator[None]:
-        static = self._is_inline and self._conversions[code] % _GRAPHS_KEPT >= _SYMBOLIC_TRIES
-        is_heard = self._audience.is_listening()
-        with (
-            mocks.lifted(traced=True) as has_mocks,
-            silence(is_heard),
-            dynamo.settings_for_calls(
-                by_data=by_data, static=static, backward_now=has_mocks or is_heard
-            ),
-        ):
-            self._is_converting = True
-            try:
+    def _converting(self, converter: object) -> Iterator[None]:
+        outer, self._converting_with = self._converting_with, converter
+        try:
+            with self._undisturbed():
                 yield
-            finally:
-                self._is_converting = False
+        finally:
+            self._converting_with = outer
+
+    @contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        """Keeps the compiler from the test's mocks, and its warnings from the test."""
+        with mocks.lifted(traced=True), silence(self._audience.is_listening()):
+            yield
 
     def _lower(self, graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:
         """Hands a captured graph to its backend."""
         try:
-            if not self._is_converting:
+            if self._converting_with is None:
                 return compile_it()
             self._graphs += 1
             if self._backend == "eager":
                 return compile_it()
             # Each of these reads the graph before the backend may change it.
             compile_it = partial(dead_code.kept, graph, compile_it)
-            compile_it = partial(gradients.exact, graph, compile_it, self.limits)
+            compile_it = partial(gradients.exact, graph, compile_it, self._watch_backward)
             return rehearsed(graph, compile_it, self._audience)
         except Exception as error:
             if dynamo.is_backend_failure(error) and not pause.is_paused():
                 self._failures.append(error)
             raise
 
+    def _watch_backward(self, node: Any) -> None:
+        dynamo.around_first_backward(node, self._undisturbed)
+        node.register_prehook(lambda gradients: self.limits.note_backward())
+
     def _is_opaque(self, value: object) -> bool:
-        return self._is_converting and (mocks.is_mock(value) or dynamo.is_compiled(value))
+        is_a_call = self._converting_with is self._converter
+        return is_a_call and (mocks.is_mock(value) or dynamo.is_compiled(value))
 
     def _is_untraced(self, code: CodeType) -> bool:
-        return self._is_converting and _is_scaffolding(code)
+        return self._converting_with is self._converter and _is_scaffolding(code)
 
 
 def _enter(function: Callable[..., Any], inputs: list[Any]) -> Any:

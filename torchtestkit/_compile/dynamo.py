@@ -111,6 +111,13 @@ def is_intercepting() -> bool:
     )
 
 
+def global_hooks() -> tuple[int, ...]:
+    """Returns the ids of the hooks that apply to all modules. torch 2.8 does not guard on them."""
+    names = vars(torch.nn.modules.module)
+    kinds = ("forward", "forward_pre", "backward", "backward_pre")
+    return tuple(hook for kind in kinds for hook in names[f"_global_{kind}_hooks"])
+
+
 def is_in_forward_mode() -> bool:
     """Whether a `dual_level` of forward-mode differentiation is open."""
     return torch.autograd.forward_ad._current_level >= 0
@@ -119,6 +126,20 @@ def is_in_forward_mode() -> bool:
 def is_compiled_backward(node: object) -> bool:
     """Whether `node`, a tensor's `grad_fn`, is the backward pass of a whole compiled graph."""
     return type(node).__name__ == "CompiledFunctionBackward"
+
+
+def around_first_backward(node: Any, block: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Makes `block` surround the run in which the backward graph of `node` is compiled."""
+    function = node._forward_cls
+    if "_ttk_backward" not in vars(function):
+        function._ttk_backward = original = function.backward
+
+        def backward(*args: Any) -> Any:
+            function.backward = staticmethod(original)
+            with block():
+                return original(*args)
+
+        function.backward = staticmethod(backward)
 
 
 def example_of(graph_input: Any) -> object:
@@ -179,15 +200,13 @@ def strict_settings() -> Iterator[None]:
 
 
 @contextmanager
-def settings_for_calls(*, by_data: bool, static: bool, backward_now: bool) -> Iterator[None]:
+def settings_for_calls(*, by_data: bool, static: bool) -> Iterator[None]:
     """Does as `strict_settings`, and keeps the other effects of a test's call as eager has them.
 
     With `by_data`, a size that depends on a tensor's values does not break the graph. With
-    `static`, sizes and numbers that have changed since the last time do not become symbols. With
-    `backward_now` the backward pass is compiled along with the forward one, not on first use.
+    `static`, sizes and numbers that have changed since the last time do not become symbols.
     """
     from torch._dynamo import config
-    from torch._functorch import config as autograd_config
 
     for_dynamo: dict[str, object] = {
         "trace_numpy": False,
@@ -199,13 +218,9 @@ def settings_for_calls(*, by_data: bool, static: bool, backward_now: bool) -> It
     if static:
         for_dynamo |= {"specialize_int": True, "specialize_float": True}
         for_dynamo["automatic_dynamic_shapes"] = False
-    for_autograd = {}
-    if backward_now and hasattr(autograd_config, "force_non_lazy_backward_lowering"):
-        for_autograd["force_non_lazy_backward_lowering"] = True
     with (
         strict_settings(),
         config.patch(for_dynamo),
-        autograd_config.patch(for_autograd),
         # It logs a stack for each error that it meets, even one that the test goes on to catch.
         mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
     ):
@@ -388,7 +403,7 @@ def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[Non
     with ExitStack() as stack:
         for function in set(functions):
             if "_torchdynamo_disable" not in vars(function):
-                vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=OURS)
+                break_at(function)
                 frames.set_code_exec_strategy(function.__code__, strategy)
                 stack.callback(vars(function).pop, "_torchdynamo_disable")
                 stack.callback(frames.reset_code, function.__code__)
@@ -398,6 +413,11 @@ def never_traced(functions: Iterable[Any], *, nor_callees: bool) -> Iterator[Non
 def backward_not_traced() -> AbstractContextManager[None]:
     """Keeps dynamo out of autograd's engine, since a graph's backward is compiled with it."""
     return never_traced([torch.autograd.graph._engine_run_backward], nor_callees=True)
+
+
+def break_at(function: Any) -> None:
+    """Makes dynamo break the graph wherever it meets a call to `function`."""
+    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=OURS)
 
 
 def only_inlined(function: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -14,6 +15,8 @@ from .._outcomes.evidence import Evidence
 from . import backends, dynamo, pause
 from .witness import witnessed
 
+_converters = weakref.WeakSet[object]()
+
 
 def compiled(function: Any, backend: str) -> Any:
     """Returns `function`, which may be a module, compiled with `backend` and the kit's settings.
@@ -24,6 +27,8 @@ def compiled(function: Any, backend: str) -> Any:
     result = backends.compiler(backend, fullgraph=fullgraph)(function)
     is_module = isinstance(result, torch.nn.Module)
     target = result.forward if is_module else result
+    if (converter := dynamo.converter_of(target)) is not None:
+        _converters.add(converter)
 
     @torch.compiler.disable(reason=dynamo.OURS)  # type: ignore[untyped-decorator]
     def from_outside(*args: Any, **kwargs: Any) -> Any:
@@ -37,6 +42,11 @@ def compiled(function: Any, backend: str) -> Any:
     if is_module:
         vars(result)["forward"] = call
     return result if is_module else call
+
+
+def converts_with(converter: object) -> bool:
+    """Whether `converter` belongs to a function from `compiled`, and not to the user's own."""
+    return converter in _converters
 
 
 def eager() -> AbstractContextManager[None]:

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from .origins import Origin, of_file
+
 _NOT_YET: Any = object()
 
 
@@ -27,10 +29,12 @@ class Site:
 
     @classmethod
     def of(cls, frame: FrameType) -> Site:
+        """Returns where `frame` is. Inside torch, the line is that of the user's call to torch."""
+        instruction = id(frame.f_code), frame.f_lasti
+        while frame.f_back and of_file(frame.f_code.co_filename) is not Origin.USER:
+            frame = frame.f_back
         code, module = frame.f_code, frame.f_globals.get("__name__")
-        return cls(
-            code.co_filename, frame.f_lineno, code.co_name, module, (id(code), frame.f_lasti)
-        )
+        return cls(code.co_filename, frame.f_lineno, code.co_name, module, instruction)
 
 
 @dataclass(eq=False)

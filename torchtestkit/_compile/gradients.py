@@ -15,13 +15,12 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import dynamo, graphs
-from .limits import Limits
 
 Gradients = Sequence[torch.Tensor | None]
 
 
-def exact(graph: GraphModule, compile_it: Callable[[], Any], limits: Limits) -> Any:
-    """Compiles `graph`, and hooks its backward pass. `limits` hears of each such pass."""
+def exact(graph: GraphModule, compile_it: Callable[[], Any], watch: Callable[[Any], None]) -> Any:
+    """Compiles `graph`, and hooks its backward pass. `watch` gets each run's autograd node."""
     inputs = graph.graph.find_nodes(op="placeholder")
     tracked = [n for n, node in enumerate(inputs) if _requires_grad(node)]
     if not tracked:
@@ -40,7 +39,8 @@ def exact(graph: GraphModule, compile_it: Callable[[], Any], limits: Limits) -> 
                 by_node.setdefault(node, {})[output.output_nr] = needed
         for node, by_output in by_node.items():
             sources = [_position(edge, [args[n] for n in tracked]) for edge in node.next_functions]
-            node.register_hook(partial(_drop_unreached, by_output, sources, limits))
+            node.register_hook(partial(_drop_unreached, by_output, sources))
+            watch(node)
         return outputs
 
     return run
@@ -74,11 +74,9 @@ def _position(edge: tuple[Any, int], tensors: list[torch.Tensor]) -> int | None:
 def _drop_unreached(
     needs: dict[int, set[int]],
     sources: list[int | None],
-    limits: Limits,
     given: Gradients,
     received: Gradients,
 ) -> Gradients | None:
-    limits.note_backward()
     used = [number for number, gradient in enumerate(received) if gradient is not None]
     if len(used) == len(received) or not needs.keys() >= set(used):
         return None

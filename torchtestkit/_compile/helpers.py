@@ -28,6 +28,7 @@ _SETS_UP_A_TEST = re.compile(
 )
 _TEST_FILE = re.compile(r"(test.*|.*_test|conftest)\.py")
 _LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_JUMPS = {*dis.hasjabs, *dis.hasjrel}
 _BUILT = (torch.nn.Module, torch.optim.Optimizer)
 
 
@@ -73,6 +74,14 @@ def makes_tensors(function: FunctionType) -> bool:
     reached = _reached(function, type(None), through=lambda function: True)
     referents = [value for each in reached for value in _referents(each)]
     return any(map(_is_an_operator, referents)) and not any(map(_builds_a_module, referents))
+
+
+def loops(function: FunctionType) -> bool:
+    """Whether `function` has a `for` or a `while` loop."""
+    return any(
+        step.opcode in _JUMPS and step.argval < step.offset
+        for step in dis.get_instructions(function)
+    )
 
 
 def _reached(

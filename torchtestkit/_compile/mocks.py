@@ -20,7 +20,7 @@ from unittest import mock
 
 import torch
 
-from . import origins
+from . import dynamo, origins
 
 _OF_TORCH = ("accelerator", "cuda", "distributed", "nn.functional", "random", "xpu")
 _CALLED = (BuiltinFunctionType, FunctionType, MethodType, type)
@@ -53,8 +53,8 @@ def is_mock(value: object) -> bool:
 
 
 @contextmanager
-def lifted(*, traced: bool = False) -> Iterator[bool]:
-    """Puts the genuine functions back for a while, and says whether a test had replaced any.
+def lifted(*, traced: bool = False) -> Iterator[None]:
+    """Puts the genuine functions back in the place of a test's, for as long as the block lasts.
 
     With `traced`, each is behind a stand-in that `is_mock` knows. Dynamo then breaks the graph
     where the code under test uses it, and that code gets the test's mock when it runs.
@@ -70,7 +70,7 @@ def lifted(*, traced: bool = False) -> Iterator[bool]:
         for owner, name, genuine, _ in patched:
             needs_one = traced and not inspect.isclass(genuine)
             setattr(owner, name, _stand_in(genuine) if needs_one else genuine)
-        yield bool(patched)
+        yield
     finally:
         for owner, name, _, replacement in patched:
             setattr(owner, name, replacement)
@@ -87,5 +87,6 @@ def _stand_in(genuine: Callable[..., Any]) -> Callable[..., Any]:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         return genuine(*args, **kwargs)
 
+    dynamo.break_at(stand_in)
     vars(stand_in)[_STANDS_IN] = True
     return stand_in

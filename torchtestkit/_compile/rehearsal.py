@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from . import graphs
@@ -101,6 +102,7 @@ def _rehearse(owner: GraphModule, graph: Graph, inputs: Sequence[Any]) -> Except
     with (
         torch.random.fork_rng(others, device_type=others[0].type if others else "cpu"),
         torch.set_grad_enabled(torch.is_grad_enabled()),
+        saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved),  # In place of the test's.
     ):
         try:
             _OnCopies(owner, graph).run(*inputs)

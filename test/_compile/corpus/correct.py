@@ -271,6 +271,16 @@ class Autograd(TestCase):
     def test_value_of_func_grad(self):
         self.assertEqual(torch.func.grad(lambda x: x**3)(torch.tensor(2.0)), 12)
 
+    def test_a_vector_jacobian_product(self):
+        _, pull_back = torch.func.vjp(torch.sin, torch.zeros(1))
+        self.assertEqual(pull_back(torch.ones(1) * 2), ([2],))
+
+    def test_hooks_on_saved_tensors(self):
+        x, packed = torch.ones(2, requires_grad=True), []
+        with torch.autograd.graph.saved_tensors_hooks(packed.append, lambda _: packed[0]):
+            x.exp()
+        self.assertEqual(len(packed), 1)
+
     def test_clipping(self):
         layer = ones_layer()
         layer(torch.tensor([3.0, 4.0])).sum().backward()
@@ -329,6 +339,9 @@ class Modules(TestCase):
 
     def test_value_that_a_library_makes(self):
         self.assertEqual(library.causal_mask(2), [[1, 0], [1, 1]])
+
+    def test_value_of_an_evaluation_loop(self):
+        self.assertEqual(library.evaluate(ones_layer(), [torch.ones(2)] * 2), 4)
 
     def test_train_and_eval(self):
         model, x = library.Mlp(dropout=0.5), torch.ones(16, 3)
@@ -510,6 +523,11 @@ class Mocks(TestCase):
     def test_value_with_a_mocked_clock(self):
         with mock.patch("time.time", side_effect=[1.0, 4.0]):
             self.assertEqual(library.timed_sum(torch.ones(2)), (2, 3.0))
+
+    def test_value_of_self_compile_with_a_mocked_clock(self):
+        timed_sum = self.compile(library.timed_sum)
+        with mock.patch("time.time", side_effect=[1.0, 4.0]):
+            self.assertEqual(timed_sum(torch.ones(2)), (2, 3.0))
 
     def test_a_backward_pass_with_a_mocked_clock(self):
         layer = ones_layer()

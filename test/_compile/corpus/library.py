@@ -117,6 +117,14 @@ def train_step(model, optimizer, x, y):
     return loss.item()
 
 
+@torch.no_grad()
+def evaluate(model, batches):
+    total = 0.0
+    for batch in batches:
+        total += model(batch).sum().item()
+    return total
+
+
 def running_totals(x):
     total = torch.zeros(())
     for item in x:
