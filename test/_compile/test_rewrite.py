@@ -29,7 +29,7 @@ class Notes:
         self.units = []
 
     def compute(self, call):
-        names = [self.name_of(part.callee) for part in reversed(call.parts())]
+        names = [self.name_of(part.callee) for part in call.parts()]
         self.units += [" ".join(names)] if call.computes else []
         source = call.spelled(inputs := [])
         return function_for(call.site, source, len(inputs), 0)(*inputs)

@@ -57,9 +57,9 @@ class Call:
         return self.result is not _NOT_YET
 
     def parts(self) -> list[Call]:
-        """Returns this call and all those that it waits for."""
+        """Returns the calls that this one waits for, in order, and then this one."""
         inner = [value for value in (*self.args, *self.kwargs.values()) if is_waiting(value)]
-        return [self, *(part for call in inner for part in call.parts())]
+        return [*(part for call in inner for part in call.parts()), self]
 
     def spelled(self, inputs: list[Any]) -> str:
         """Returns the call as Python source, in which `vN` is what it has added at `inputs[N]`."""

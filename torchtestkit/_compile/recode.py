@@ -63,17 +63,17 @@ def _of_file(path: str, by_pytest: bool, answerer: Hashable) -> dict[CodeType, C
     Code objects compare by content. So a function whose file has been edited since its import, or
     that some other tool has transformed, is not found here and runs as it is.
     """
-    try:
-        with mocks.lifted(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The import has given them already.
+    with mocks.lifted(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The import has given them already.
+        try:
             source = Path(path).read_bytes()
             tree = ast.parse(source, path)
             asserting_lines = rewrite.lines_of_asserts(tree)
             written = pytest_asserts.compile_module(tree, source, path, rewritten=by_pytest)
-            rewrite.rewrite(tree, asserting_lines)
-            rewritten = compile(tree, path, "exec", dont_inherit=True)
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return {}
+        except (OSError, SyntaxError, ValueError):
+            return {}
+        rewrite.rewrite(tree, asserting_lines)
+        rewritten = compile(tree, path, "exec", dont_inherit=True)
     found: dict[CodeType, CodeType] = {}
     _finish(written, rewritten, answerer, found)
     return found

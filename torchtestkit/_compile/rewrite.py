@@ -49,12 +49,13 @@ def lines_of_asserts(tree: ast.Module) -> set[int]:
 def rewrite(tree: ast.Module, asserting_lines: Collection[int]) -> None:
     """Rewrites the body of every function and lambda in `tree`, in place."""
     rewriter = _Rewriter(asserting_lines)
-    for node in list(ast.walk(tree)):
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+    for node in functions:
         if isinstance(node, ast.FunctionDef):
             node.body = [rewriter.visit(statement) for statement in node.body]
-        elif isinstance(node, ast.Lambda):
+        else:
             node.body = rewriter.visit(node.body)
-    ast.fix_missing_locations(tree)
+        ast.fix_missing_locations(node)
 
 
 class _Rewriter(ast.NodeTransformer):
