@@ -103,6 +103,9 @@ class TestInductor(Scenario):
             def test_it(self):
                 self.assertEqual(self.x.relu(), [1, 1])
 
+            def test_module(self):
+                self.assertEqual(torch.nn.Sequential(torch.nn.ReLU())(self.x), [1, 1])
+
             @never_compile("compiles by itself")
             def test_assertion(self):
                 self.assertCompiledMatchesEager(torch.relu, self.x)
@@ -116,6 +119,7 @@ class TestInductor(Scenario):
     def test_a_fault_in_inductor_is_put_there(self):
         passed = "first fails at inductor. Stages passed: "
         self.check("Fault.test_it_compiled", "failure", f"{passed}not compiled, dynamo, AOT")
+        self.check("Fault.test_module_compiled", "failure", f"{passed}not compiled, dynamo, AOT")
         self.check("Fault.test_assertion", "failure", f"{passed}dynamo, AOT")
 
 
