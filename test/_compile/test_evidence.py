@@ -81,6 +81,7 @@ class TestTriage(Scenario):
 @slow_tier
 class TestInductor(Scenario):
     env = {"TORCHTESTKIT_COMPILE": "both", "PYTHONWARNINGS": "error::DeprecationWarning"}
+    env |= {"TORCHTESTKIT_STRICT_STATE": "1"}
     source = """
         import numpy as np
         import random

@@ -28,7 +28,10 @@ _COMPUTING_MODULES = (
     *("torch.masked", "torch.nn.attention.flex_attention"),
     *("torch.nn.utils.clip_grad", "torch.nn.utils.rnn"),
 )
-_COMPUTING_FUNCTIONS = ("checkpoint", "checkpoint_sequential", "functional_call")
+_COMPUTING_FUNCTIONS = (
+    *("checkpoint", "checkpoint_sequential", "functional_call"),
+    *("all_gather_into_tensor", "all_reduce", "all_to_all_single", "reduce_scatter_tensor"),
+)
 _ARITHMETIC = {
     getattr(operator, name)
     for names in (

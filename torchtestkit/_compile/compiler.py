@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -50,6 +51,7 @@ class Compiler:
         with (
             dynamo.never_traced([_enter], nor_callees=False),
             dynamo.backward_not_traced(),
+            dynamo.environment_kept(),
             dynamo.graphs_retainable(),
             dynamo.telemetry_off(),
             dynamo.around_frames(self._convert),
@@ -149,8 +151,10 @@ class Compiler:
 
     @contextmanager
     def _undisturbed(self) -> Iterator[None]:
-        """Keeps the compiler from the test's mocks, and its warnings from the test."""
-        with mocks.lifted(traced=True), silence(self._audience.is_listening()):
+        """Keeps the test's mocks from the compiler, and the compiler's warnings from the test."""
+        is_heard = self._audience.is_listening()
+        # What it imports on the way adds filters, which end with this block.
+        with mocks.lifted(traced=True), warnings.catch_warnings(), silence(is_heard):
             yield
 
     def _lower(self, graph: torch.fx.GraphModule, compile_it: Callable[[], Any]) -> Any:

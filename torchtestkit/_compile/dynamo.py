@@ -227,6 +227,18 @@ def settings_for_calls(*, by_data: bool, static: bool) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def environment_kept() -> Iterator[None]:
+    """Removes the variable that inductor sets afresh for each kernel that it loads."""
+    name = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
+    was_set = name in os.environ
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(name, None)
+
+
 def graphs_retainable() -> AbstractContextManager[None]:
     """Keeps a backward pass from reusing saved tensors, after which `retain_graph` is refused."""
     from torch._functorch import config
