@@ -39,7 +39,7 @@ def judge(
         return [Event(Kind.SKIP, reason=why)]
     if skipped_subtests:
         return skipped_subtests  # As in `unittest`, such a test is not counted as a pass.
-    if not expected_failures:
+    if not expected_failures or not expected_failures[0].fails_a_pass:
         return [PASSED]
     rule = expected_failures[0]
     if rule is EXPECTED_FAILURE:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 
@@ -67,6 +68,7 @@ class Xfail(Rule):
     reason: str
     raises: tuple[type[BaseException], ...] | None = None
     match: re.Pattern[str] | None = None
+    fails_a_pass: ClassVar[bool] = True
 
     def accepts(self, error: BaseException) -> bool:
         """Whether `error` is the expected failure. `SystemExit` counts only if `raises` says so."""
