@@ -76,6 +76,24 @@ def difference(
     }
 
 
+def bend(
+    function: Function, inputs: Tensors, path: str, direction: torch.Tensor, eps: float
+) -> Tensors:
+    """Returns by how much each output's slope on one side differs from that on the other."""
+    above, at, below = (
+        function({**inputs, path: inputs[path] + h * direction}) for h in (eps, 0, -eps)
+    )
+    gaps = {k: (above[k] - at[k]) + (below[k] - at[k]) for k in at}
+    return {k: gap.detach().abs().nan_to_num(0, 0) / eps for k, gap in gaps.items()}
+
+
+def unit_at(like: torch.Tensor, place: int) -> torch.Tensor:
+    """Returns the direction in which one element moves alone."""
+    unit = torch.zeros(like.shape, dtype=like.dtype, device=like.device)
+    unit.view(-1)[place] = 1
+    return unit
+
+
 def slope(
     function: Function,
     inputs: Tensors,
@@ -93,11 +111,9 @@ def slope_at(
     function: Function, inputs: Tensors, weights: Tensors, path: str, place: int, eps: float
 ) -> complex:
     """Returns one element of what `backward` should give, by a central difference."""
-    tensor = inputs[path]
-    unit = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-    unit.view(-1)[place] = 1
+    unit = unit_at(inputs[path], place)
     real = slope(function, inputs, weights, path, unit, eps)
-    if not tensor.is_complex():
+    if not unit.is_complex():
         return real
     return complex(real, slope(function, inputs, weights, path, 1j * unit, eps))
 

@@ -35,6 +35,7 @@ DEFAULT_ATOL = 1e-5
 _GROUPS = 256  # The elements of a larger input move in this many groups, to bound the time.
 _SHOWN = 3
 _LONGER_STEP = 31  # What rounding adds to a difference shrinks with the step, and a slope stays.
+_FLAT = 1e-3  # Of the change in slope across one step. At a minimum, rounding leaves far less.
 _SMALL_OUTPUT = 1e-2  # Of the largest output, whose share of a gradient would hide this one's.
 
 
@@ -105,9 +106,13 @@ class Gradcheck:
                     derivatives.slope_at, function, inputs, weights, path, place
                 )
                 expected = slope(self.eps)
-                if not check._close(actual, expected, self.rtol) or self._is_off_scale(
-                    actual, expected, peak, slope
-                ):
+                unit = derivatives.unit_at(inputs[path], place)
+                bend = functools.partial(self._bend, function, inputs, weights, path, unit)
+                # Where the curvature jumps, as that of `relu(x) ** 2` does, a difference is biased.
+                is_close = check._close(actual, expected, self.rtol) or (
+                    self._close(actual, expected, self.rtol) and abs(actual - expected) <= bend()
+                )
+                if not is_close or self._is_off_scale(actual, expected, peak, slope, bend):
                     at = list(index_of(place, gradient.shape))
                     yield f"by {path} at {at}: autograd {actual:.6g}, differences {expected:.6g}"
             if compare_dense(-dense(negated[path]), gradient, (self.atol, self.rtol), True):
@@ -121,16 +126,38 @@ class Gradcheck:
         return replace(self, atol=min(self.atol, max(peak / 100, self.atol / 100, noise)))
 
     def _is_off_scale(
-        self, actual: complex, expected: complex, peak: float, slope: Callable[[float], complex]
+        self,
+        actual: complex,
+        expected: complex,
+        peak: float,
+        slope: Callable[[float], complex],
+        bend: Callable[[], float],
     ) -> bool:
         """Says whether a derivative is wrong by a share of its own size, however small that is.
 
         A tiny difference may be nothing but rounding, so a longer step has to give the same slope.
+        At a minimum both steps can give the same rounding error, so the slope must also stand out
+        from how much the function bends there.
         """
         if self.atol != DEFAULT_ATOL or not expected:
             return False
         is_far = abs(actual - expected) > peak / 100 + max(self.rtol, 0.05) * abs(expected)
-        return is_far and abs(slope(_LONGER_STEP * self.eps) - expected) < abs(expected) / 100
+        return (
+            is_far
+            and abs(slope(_LONGER_STEP * self.eps) - expected) < abs(expected) / 100
+            and abs(expected) > _FLAT * bend()
+        )
+
+    def _bend(
+        self,
+        function: Function,
+        inputs: Tensors,
+        weights: Tensors,
+        path: str,
+        direction: torch.Tensor,
+    ) -> float:
+        bends = derivatives.bend(function, inputs, path, direction, self.eps)
+        return sum(derivatives.dot(weights[k].abs(), bend) for k, bend in bends.items())
 
     def _suspects(
         self,
@@ -155,7 +182,8 @@ class Gradcheck:
             actual, expected = derivatives.dot(gradient, direction), slope(self.eps)
             # No `rtol`: that of a large element would hide the error of a small one.
             is_close = self._close(actual, expected, rtol=0)
-            if not is_close or unscaled._is_off_scale(actual, expected, peak, slope):
+            bend = functools.partial(self._bend, function, inputs, weights, path, direction)
+            if not is_close or unscaled._is_off_scale(actual, expected, peak, slope, bend):
                 yield from range(group, size, _GROUPS)
 
     def _second(self, function: Function, inputs: Tensors, weights: Tensors) -> Iterator[str]:
@@ -173,9 +201,11 @@ class Gradcheck:
     def _forward(self, function: Function, inputs: Tensors) -> Iterator[str]:
         for path, direction in self._weights(inputs).items():
             moved = functools.partial(derivatives.difference, function, inputs, path, direction)
+            bent = functools.partial(derivatives.bend, function, inputs, path, direction)
             differences = moved(self.eps)
             for name, actual in derivatives.forward(function, inputs, path, direction).items():
-                if (at := self._worst_tangent(actual, differences[name], name, moved)) is not None:
+                at = self._worst_tangent(actual, differences[name], name, moved, bent)
+                if at is not None:
                     ours, theirs = actual[at].item(), differences[name][at].item()
                     sides = f"autograd {ours:.6g}, differences {theirs:.6g}"
                     yield f"of {name} at {list(at)} by {path}: {sides}"
@@ -186,6 +216,7 @@ class Gradcheck:
         expected: torch.Tensor,
         name: str,
         moved: Callable[[float], Tensors],
+        bent: Callable[[float], Tensors],
     ) -> tuple[int, ...] | None:
         """Returns the index at which forward mode is most wrong, or `None` if it is right."""
         if found := compare_dense(actual, expected, (self.atol, self.rtol), False):
@@ -195,7 +226,10 @@ class Gradcheck:
         at = index_of(int((actual - expected).abs().argmax()), actual.shape)
         pair = actual[at].item(), expected[at].item()
         is_off = self._is_off_scale(
-            *pair, largest(actual.detach()), lambda h: moved(h)[name][at].item()
+            *pair,
+            largest(actual.detach()),
+            lambda h: moved(h)[name][at].item(),
+            lambda: bent(self.eps)[name][at].item(),
         )
         return at if is_off else None
 
