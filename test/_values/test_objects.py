@@ -185,7 +185,9 @@ class TestWhatCannotBeSeen(Objects):
                 self.linear = nn.Linear(1, 1)
 
         for module in (nn.Linear(1, 1), Net()):
-            for wrap in (lambda x: x, lambda x: [x], lambda x: [x, tensor(1)], Record, Cache):
+            self.unseen(Cache(module), Cache(copy.deepcopy(module)), "state_dict")
+            cache = functools.partial(Cache, x=tensor(1))
+            for wrap in (lambda x: x, lambda x: [x], lambda x: [x, tensor(1)], Record, cache):
                 self.same(wrap(module), wrap(module))
                 self.unseen(wrap(module), wrap(copy.deepcopy(module)), "state_dict")
 

@@ -9,11 +9,11 @@ import expecttest
 import torch
 
 from .._base.errors import UsageError
-from .._values.compare import Options, holds_array, mismatches, render, surely_close
+from .._values.compare import Options, mismatches, render, surely_close
 from .._values.compare.mismatch import brief
 from .._values.compare.options import Bounds
 from .._values.compare.own_equality import ask_function
-from .._values.walk import is_plain
+from .._values.compare.strict import Content, content_of
 from .._variants.case import Case
 from .._variants.rules import Tolerance
 
@@ -49,7 +49,8 @@ class Assertions(expecttest.TestCase):
         """Fails unless the values match, numbers to within `atol + rtol * |expected|`.
 
         It looks into containers, dataclasses and the attributes of objects that hold tensors. With
-        no tensor or array inside and no tolerance given, it has `unittest`'s meaning.
+        no tensor or array inside and no tolerance given, it has `unittest`'s meaning. In an object,
+        all but the tensors must be exactly equal.
 
         Args:
             actual: What the code under test gave.
@@ -68,10 +69,10 @@ class Assertions(expecttest.TestCase):
         has_no_function = type(actual) not in self._type_equality_funcs
         if by_default and has_no_function and surely_close(actual, expected):
             return
-        is_all_seen = unadjusted and is_plain(actual, expected)
-        plain = is_all_seen or (unadjusted and not holds_array(actual, expected))
+        content = content_of(actual, expected) if unadjusted else Content.DATA
+        plain = content in (Content.PLAIN, Content.UNSEEN)
         if plain and not equal_nan:
-            if not is_all_seen:  # A module's generated `__eq__` would overlook its weights.
+            if content is Content.UNSEEN:  # A module's generated `__eq__` overlooks its weights.
                 found = mismatches(actual, expected, self._ttk_options(0, 0))
                 if unseen := [mismatch for mismatch in found if mismatch.advice]:
                     raise self.failureException(self._formatMessage(msg, render(unseen)))
@@ -79,7 +80,9 @@ class Assertions(expecttest.TestCase):
             return
         if plain:
             atol = rtol = 0.0
-        options = self._ttk_options(atol, rtol, equal_nan, exact_dtype, exact_device)
+        options = self._ttk_options(
+            atol, rtol, equal_nan, exact_dtype, exact_device, strict=content is Content.OBJECTS
+        )
         if found := mismatches(actual, expected, options):
             if isinstance(msg, float):
                 msg = f"{msg} was taken as the message. For a tolerance, write atol= or rtol=."
@@ -109,13 +112,17 @@ class Assertions(expecttest.TestCase):
         Example:
             self.assertNotEqual(model.state_dict(), state_before_the_step)
         """
-        plain = atol is None and rtol is None and not holds_array(actual, expected)
+        content = content_of(actual, expected) if atol is None and rtol is None else Content.DATA
+        plain = content in (Content.PLAIN, Content.UNSEEN)
         if plain:
             atol = rtol = 0.0
         is_unittests = plain and not equal_nan
         found = []
-        if not (is_unittests and is_plain(actual, expected)):
-            options = self._ttk_options(atol, rtol, equal_nan, exact_dtype=False, values_only=True)
+        if not (is_unittests and content is Content.PLAIN):
+            strict = content is Content.OBJECTS
+            options = self._ttk_options(
+                atol, rtol, equal_nan, exact_dtype=False, values_only=True, strict=strict
+            )
             found = mismatches(actual, expected, options)
         if found and all(mismatch.advice for mismatch in found):
             place = found[0].path and f"in {found[0].path}, "
@@ -129,7 +136,7 @@ class Assertions(expecttest.TestCase):
     def _ttk_options(self, *args: Any, **kwargs: Any) -> Options:
         """Adds this variant's `@tolerance`, its device's defaults and its equality functions."""
         kwargs.update(override=self._ttk_tolerance(), defaults=self._ttk_defaults)
-        kwargs.update(by_registered_function=self._ttk_ask_registered)
+        kwargs.update(by_registered_function=self._ttk_ask_registered, keeps_identity=True)
         return Options(*args, **kwargs)
 
     def _ttk_ask_registered(self, actual: object, expected: object) -> str | bool | None:

@@ -17,7 +17,8 @@ from .. import _devices
 from .._values.copies import copy_of_tensor, copy_tensors
 from .._values.foreign import array_types, python_scalar
 from .._values.plain import has_arithmetic, is_wrapper
-from .._values.walk import generator_state, leaves, reaches_array, require_visible, tensors_in
+from .._values.reach import reaches_array
+from .._values.walk import generator_state, leaves, require_visible, tensors_in
 from .lending import gradients_by_backward, is_sharded, lent
 from .numbers import weights_like
 from .stored import dense_parts

@@ -14,7 +14,8 @@ import torch
 from .._values.compare import Options, mismatches
 from .._values.copies import copy_tensors, refill
 from .._values.parts import Kind, attributes
-from .._values.walk import containers, holds_array, members, tensors_in
+from .._values.reach import Survey
+from .._values.walk import containers, members, tensors_in
 
 
 @contextlib.contextmanager
@@ -29,15 +30,16 @@ def lent(values: Sequence[Any]) -> Iterator[Callable[[], None]]:
             module.reshard()
 
     settle()
+    survey = Survey()
     with contextlib.ExitStack() as undo:
         for value, opened in containers(values):
             if opened.kind is Kind.MODULE:
                 buffers = dict(value.named_buffers(recurse=False, remove_duplicate=False))
                 undo.callback(_restore_module, value, attributes(value), buffers)
             elif isinstance(value, dict | list | deque) or (
-                opened.kind in (Kind.OBJECT, Kind.DATACLASS) and holds_array(value)
+                opened.kind in (Kind.OBJECT, Kind.DATACLASS) and survey.holds(value)
             ):
-                undo.callback(refill, value, opened, members(opened))
+                undo.callback(refill, value, opened, members(opened, survey), survey)
         for tensor in {id(x): x for x in tensors_in(values, everything=True).values()}.values():
             grad = tensor.grad if tensor.is_leaf else None
             undo.callback(_restore_tensor, tensor, copy_tensors(tensor), grad)

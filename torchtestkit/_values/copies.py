@@ -16,7 +16,8 @@ from .._base.errors import UsageError
 from . import registry
 from .foreign import array_types
 from .parts import ATOMS, CONTEXT, Kind, Opened, attributes, has_native_state
-from .walk import holds_array, is_named_by_place, look_into, members, tensors_in
+from .reach import Survey
+from .walk import look_into, members, tensors_in
 
 T = TypeVar("T")
 
@@ -104,15 +105,17 @@ class _Builder:
         self._change, self._every_container = change, every_container
         self._built: dict[int, tuple[Any, Any]] = {}
         self._entries: Counter[int] = Counter()
+        self._survey = Survey()
 
     def build(self, value: Any, path: str = "", in_object: bool = False) -> Any:
         if type(value) in ATOMS:
             return value
         if id(value) in self._built:
             return self._built[id(value)][1]
-        if (opened := look_into(value, in_object)) is None:
+        survey = self._survey
+        if (opened := look_into(value, in_object, survey)) is None:
             return self._change(path, value)
-        if not ((self._every_container and type(value) in _BUILT_IN) or holds_array(value)):
+        if not ((self._every_container and type(value) in _BUILT_IN) or survey.holds(value)):
             return value
         # A mutable value is made before its parts, so that a part can refer back to it.
         if (blank := _blank(value, opened)) is not None:
@@ -122,12 +125,13 @@ class _Builder:
             raise UsageError(f"A {type(value).__name__} that holds itself cannot be copied.")
         inside = in_object or opened.kind is Kind.OBJECT
         new = {
-            step: self.build(part, path + step, inside) for step, part in members(opened).items()
+            step: self.build(part, path + step, inside)
+            for step, part in members(opened, survey).items()
         }
         if blank is not None:
-            refill(blank, opened, new)
+            refill(blank, opened, new, survey)
         elif id(value) not in self._built:
-            self._built[id(value)] = value, _made(value, opened, new)
+            self._built[id(value)] = value, _made(value, opened, new, survey)
         return self._built[id(value)][1]
 
 
@@ -157,12 +161,12 @@ def _blank(value: Any, opened: Opened) -> Any:
     return blank
 
 
-def refill(target: Any, opened: Opened, new: Mapping[str, Any]) -> None:
+def refill(target: Any, opened: Opened, new: Mapping[str, Any], survey: Survey) -> None:
     """Makes a mutable value hold `new`, which has the steps of `members(opened)` in their order.
 
     It goes past the methods of a subclass, which may refuse a change or have effects of their own.
     """
-    keys, parts = _keys_and_parts(opened, new)
+    keys, parts = _keys_and_parts(opened, new, survey)
     store = target.data if isinstance(target, UserDict | UserList) else target
     base: Any = next(
         (cls for cls in (OrderedDict, dict, list, deque) if isinstance(store, cls)), None
@@ -180,9 +184,9 @@ def refill(target: Any, opened: Opened, new: Mapping[str, Any]) -> None:
         _set_attributes(target, _extras(opened, parts, new))
 
 
-def _made(value: Any, opened: Opened, new: Mapping[str, Any]) -> Any:
+def _made(value: Any, opened: Opened, new: Mapping[str, Any], survey: Survey) -> Any:
     """Builds an immutable value. A container that cannot be built becomes a list or a dict."""
-    keys, parts = _keys_and_parts(opened, new)
+    keys, parts = _keys_and_parts(opened, new, survey)
     cls = type(value)
     if opened.kind is Kind.REGISTERED:
         children = parts[:-1] if CONTEXT in new else parts
@@ -200,15 +204,18 @@ def _made(value: Any, opened: Opened, new: Mapping[str, Any]) -> Any:
     with contextlib.suppress(Exception):
         made = cls(plain)
         if len(made) == len(keys) and all(made[key] is plain[key] for key in keys):
+            _set_attributes(made, _extras(opened, parts, new))
             return made
     return plain
 
 
-def _keys_and_parts(opened: Opened, new: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+def _keys_and_parts(
+    opened: Opened, new: Mapping[str, Any], survey: Survey
+) -> tuple[list[Any], list[Any]]:
     each: Iterator[Any] = iter(new.values())
     is_a_mapping = opened.kind is Kind.MAPPING
     pairs = [
-        (next(each) if is_a_mapping and is_named_by_place(key) else key, next(each))
+        (next(each) if is_a_mapping and survey.reaches(key) else key, next(each))
         for key in opened.keys
     ]
     return [key for key, _ in pairs], [part for _, part in pairs]

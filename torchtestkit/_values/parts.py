@@ -10,6 +10,7 @@ import functools
 import io
 import sys
 import types
+import weakref
 from collections import UserDict, UserList, UserString, deque
 from collections.abc import ItemsView, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any, Generic
@@ -23,8 +24,8 @@ ATOMS = frozenset({bool, int, float, complex, str, bytes, range, type(None)})
 CONTEXT = ".<pytree context>"
 """The step to what a registered type keeps beside its children."""
 
-_TEXT = (str, bytes, bytearray, memoryview, UserString)
-_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
+TEXT = (str, bytes, bytearray, memoryview, UserString)
+CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
 _WITH_ITEMS_OF_THEIR_OWN = (dict, list, tuple, deque, UserDict, UserList)
 # Objects from these packages are machinery. They may refer to tensors, but do not stand for them.
 _MACHINERY = (
@@ -63,16 +64,18 @@ def open_value(value: Any) -> Opened | None:
         return Opened(Kind.SEQUENCE, range(len(value)), value)
     if cls is dict:
         return Opened(Kind.MAPPING, list(value), list(value.values()))
-    if cls in ATOMS or issubclass(cls, (*array_types(), *_TEXT, *_CODE)):
+    if cls in ATOMS or issubclass(cls, (*array_types(), *TEXT, *CODE)):
         return None
     if issubclass(cls, torch.nn.Module):
         return _open_module(value)
     if issubclass(cls, Mapping):
-        keys = list(value.keys())
-        return Opened(Kind.MAPPING, keys, [value[key] for key in keys], _beside_items(value))
+        # A cache that is built on a dict may count or reorder in its `__getitem__`.
+        pairs = list(value.items()) if issubclass(cls, dict) else [(k, value[k]) for k in value]
+        keys, items = [key for key, _ in pairs], [item for _, item in pairs]
+        return Opened(Kind.MAPPING, keys, items, _beside_items(value, items))
     if issubclass(cls, Sequence | ValuesView | ItemsView):
         items = list(value)
-        return Opened(Kind.SEQUENCE, range(len(items)), items, _beside_items(value))
+        return Opened(Kind.SEQUENCE, range(len(items)), items, _beside_items(value, items))
     if dataclasses.is_dataclass(cls):
         names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
         return _by_name(Kind.DATACLASS, {name: getattr(value, name) for name in names}, value)
@@ -91,7 +94,27 @@ def field_names(value: object) -> tuple[str, ...] | None:
 
 def is_iterator(value: object) -> bool:
     """Says whether reading `value` would use it up. A file is a handle, and does not count."""
-    return issubclass(type(value), Iterator) and not isinstance(value, io.IOBase)
+    cls = type(value)
+    return issubclass(cls, Iterator) and not (issubclass(cls, io.IOBase) or is_stand_in(value))
+
+
+def is_stand_in(value: object) -> bool:
+    """Says whether `value` is a mock or a weak proxy, which claim to be what they are not."""
+    mock = getattr(sys.modules.get("unittest.mock"), "NonCallableMock", ())
+    return type(value) in weakref.ProxyTypes or issubclass(type(value), mock)
+
+
+def referent(value: Any) -> Any:
+    """Returns what a live weak proxy stands for, and any other value as it is."""
+    if type(value) in weakref.ProxyTypes:
+        with contextlib.suppress(ReferenceError, AttributeError):
+            return value.__repr__.__self__
+    return value
+
+
+def comes_from(cls: type, packages: tuple[str, ...]) -> bool:
+    """Says whether the class or a base is defined in one of the packages, which end in a dot."""
+    return any(f"{base.__module__}.".startswith(packages) for base in cls.__mro__)
 
 
 def attributes(value: object) -> dict[str, Any]:
@@ -132,12 +155,44 @@ def _by_name(kind: Kind, parts: Mapping[str, Any], value: object) -> Opened:
     return Opened(kind, [f".{name}" for name in parts], list(parts.values()), extras)
 
 
-def _beside_items(value: object) -> dict[str, Any]:
-    """A hand-written container keeps its items in its attributes, which would then count twice."""
-    if not isinstance(value, _WITH_ITEMS_OF_THEIR_OWN):
+def _beside_items(value: object, items: Sequence[Any]) -> dict[str, Any]:
+    """Returns a container's attributes, but for those in which it keeps its items."""
+    if comes_from(type(value), ("unittest.",)):
         return {}
+    if not isinstance(value, _WITH_ITEMS_OF_THEIR_OWN):
+        return _tensors_beside(value, items)
     store = "data" if isinstance(value, UserDict | UserList) else None
     return {f".{name}": part for name, part in attributes(value).items() if name != store}
+
+
+def _tensors_beside(value: object, items: Sequence[Any]) -> dict[str, Any]:
+    """Returns the attributes of a hand-written container that have tensors, and none of its items.
+
+    An item may be a row of a stored tensor, or be put together from what is stored.
+    """
+    if not (own := attributes(value)):
+        return {}
+    shown = [x for x in _flat(items) if type(x) not in ATOMS]
+    shown += [x._base for x in shown if issubclass(type(x), torch.Tensor) and x._base is not None]
+    known, found = set(map(id, shown)), {}
+    for name, part in own.items():
+        held = _flat(part)
+        tensors = [x for x in held if issubclass(type(x), torch.Tensor)]
+        if tensors and known.isdisjoint(map(id, [*held, *(x._base for x in tensors)])):
+            found[f".{name}"] = part
+    return found
+
+
+def _flat(value: object) -> list[Any]:
+    """Lists a value, and all that it holds through plain lists, tuples and dicts."""
+    pending: list[Any] = [value]
+    found: dict[int, Any] = {}
+    while pending:
+        if id(part := pending.pop()) not in found:
+            found[id(part)] = part
+            if type(part) in (list, tuple, dict):
+                pending += part.values() if type(part) is dict else part
+    return list(found.values())
 
 
 def _open_object(value: Any) -> Opened | None:
@@ -149,7 +204,7 @@ def _open_object(value: Any) -> Opened | None:
         return _by_name(Kind.OBJECT, {name: getattr(value, name) for name in names}, value)
     if is_iterator(value) or issubclass(cls, Set):
         return None
-    if any(f"{base.__module__}.".startswith(_MACHINERY) for base in cls.__mro__):
+    if comes_from(cls, _MACHINERY) or is_stand_in(value):
         return None
     parts = attributes(value)
     if issubclass(cls, torch.distributions.Transform) and cls.__name__ != "_InverseTransform":

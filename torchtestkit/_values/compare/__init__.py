@@ -1,6 +1,6 @@
 """Decides whether two values are equal. Mismatches are gathered as data and rendered last."""
 
-from ..walk import holds_array
+from ..reach import holds_array
 from .mismatch import render
 from .options import Options
 from .quick import surely_close

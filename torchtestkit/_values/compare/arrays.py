@@ -15,9 +15,7 @@ from ..parts import (
     open_value,
 )
 from ..plain import dense, is_wrapper, whole
-from ..walk import (
-    holds_array,
-)
+from ..reach import holds_array
 from .elements import compare_dense
 from .leaves import iterator_advice
 from .mismatch import Mismatch, differ, unseen
@@ -37,7 +35,7 @@ def compare_arrays(pair: Pair, options: Options) -> Steps:
             ours, theirs = attributes(a), attributes(e)
             for name in filter(ours.__contains__, theirs):
                 if holds_array(ours[name], theirs[name]):
-                    yield pair.below(f".{name}", ours[name], theirs[name])
+                    yield pair.strictly().below(f".{name}", ours[name], theirs[name])
     elif tuple(actual.shape) != tuple(expected.shape):
         yield differ(path, "shapes", list(actual.shape), list(expected.shape))
     elif options.exact_dtype and _dtype_name(actual) != _dtype_name(expected):
@@ -64,7 +62,7 @@ def compare_array_and_data(pair: Pair, options: Options) -> Steps:
         yield replace(differ(pair.path, "shapes", *(shape, [])[::order]), advice=advice)
     elif tensor is None or tensor.is_nested:
         items = array.tolist() if tensor is None else tensor.unbind()
-        yield pair.below("", *(items, data)[::order])
+        yield replace(pair, strict=False).below("", *(items, data)[::order])
     elif not tensor.is_meta:
         yield from _tensor_and_data(whole(tensor), data, order, pair, options)
     elif not options.values_only:
@@ -81,7 +79,7 @@ def _tensor_and_data(
     bounds = options.bounds(tensor.dtype)
     if converted is None:  # It is ragged, or holds tensors, or numbers that no dtype can hold.
         items = tensor.unbind() if tensor.dim() else tensor.item()
-        yield replace(pair, bounds=bounds).below("", *(items, data)[::order])
+        yield replace(pair, bounds=bounds, strict=False).below("", *(items, data)[::order])
         return
     a, e = (tensor, converted)[::order]
     if found := compare_dense(a, e, bounds, options.equal_nan):

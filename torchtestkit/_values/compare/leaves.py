@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import types
 import weakref
 from collections.abc import Callable, Set
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ..foreign import array_types
+from ..hidden import hidden_parts
 from ..parts import (
     Kind,
     Opened,
     is_equal_by_identity,
     is_iterator,
+    is_stand_in,
+    open_value,
 )
-from ..walk import (
-    generator_state,
-    reaches_array,
-)
+from ..reach import reaches_array
+from ..walk import generator_state
 from .mismatch import brief, differ, unseen
 from .own_equality import ask_eq, has_own_eq
 from .pair import Pair, Steps
@@ -64,11 +68,37 @@ def compare_leaves(
         return
     elif all(isinstance(side, Set) for side in sides) and _are_twins(actual, expected, are_alike):
         yield unseen(path, _SETS)
+    elif hidden := _hidden_tensors(pair):
+        kind = type(actual).__name__
+        yield unseen(path, f"a {kind} equals only itself. Compare the tensors that it holds.")
+        yield replace(pair, in_object=True, strict=True).below(".<contents>", *hidden)
     elif pair.in_object and is_one_type and _may_hold_the_same(actual, expected):
         kind = type(actual).__name__
         yield unseen(path, f"a {kind} cannot be seen into. Compare the other attributes.")
     else:
         yield differ(path, "values", brief(actual), brief(expected))
+
+
+def compare_stand_ins(pair: Pair) -> Steps:
+    """Compares a mock or a dead weak proxy with another value, and asks it for nothing but `==`."""
+    sides = pair.actual, pair.expected
+    with contextlib.suppress(ReferenceError):
+        if sides[0] is sides[1]:
+            return
+        if any(issubclass(type(side), array_types()) for side in sides):
+            stand_in, array = sides if is_stand_in(sides[0]) else sides[::-1]
+            if stand_in.__eq__(array) is True:
+                return
+        elif sides[0] == sides[1]:
+            return
+    yield differ(pair.path, "values", *map(repr, sides))
+
+
+def _hidden_tensors(pair: Pair) -> tuple[Any, Any] | None:
+    """Returns what two futures, closures or the like hold, if there are tensors among it."""
+    if open_value(pair.actual) is None and pair.survey.have_their_own(pair.actual, pair.expected):
+        return hidden_parts(pair.actual, pair.expected)
+    return None
 
 
 def _are_twins(actual: Set[Any], expected: Set[Any], are_alike: Callable[[Any, Any], bool]) -> bool:

@@ -49,6 +49,13 @@ class Options:
     """Asks the test's `addTypeEqualityFunc`: `True` passes, a text fails, and `None` defers."""
     has_allowance: bool = False
     """Whether the caller will excuse some of the mismatches, as `assertMostlyEqual` does."""
+    strict: bool = False
+    """Whether Python's numbers and containers must match as for `==`, outside objects too."""
+    keeps_identity: bool = False
+    """Whether an object with no tensors of its own, or a tensor that is a key, is only itself.
+
+    A caller that compares a value with a copy of it leaves this off.
+    """
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):

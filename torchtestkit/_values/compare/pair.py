@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..reach import Survey
 from .mismatch import Mismatch
 from .options import Bounds
 
@@ -22,9 +23,17 @@ class Pair:
     in_object: bool = False
     bounds: Bounds | None = None
     """The bounds of the tensor whose elements these are, if they are compared with Python's."""
+    strict: bool = False
+    """Whether Python's numbers and containers must match as they do for `==`."""
+    survey: Survey = field(default_factory=Survey)
+    """What the whole comparison knows about where its tensors are."""
 
     def below(self, step: str, actual: Any, expected: Any) -> Pair:
-        return Pair(actual, expected, self.path + step, self.in_object, self.bounds)
+        path = self.path + step
+        return Pair(actual, expected, path, self.in_object, self.bounds, self.strict, self.survey)
+
+    def strictly(self) -> Pair:
+        return replace(self, strict=True)
 
 
 Steps = Iterator[Mismatch | Pair]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import reprlib
+from collections import OrderedDict
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,32 +16,36 @@ from ..parts import (
     ATOMS,
     Kind,
     Opened,
+    attributes,
     field_names,
     has_native_state,
     is_equal_by_identity,
+    is_stand_in,
     open_value,
+    referent,
 )
+from ..reach import Survey
 from ..walk import (
     extras_that_count,
     fill_in,
-    is_named_by_place,
     look_into,
     members,
 )
 from .arrays import compare_array_and_data, compare_arrays
 from .elements import compare_numbers
-from .leaves import compare_leaves
+from .leaves import compare_leaves, compare_stand_ins
 from .mismatch import Mismatch, brief, differ, unseen
-from .options import Options
+from .options import EXACT, Options
 from .own_equality import ask_eq
 from .pair import NUMBER, Pair, Steps
 from .quick import PLAIN
+from .strict import are_of_one_family, compare_calls, is_call, is_left_to_eq
 from .tensors import compare_tensors
 
 
 def mismatches(actual: object, expected: object, options: Options) -> list[Mismatch]:
     """Returns all that differs between two values, in the order of their parts."""
-    return _run(iter([Pair(actual, expected)]), options)
+    return _run(iter([Pair(actual, expected, strict=options.strict)]), options)
 
 
 def _run(start: Steps, options: Options) -> list[Mismatch]:
@@ -58,7 +63,7 @@ def _run(start: Steps, options: Options) -> list[Mismatch]:
             found.append(step)
         elif type(step.actual) in ATOMS:
             levels.append((_compare(step, options), None, 0))
-        elif (key := (id(step.actual), id(step.expected), step.in_object)) in known:
+        elif (key := (id(step.actual), id(step.expected), step.in_object, step.strict)) in known:
             first, again = known[key]
             found += [replace(m, path=step.path + m.path[len(first.path) :]) for m in again]
         else:
@@ -77,6 +82,13 @@ def _compare(pair: Pair, options: Options) -> Steps:
     if type(actual) in PLAIN and type(expected) in PLAIN:
         yield from compare_tensors(actual, expected, options, pair.path)
         return
+    if is_stand_in(actual) or is_stand_in(expected):
+        pair = pair.below("", referent(actual), referent(expected))
+        is_left = is_stand_in(pair.actual) or is_stand_in(pair.expected)
+        yield from compare_stand_ins(pair) if is_left else [pair]
+        return
+    if pair.strict and actual is expected and not issubclass(type(actual), array_types()):
+        return
     a, e = python_scalar(actual), python_scalar(expected)
     if isinstance(a, NUMBER) and isinstance(e, NUMBER):
         yield from _numbers(a, e, pair, options)
@@ -87,32 +99,59 @@ def _compare(pair: Pair, options: Options) -> Steps:
     elif type(a) in ATOMS and type(e) in ATOMS and range not in (type(a), type(e)):
         if a != e:
             yield differ(pair.path, "values", brief(a), brief(e))
+    elif (is_call(a) or is_call(e)) and (steps := compare_calls(pair)) is not None:
+        yield from steps
+    elif is_left_to_eq(pair):
+        if not actual == expected:  # noqa: SIM201
+            yield differ(pair.path, "values", brief(actual), brief(expected))
     else:
         yield from _structures(pair, options)
 
 
 def _structures(pair: Pair, options: Options) -> Steps:
     sides = [pair.actual, pair.expected]
+    if pair.actual is pair.expected:
+        opened = open_value(pair.actual)
+        if opened is None or opened.kind in (Kind.OBJECT, Kind.REGISTERED):
+            return iter(())
     if all(isinstance(side, ItemsView) for side in sides):
         sides = [dict(side) for side in sides]
     # A range is a sequence only here: it can hold no tensor, so no other walk need enter it.
     a, e = (
         Opened(Kind.SEQUENCE, range(len(x)), x)
         if type(x) is range
-        else look_into(x, pair.in_object)
+        else look_into(x, pair.in_object, pair.survey)
         for x in sides
     )
-    if type(pair.actual) is type(pair.expected) and (a or e):  # One alone may hold a tensor yet.
-        a, e = a or open_value(pair.actual), e or open_value(pair.expected)
+    if type(pair.actual) is type(pair.expected) and pair.actual is not pair.expected:
+        if a and e and options.keeps_identity and _is_only_itself(pair, a):
+            a = e = None
+        elif a or e or _hides_tensors(pair):  # One alone may hold a tensor yet.
+            a, e = a or open_value(pair.actual), e or open_value(pair.expected)
     if a is None or e is None:
         return compare_leaves(
             pair, a or e, lambda x, y: all(m.advice for m in mismatches(x, y, options))
         )
-    if pair.actual is pair.expected and a.kind in (Kind.OBJECT, Kind.REGISTERED):
-        return iter(())
-    if a.kind in (Kind.SEQUENCE, Kind.MAPPING) and type(pair.actual) is not type(pair.expected):
-        return _opened(pair, a, e)
-    return _by_own_eq(pair, options, lambda pair, _: _opened(pair, a, e))
+    is_one_type = type(pair.actual) is type(pair.expected)
+    if a.kind in (Kind.SEQUENCE, Kind.MAPPING) and not (is_one_type or pair.strict):
+        return _opened(pair, a, e, options)
+    return _by_own_eq(pair, options, lambda pair, options: _opened(pair, a, e, options))
+
+
+def _is_only_itself(pair: Pair, opened: Opened) -> bool:
+    """Says whether two objects have no `__eq__` and no tensors of their own, and so are plain."""
+    cls = type(pair.actual)
+    if pair.in_object or not is_equal_by_identity(cls):
+        return False
+    is_an_object = pair.strict or opened.kind in (Kind.OBJECT, Kind.REGISTERED)
+    return is_an_object and not pair.survey.have_their_own(pair.actual, pair.expected)
+
+
+def _hides_tensors(pair: Pair) -> bool:
+    """Says whether two objects that show no tensor keep some in a future or a closure."""
+    opened = open_value(pair.actual)
+    is_an_object = opened is not None and opened.kind is Kind.OBJECT
+    return is_an_object and pair.survey.have_their_own(pair.actual, pair.expected)
 
 
 def _by_own_eq(pair: Pair, options: Options, by_parts: Callable[[Pair, Options], Steps]) -> Steps:
@@ -130,16 +169,17 @@ def _by_own_eq(pair: Pair, options: Options, by_parts: Callable[[Pair, Options],
             yield Mismatch(pair.path, f"values differ by the __eq__ of {names}: {shown}")
 
 
-def _opened(pair: Pair, a: Opened, e: Opened) -> Steps:
+def _opened(pair: Pair, a: Opened, e: Opened, options: Options) -> Steps:
     actual, expected, path = pair.actual, pair.expected, pair.path
     is_one_type = type(actual) is type(expected)
     names = [field_names(actual), field_names(expected)]
     is_a_container = a.kind in (Kind.SEQUENCE, Kind.MAPPING)
-    if a.kind is not e.kind or not (is_a_container or is_one_type) or _are_unlike(*names):
+    may_mix = are_of_one_family(actual, expected) if pair.strict else not _are_unlike(*names)
+    if a.kind is not e.kind or not (is_one_type or (is_a_container and may_mix)):
         yield differ(path, "types", type(actual).__name__, type(expected).__name__)
         return
     if a.kind is Kind.MAPPING:
-        yield from _mappings(pair, a, e)
+        yield from _mappings(pair, a, e, options)
     elif a.kind is Kind.SEQUENCE and len(a.parts) != len(e.parts):
         yield differ(path, "lengths", len(a.parts), len(e.parts))
     elif a.kind is Kind.SEQUENCE:
@@ -148,27 +188,31 @@ def _opened(pair: Pair, a: Opened, e: Opened) -> Steps:
                 f".{names[0][index]}" if names[0] and names[1] else f"[{index}]", *parts
             )
     elif a.kind is Kind.DATACLASS:
-        yield from _attributes(pair, _compared_fields(actual, a), _compared_fields(expected, e))
+        fields = (_compared_fields(*side, pair.survey) for side in ((actual, a), (expected, e)))
+        yield from _attributes(pair, *fields)
     else:
-        inside = replace(pair, in_object=pair.in_object or a.kind is Kind.OBJECT)
-        yield from _attributes(inside, members(a), members(e))
+        inside = replace(pair, in_object=pair.in_object or a.kind is Kind.OBJECT, strict=True)
+        yield from _attributes(inside, members(a, pair.survey), members(e, pair.survey))
         if a.kind is Kind.OBJECT and has_native_state(type(actual)):
             yield unseen(path, f"a {type(actual).__name__} holds more than its attributes show.")
     if is_a_container and is_one_type and (a.extras or e.extras):
-        steps = [*extras_that_count(a), *extras_that_count(e)]
-        sides = ({step: x.extras[step] for step in steps if step in x.extras} for x in (a, e))
-        yield from _attributes(pair, *sides)
+        steps = [*extras_that_count(a, pair.survey), *extras_that_count(e, pair.survey)]
+        held = ({f".{k}": part for k, part in attributes(x).items()} for x in (actual, expected))
+        sides = ({step: own[step] for step in steps if step in own} for own in held)
+        yield from _attributes(pair.strictly(), *sides)
 
 
 def _are_unlike(first: tuple[str, ...] | None, second: tuple[str, ...] | None) -> bool:
     return first is not None and second is not None and first != second
 
 
-def _compared_fields(value: Any, opened: Opened) -> dict[str, Any]:
+def _compared_fields(value: Any, opened: Opened, survey: Survey) -> dict[str, Any]:
     """A dataclass that has an `__eq__` is its compared fields, whatever else it holds."""
     fields = {f".{field.name}": field.compare for field in dataclasses.fields(value)}
     has_no_eq = is_equal_by_identity(type(value))
-    return {step: part for step, part in members(opened).items() if fields.get(step, has_no_eq)}
+    return {
+        step: part for step, part in members(opened, survey).items() if fields.get(step, has_no_eq)
+    }
 
 
 def _attributes(pair: Pair, actual: dict[str, Any], expected: dict[str, Any]) -> Steps:
@@ -180,24 +224,44 @@ def _attributes(pair: Pair, actual: dict[str, Any], expected: dict[str, Any]) ->
         yield pair.below(step, actual[step], expected[step])
 
 
-def _mappings(pair: Pair, a: Opened, e: Opened) -> Steps:
-    # A mapping is asked itself, since it may have its own idea of when two keys are the same.
+def _mappings(pair: Pair, a: Opened, e: Opened, options: Options) -> Steps:
+    # A mapping is asked itself, since it may have its own idea of when two keys are the same. For
+    # `==`, a dict is what it stores.
     actual, expected = (
-        side if isinstance(side, Mapping) else dict(side) for side in (pair.actual, pair.expected)
+        side
+        if isinstance(side, Mapping) and not (pair.strict and isinstance(side, dict))
+        else dict(side.items() if isinstance(side, dict) else side)
+        for side in (pair.actual, pair.expected)
     )
     missing = [key for key in e.keys if key not in actual]
     extra = [key for key in a.keys if key not in expected]
-    if len(missing) == len(extra) and all(map(is_named_by_place, missing + extra)):
+    holds_tensors = pair.survey.reaches
+    # A tensor that is a key names a parameter. Only in a state, such as an optimizer's, may one
+    # stand for its counterpart in another model.
+    if (
+        len(missing) == len(extra)
+        and all(map(holds_tensors, missing + extra))
+        and (
+            pair.in_object
+            or not options.keeps_identity
+            or any(
+                pair.survey.have_their_own(actual[ours], expected[theirs])
+                for ours, theirs in zip(extra, missing, strict=True)
+            )
+        )
+    ):
         for index, (ours, theirs) in enumerate(zip(extra, missing, strict=True)):
             yield pair.below(f".keys()[{index}]", ours, theirs)
             yield pair.below(f".values()[{index}]", actual[ours], expected[theirs])
     else:
         yield from _unmatched(pair.path, "keys", missing, extra)
-    for key, part in zip(e.keys, e.parts, strict=True):
-        if key in actual:
-            yield pair.below(
-                f"[{brief(key) if is_named_by_place(key) else repr(key)}]", actual[key], part
-            )
+    if pair.strict and all(isinstance(x, OrderedDict) for x in (pair.actual, pair.expected)):
+        places = {key: place for place, key in enumerate(a.keys)}
+        if (order := [places[key] for key in e.keys if key in places]) != sorted(order):
+            yield differ(pair.path, "the orders of the keys", brief(a.keys), brief(e.keys))
+    for key in filter(actual.__contains__, e.keys):
+        step = f"[{brief(key) if holds_tensors(key) else repr(key)}]"
+        yield pair.below(step, actual[key], expected[key])
 
 
 def _only_in(these: Iterable[str], those: Mapping[str, Any]) -> list[str]:
@@ -213,6 +277,10 @@ def _unmatched(path: str, noun: str, missing: list[Any], extra: list[Any]) -> It
 def _numbers(actual: complex, expected: complex, pair: Pair, options: Options) -> Steps:
     floats = not (isinstance(actual, int) and isinstance(expected, int))
     bounds = pair.bounds or options.bounds(torch.float64 if floats else torch.int64)
+    if pair.strict:
+        bounds = EXACT
+        if pair.actual == pair.expected:  # numpy has its own idea of that for its scalars.
+            return
     if isinstance(actual, bool) or isinstance(expected, bool):
         if actual != expected:
             yield differ(pair.path, "values", actual, expected)

@@ -11,7 +11,8 @@ import torch
 from ..._base.errors import UsageError
 from ..foreign import array_types, from_array, python_scalar
 from ..parts import Kind, Opened, is_equal_by_identity
-from ..walk import extras_that_count, holds_array, look_into, members, reaches_array
+from ..reach import Survey, reaches_array
+from ..walk import extras_that_count, look_into, members
 from .graphs import graph_text
 from .modules import module_text
 from .reprs import repr_tells_all
@@ -45,6 +46,7 @@ class _Writer:
     written_once: dict[int, object] = dataclasses.field(default_factory=dict)
     """Objects on a cycle. Writing those again wherever they recur could take forever."""
     on_a_cycle: set[int] = dataclasses.field(default_factory=set)
+    survey: Survey = dataclasses.field(default_factory=Survey)
 
     def text(self, value: Any, in_object: bool) -> str:
         value = python_scalar(value)
@@ -66,7 +68,7 @@ class _Writer:
             self.on_a_cycle.update(self.inside)
         if id(value) in self.inside or id(value) in self.written_once:
             return "..."
-        opened = look_into(value, in_object)
+        opened = look_into(value, in_object, self.survey)
         if opened is None or self._is_written_by_repr(value, opened):
             return _repr(value, in_object)
         self.inside.append(id(value))
@@ -79,7 +81,7 @@ class _Writer:
         """A type that is no common container keeps its `repr`, if that leaves nothing out."""
         if isinstance(value, list | tuple | Mapping) or opened.kind is Kind.DATACLASS:
             return False
-        if holds_array(value):
+        if self.survey.holds(value):
             return self.values and repr_tells_all(value)
         return repr(value) == without_addresses(repr(value))
 
@@ -91,10 +93,10 @@ class _Writer:
         if (fields := _fields(value)) is not None:
             shown = {field: getattr(value, field) for field in fields}
             has_no_eq = is_equal_by_identity(type(value))
-            extras = extras_that_count(opened) if has_no_eq else {}
+            extras = extras_that_count(opened, self.survey) if has_no_eq else {}
             return bracketed(f"{name}(", named(shown | extras), ")")
         if opened.kind not in (Kind.MAPPING, Kind.SEQUENCE):
-            return bracketed(f"{name}(", named(members(opened)), ")")
+            return bracketed(f"{name}(", named(members(opened, self.survey)), ")")
         items = [self.text(part, in_object) for part in opened.parts]
         if opened.kind is Kind.MAPPING:
             keys = (self.text(key, in_object) for key in opened.keys)
@@ -104,7 +106,7 @@ class _Writer:
             opening, closing = ("[", "]") if isinstance(value, list) else ("(", ")")
         else:
             opening, closing = f"{name}([", "])"
-        return bracketed(opening, items + named(extras_that_count(opened)), closing)
+        return bracketed(opening, items + named(extras_that_count(opened, self.survey)), closing)
 
 
 def _repr(value: Any, in_object: bool) -> str:
