@@ -4,6 +4,7 @@ import unittest
 
 import torch
 import torch.nn.functional as F
+from torch.distributions import Laplace, Normal
 
 import torchtestkit as kit
 from test._values.kinds import Cache, jagged, quantised
@@ -11,7 +12,7 @@ from test._values.support import check, ignore_warnings
 
 
 def problem(op, reference, *samples, test="matches_reference", dtype=torch.float32, **members):
-    """Runs one test of a suite in this process, and returns the text of its failure, if any."""
+    """Runs one test of a suite in this process, and returns the text of its failure or its skip."""
 
     def cast(x):
         return x.to(dtype) if type(x) is torch.Tensor else x
@@ -26,6 +27,8 @@ def problem(op, reference, *samples, test="matches_reference", dtype=torch.float
         suite(f"test_{test}_cpu_{str(dtype).removeprefix('torch.')}").debug()
     except AssertionError as error:
         return str(error)
+    except unittest.SkipTest as skip:
+        return f"skipped: {skip}"
     return ""
 
 
@@ -55,13 +58,35 @@ class TestResults(unittest.TestCase):
                 self.assertEqual(problem(right, right, (X,), dtype=dtype), "")
                 for wrong in (lambda x: x * 0, lambda x: x * 2, lambda x: x * 0 + 1.5):
                     text = problem(lambda x, f=wrong: right(f(x)), right, (X,), dtype=dtype)
-                    self.assertIn("of the largest right value", text)
+                    self.assertRegex(text, "(?s)^sample 1.*of the largest right value")
 
     def test_a_large_result_or_sample_does_not_hide_a_small_one(self):
         text = problem(lambda x: (x, x * 0), lambda x: (x, x * 1e-8), (X,))
         self.assertIn("in output[1]: the error is 100%", text)
         text = problem(lambda x: x * (x > 1e-6), torch.clone, (X,), (X * 1e-8,))
         self.assertIn("sample 2 of 2", text)
+
+    def test_zeros_on_a_whole_sample_that_the_dtype_resolves(self):
+        text = problem(lambda x: x.exp() * (x > -12), torch.exp, (X,), (X * -5 - 10,))
+        self.assertRegex(text, "^sample 2 of 2")
+
+    def test_a_double_far_out_on_a_tail(self):
+        self.assertRegex(problem(lambda x: x.exp() * 2, torch.exp, (X - 30,)), "^sample 1")
+
+    def test_a_constant_among_values_that_lie_close_together(self):
+        def right(x):
+            return (1 + x / 100) * 1e-6
+
+        def constant(x):
+            return x * 0 + 1.015e-6
+
+        self.assertRegex(problem(constant, right, (X,)), "^sample 1")
+        self.assertEqual(problem(constant, right, (X,), dtype=torch.bfloat16), "")
+
+    def test_an_object_of_another_class(self):
+        normal, laplace = (lambda x, cls=cls: cls(x, 1.0) for cls in (Normal, Laplace))
+        self.assertIn("Laplace", problem(laplace, normal, (X,)))
+        self.assertEqual(problem(normal, normal, (X,)), "")
 
     def test_a_python_float(self):
         text = problem(lambda x: (x, 0.0), lambda x: (x, x.sum().item() * 1e-10), (X,))
@@ -86,7 +111,7 @@ class TestResults(unittest.TestCase):
             return x * (1 + torch.erf(x / 2**0.5)) / 2
 
         tail = (torch.tensor(-6.0),)
-        self.assertIn("Add a sample with larger results", problem(gelu, F.gelu, tail))
+        self.assertRegex(problem(gelu, F.gelu, tail), "(?s)^skipped.*Add a sample with larger")
         self.assertEqual(problem(gelu, F.gelu, tail, (X,)), "")
         self.assertEqual(problem(gelu, F.gelu, tail, marks=[kit.tolerance(atol=1e-6)]), "")
         self.assertNotEqual(problem(gelu, F.gelu, tail, marks=[kit.tolerance(rtol=1e-3)]), "")
@@ -102,6 +127,29 @@ class TestGradients(unittest.TestCase):
 
                 text = problem(op, shape, (X, X + 1), test="gradients")
                 self.assertEqual("the gradient by args[0]" in text, factor != 1, text)
+                self.assertNotIn("skipped", text)
+
+    def test_a_saturated_operator_asks_for_another_sample(self):
+        sigmoid = torch.sigmoid, lambda x: 1 / (1 + (-x).exp())
+        for dtype in (torch.float32, torch.bfloat16):
+            options = {"test": "gradients", "dtype": dtype}
+            for pair, x in [(sigmoid, X * 18), ((torch.tanh, torch.tanh), X * 10)]:
+                self.assertRegex(problem(*pair, (x,), **options), "(?s)^skipped.*Add a sample")
+                self.assertEqual(problem(*pair, (x,), (X,), **options), "")
+
+    def test_a_gradient_that_is_partly_lost_on_a_tail(self):
+        text = problem(F.gelu, F.gelu, (torch.linspace(-9, -6, 200),), test="gradients")
+        self.assertRegex(text, "^(skipped|$)")
+
+    def test_gradcheck_at_a_minimum(self):
+        x = torch.tensor([1.0, 2.0])
+        for fn, *args in [
+            (F.mse_loss, x, x.clone()),
+            (lambda x: ((x - 1) ** 2).sum(), torch.ones(300)),
+            (torch.var, torch.ones(3)),
+            (lambda x: x.relu() ** 2, torch.zeros(2)),
+        ]:
+            check.assertGradcheck(fn, *args, forward=True)
 
     def test_a_tie_has_several_right_gradients(self):
         sample = (torch.ones(2, 4),)

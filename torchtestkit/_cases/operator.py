@@ -156,8 +156,11 @@ class OperatorTestCase(DeviceTestCase):
                 if found:
                     self.fail(f"{label}\n{render(found)}")
                 was_checked |= found is not None
-            for label, doubt in doubts.unsettled():
-                self.fail(f"{label}\n{render([doubt])}")
+            for doubt in doubts.unsettled():
+                text = f"{doubt.label}\n{render([doubt.mismatch])}"
+                if doubt.is_beyond_the_dtype:
+                    self.skipTest(f"no sample tells zero from right in this dtype: {text}")
+                self.fail(text)
             return was_checked
 
         # Only the operator is compiled, and never the code that makes samples or judges results.

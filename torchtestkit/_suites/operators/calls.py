@@ -13,11 +13,14 @@ from ..._numerics.derivatives import Tensors
 from ..._numerics.stored import dense_parts, inexact_in, stored_values, with_stored_values
 from ..._values.copies import copy_tensors, replace_tensors
 from ..._values.foreign import from_array
-from ..._values.walk import leaves, require_visible, tensors_in
+from ..._values.walk import classes_in, leaves, require_visible, tensors_in
 from .sample import Sample
 
 Result = dict[str, Any]
 """What a call returned and the arguments that it was meant to change, by path."""
+
+CLASS = ".__class__"
+"""The last step of the path at which a result names the class of an object."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class Call:
         for path, leaf in [*leaves(returned, "output"), *after]:
             leaf = _as_tensor(leaf)
             result |= dense_parts(path, leaf) if isinstance(leaf, torch.Tensor) else {path: leaf}
-        return result
+        classes = classes_in(returned, "output")
+        return result | {path + CLASS: name for path, name in classes.items()}
 
     def inexact_result(self, inputs: Tensors) -> Tensors:
         """Returns the floating and complex tensors of the result, for these inputs."""

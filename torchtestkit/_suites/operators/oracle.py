@@ -90,6 +90,7 @@ class Oracle:
             {path: self._dtypes[path] for path in paths},
             across_jumps=True,
             scales={k: min(1, peak) * size / max(size, self._inputs[k].numel()) for k in paths},
+            weights=list(weights),
         )
 
     def _with(self, weights: Tensors) -> Tensors:

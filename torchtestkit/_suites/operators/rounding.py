@@ -7,7 +7,7 @@ move by a rounding error.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ from ..._values.compare.options import EXACT, is_inexact
 
 _TRIALS = 8
 _MARGIN = 2
+_STEEP = 32  # A quarter of the way out, a tail is this much higher. An inverse square is not.
 
 
 def differences(
@@ -98,6 +99,8 @@ class Rounding:
     and not for the value of `floor(1.0)`."""
     scales: Mapping[str, float] = field(default_factory=dict)
     """For each result, the size of the intermediate values that it is known to come from."""
+    weights: Collection[str] = ()
+    """The paths of those inputs that are incoming gradients, and no part of the sample."""
 
     def covers(self, path: str) -> bool:
         return path in self.result_dtypes and path in self._centre
@@ -124,6 +127,26 @@ class Rounding:
     def is_noise(self, path: str) -> bool:
         """Says whether the right value is zero, and the reference gave its own rounding error."""
         return largest(self._own_moves[path]) >= largest(self._centre[path]) / 4
+
+    def in_own_dtypes(self, path: str) -> torch.Tensor | None:
+        """Returns what the reference gives in the operator's dtypes, if it can work in them."""
+        return self._at({k: x.to(self.dtypes[k]) for k, x in self.inputs.items()}, path)
+
+    def is_saturated(self, path: str) -> bool:
+        """Says whether the result is tiny only because the sample lies far out on a tail.
+
+        That holds for a sigmoid's gradient at 20, and not for a product with a tiny factor.
+        """
+        nearer = {k: x if k in self.weights else x / 4 for k, x in self.inputs.items()}
+        value = self._at(nearer, path)
+        return value is not None and largest(value) > _STEEP * largest(self._centre[path])
+
+    def _at(self, inputs: Tensors, path: str) -> torch.Tensor | None:
+        try:
+            value = widened(self.exact(inputs)[path])
+        except Exception:
+            return None
+        return value if self.covers(path) and value.shape == self._centre[path].shape else None
 
     @cached_property
     def _centre(self) -> Tensors:

@@ -5,15 +5,17 @@ usual tolerance must also be within a twentieth of the reference's largest magni
 rounding, and never half of it away.
 
 A right operator can lose a tiny value altogether, as `1 + erf(x)` does for a very negative `x`. An
-error that such rounding explains is only a doubt, and another sample can settle it.
+error that such rounding explains is only a doubt, and another sample can settle it. If none does,
+the test fails, unless the sample is saturated or the reference loses the value in that dtype too.
+Then nothing can tell the operator from a constant, and the test is skipped.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -28,20 +30,34 @@ _SHARE = 1 / 20
 _FLOAT_NOISE = 1e-14  # A Python float below this may be all that rounding left of a zero.
 
 
+class Doubt(NamedTuple):
+    """An error that rounding may explain."""
+
+    label: str
+    """The sample on which it arose."""
+    mismatch: Mismatch
+    is_beyond_the_dtype: bool
+    """Whether a right operator is likely to make it too."""
+
+
 @dataclass
 class Doubts:
     """What the samples of one test have shown so far, by the path of each result."""
 
-    raised: dict[str, dict[str, Mismatch]] = field(default_factory=lambda: defaultdict(dict))
-    """For each path, by the label of the sample: an error that rounding may explain."""
+    raised: dict[str, list[Doubt]] = field(default_factory=lambda: defaultdict(list))
+    """For each path, the errors that rounding may explain."""
     passed: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """For each path, the labels of the samples on which zeros would have failed."""
 
-    def unsettled(self) -> Iterator[tuple[str, Mismatch]]:
-        """Yields a sample's label and its error, for each path that no other sample vouches for."""
-        for path, by_sample in self.raised.items():
-            if not self.passed[path] - by_sample.keys():
-                yield next(iter(by_sample.items()))
+    def unsettled(self) -> list[Doubt]:
+        """Returns the doubts that no other sample has settled, with those that fail first."""
+        found = [
+            doubt
+            for path, doubts in self.raised.items()
+            if not self.passed[path] - {doubt.label for doubt in doubts}
+            for doubt in doubts
+        ]
+        return sorted(found, key=lambda doubt: doubt.is_beyond_the_dtype)
 
 
 @dataclass(frozen=True)
@@ -67,6 +83,10 @@ class ScaleCheck:
         gap = torch.where(a.isfinite() & e.isfinite(), (a - e).abs(), 0)
         by_rtol = self.options.bounds(actual.dtype)[1] * e.abs().nan_to_num(0, 0, 0)
         allowed = (by_rtol + _SHARE * peak).clamp(min=0.75 * step)
+        is_constant = bool((a == a.flatten()[0]).all())
+        if is_constant and not rounding().across_jumps:  # Right values may all lie close together.
+            spread = largest(e - e.flatten()[0])
+            allowed = allowed.minimum(by_rtol + spread / 4 + 16 * (info.eps * peak + step))
         if (gap <= allowed).all():
             self.doubts.passed[path].add(self.label)
             return []
@@ -78,18 +98,39 @@ class ScaleCheck:
             self.doubts.passed[path].add(self.label)
             return []
         at = index_of(int(excess.argmax()), gap.shape)
+        percent = 100 * float(gap[at]) / peak
         text = (
-            f"the error is {float(gap[at]) / peak:.0%} of the largest right value, {peak:.3g}\n"
+            f"the error is {percent:.3g}% of the largest right value, {peak:.3g}\n"
             f"  worst {Element(at, a[at].item(), e[at].item())}"
         )
-        if not (gap <= allowed + known.at_most(path) + 4 * step).all():
+        if is_constant and a.numel() > 1:
+            text += "\n  Every element has the same value."
+        own = known.in_own_dtypes(path)
+        own_gap = torch.zeros_like(gap) if own is None else (own - e).abs().nan_to_num(0, 0)
+        is_lost = bool((own_gap > allowed).any())
+        may_be_rounding = bool((gap <= allowed + known.at_most(path) + 4 * step).all())
+        if is_lost:
+            may_be_rounding |= largest(gap) <= 4 * largest(own_gap)
+        elif is_constant and not known.across_jumps:  # Would it survive even being added to 1?
+            may_be_rounding &= peak <= info.eps / 2
+        if not may_be_rounding:
             return [Mismatch(name, text)]
         advice = (
             "Rounding may explain that, but then a constant would pass too. "
             "Add a sample with larger results, or write @tolerance(atol=...)."
         )
-        self.doubts.raised[path].setdefault(self.label, Mismatch(name, f"{text}\n  {advice}"))
+        is_beyond = is_lost or (known.is_saturated(path) and not _is_a_multiple(a, e))
+        mismatch = Mismatch(name, f"{text}\n  {advice}")
+        self.doubts.raised[path].append(Doubt(self.label, mismatch, is_beyond))
         return []
+
+
+def _is_a_multiple(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Says whether all values are off by one factor other than 0, which rounding does not do."""
+    ratios = (actual / expected)[expected != 0]
+    if len(expected.abs().unique()) < 4 or ratios[0] == 0:
+        return False
+    return bool(((ratios / ratios[0] - 1).abs() < _SHARE).all())
 
 
 def _as_tensor(leaf: Any) -> torch.Tensor | None:

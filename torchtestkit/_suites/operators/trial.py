@@ -24,7 +24,7 @@ from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch, differ
 from ..._values.copies import copy_tensors, replace_tensors
 from ..._values.walk import tensors_in
-from .calls import Call, Result, inexact_of, shown
+from .calls import CLASS, Call, Result, inexact_of, shown
 from .oracle import Oracle
 from .rounding import Rounding, differences, plain_differences
 from .scale import ScaleCheck
@@ -191,7 +191,8 @@ class Trial:
             return f"the gradient by {shown(path)}"
 
         found = differences(actual, expected, self._for_gradients(actual, expected), rounding)
-        if found and all(map(rounding().is_noise, actual)):  # A true zero has no scale to follow.
+        # A true zero has no scale to follow. On a tail, the check of scale below allows for losses.
+        if found and all(rounding().is_noise(k) or rounding().is_saturated(k) for k in actual):
             found = differences(actual, expected, self.options, rounding)
         return [Mismatch(name(each.path), each.finding) for each in found] or [
             each
@@ -220,7 +221,8 @@ def _says_something(result: Result | Tensors) -> bool:
     """Says whether a result holds anything but `None`, NaN and empty tensors."""
     return any(
         not widened(leaf).isnan().all() if isinstance(leaf, torch.Tensor) else leaf is not None
-        for leaf in result.values()
+        for path, leaf in result.items()
+        if not path.endswith(CLASS)
     )
 
 
