@@ -31,6 +31,7 @@ from .hidden import hidden_parts
 from .parts import ATOMS, TEXT, Kind, Opened, attributes, is_iterator, open_value, referent
 
 _Node = tuple[Any, ...]
+_SIMPLE = ATOMS | {torch.Size, torch.device, torch.dtype}
 
 
 class Survey:
@@ -140,14 +141,14 @@ def reaches_array(value: object) -> bool:
 def outer_parts(*values: object) -> Iterator[Any]:
     """Yields what is reached through sequences, mappings and dataclasses alone.
 
-    It leaves out numbers, texts, lists, tuples, and dicts whose keys are numbers or texts. Most
-    values are made of those alone.
+    It leaves out numbers, texts, shapes, devices, dtypes, lists, tuples, and dicts whose keys are
+    numbers or texts. Most values are made of those alone.
     """
     pending: list[Iterable[Any]] = [values]
     seen: dict[int, object] = {}  # It holds the values, so that no id is used again.
     while pending:
         for value in pending.pop():
-            if (cls := type(value)) in ATOMS or id(value) in seen:
+            if (cls := type(value)) in _SIMPLE or id(value) in seen:
                 continue
             seen[id(value)] = value
             if cls is list or cls is tuple:

@@ -82,6 +82,9 @@ def _compare(pair: Pair, options: Options) -> Steps:
     if type(actual) in PLAIN and type(expected) in PLAIN:
         yield from compare_tensors(actual, expected, options, pair.path)
         return
+    if type(actual) is type(expected) and type(actual) in (list, tuple, dict) and not pair.strict:
+        yield from _structures(pair, options)  # This is only a short cut, for the commonest case.
+        return
     if is_stand_in(actual) or is_stand_in(expected):
         pair = pair.below("", referent(actual), referent(expected))
         is_left = is_stand_in(pair.actual) or is_stand_in(pair.expected)
@@ -141,10 +144,10 @@ def _structures(pair: Pair, options: Options) -> Steps:
 def _is_only_itself(pair: Pair, opened: Opened) -> bool:
     """Says whether two objects have no `__eq__` and no tensors of their own, and so are plain."""
     cls = type(pair.actual)
-    if pair.in_object or not is_equal_by_identity(cls):
-        return False
     is_an_object = pair.strict or opened.kind in (Kind.OBJECT, Kind.REGISTERED)
-    return is_an_object and not pair.survey.have_their_own(pair.actual, pair.expected)
+    if pair.in_object or not (is_an_object and is_equal_by_identity(cls)):
+        return False
+    return not pair.survey.have_their_own(pair.actual, pair.expected)
 
 
 def _hides_tensors(pair: Pair) -> bool:
