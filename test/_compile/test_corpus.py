@@ -9,8 +9,8 @@ FILES = {path.name: path.read_text() for path in Path(__file__).with_name("corpu
 ENV = BOTH | {"TORCHTESTKIT_COMPILE_TRIAGE": "0", "TORCHTESTKIT_STRICT_STATE": "1"}
 LIMITS = {
     f"Limits.test_{name.replace(' ', '_')}_compiled": name
-    for name in ("double backward", "forward mode", "one autograd node")
-}
+    for name in ("caught errors", "double backward", "forward mode", "one autograd node")
+} | {"Limits.test_a_gradient_from_inside_a_call_compiled": "one autograd node"}
 NOTHING_TO_COMPILE = [
     "InPlace.test_an_in_place_change_of_shape_compiled",
     "Python.test_only_a_constructor_compiled",
@@ -48,6 +48,8 @@ class TestASample(Corpus):
     correct = [
         "Autograd.test_an_unused_head_gets_none",
         "Hooks.test_a_hook_is_added_and_removed",
+        "InPlace.test_a_cached_tensor_is_made_once",
+        "InPlace.test_a_dropout_that_is_off_returns_its_input",
         "Mocks.test_a_backward_pass_with_a_mocked_clock",
         "Mocks.test_value_with_a_mocked_clock",
         "Python.test_an_index_error_keeps_its_type",
@@ -59,6 +61,9 @@ class TestASample(Corpus):
     buggy = [
         "HooksAndMocks.test_it_is_wrong_inside_a_function_too",
         "UnusedResults.test_a_function_uses_only_the_shape",
+        "Aliases.test_a_write_after_dropout_reaches_a_leaf",
+        "Aliases.test_a_write_to_a_chunk",
+        "Aliases.test_a_write_to_a_cached_tensor",
     ]
     arguments = {
         "unittest": [
@@ -75,6 +80,11 @@ class TestASample(Corpus):
     def test_buggy_tests_fail_for_their_bug(self):
         self.check(f"{self.buggy[0]}_compiled", "failure", "actual 12.0")
         self.check(f"{self.buggy[1]}_compiled", "error", "IndexError")
+
+    def test_a_write_through_an_alias_is_found(self):
+        self.check(f"{self.buggy[2]}_compiled", "error", "a leaf Variable")
+        self.check(f"{self.buggy[3]}_compiled", "error", "multiple views")
+        self.check(f"{self.buggy[4]}_compiled", "failure", "elements differ")
 
     def test_a_limit_is_named_with_its_mark(self):
         self.check_the_limits_are_named()

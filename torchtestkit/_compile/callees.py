@@ -87,6 +87,8 @@ def kind_of(
         if is_an_operation(callee.func):
             return Kind.COMPUTATION
         return kind_of(callee.func, (*callee.args, *args), {**callee.keywords, **kwargs}, reader)
+    if helpers.caches_tensors(callee):
+        return Kind.HELPER
     given = [*args, *kwargs.values()]
     if callee is sum and args:
         return _computation_if(type(args[0]) in (list, tuple) and holds_tensors(args, depth=1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,19 @@ from typing import Any
 import torch
 
 from .._outcomes.tracebacks import add_note
-from . import backends, dead_code, dynamo, explicit, gradients, mocks, origins, pause, recode
+from . import (
+    aliases,
+    backends,
+    dead_code,
+    dynamo,
+    explicit,
+    gradients,
+    helpers,
+    mocks,
+    origins,
+    pause,
+    recode,
+)
 from .expressions import Call, function_for
 from .limits import Limits
 from .rehearsal import Audience, rehearsed, silence
@@ -83,6 +96,7 @@ class Compiler:
         # The call is sound, since it has just run eagerly. If it is the code under test, that code
         # cannot be compiled. If it is one of torch's own operations, it is only a graph break.
         if untraceable and not call.is_inline:
+            self.limits.note_error(str(untraceable[0]))
             self._failures.append(untraceable[0])
             raise untraceable[0]
         return result
@@ -165,22 +179,27 @@ class Compiler:
             self._graphs += 1
             if self._backend == "eager":
                 return compile_it()
+            aliases.drop_idle_dropouts(graph)
             # Each of these reads the graph before the backend may change it.
             compile_it = partial(dead_code.kept, graph, compile_it)
             compile_it = partial(gradients.exact, graph, compile_it, self._watch_backward)
-            return rehearsed(graph, compile_it, self._audience)
+            compile_it = partial(aliases.pieces_protected, graph, compile_it)
+            return rehearsed(graph, compile_it, self._audience, self.limits.note_error)
         except Exception as error:
             if dynamo.is_backend_failure(error) and not pause.is_paused():
                 self._failures.append(error)
             raise
 
-    def _watch_backward(self, node: Any) -> None:
+    def _watch_backward(self, node: Any, inner: list[torch.Tensor]) -> None:
+        watched = list(map(weakref.ref, inner))  # They hold the node, which holds its hook.
         dynamo.around_first_backward(node, self._undisturbed)
-        node.register_prehook(lambda gradients: self.limits.note_backward())
+        node.register_prehook(lambda gradients: self.limits.note_backward(ref() for ref in watched))
 
     def _is_opaque(self, value: object) -> bool:
         is_a_call = self._converting_with is self._converter
-        return is_a_call and (mocks.is_mock(value) or dynamo.is_compiled(value))
+        return is_a_call and (
+            mocks.is_mock(value) or dynamo.is_compiled(value) or helpers.caches_tensors(value)
+        )
 
     def _is_untraced(self, code: CodeType) -> bool:
         return self._converting_with is self._converter and _is_scaffolding(code)

@@ -128,6 +128,30 @@ def is_compiled_backward(node: object) -> bool:
     return type(node).__name__ == "CompiledFunctionBackward"
 
 
+def awaits_a_gradient(tensor: torch.Tensor) -> bool:
+    """Whether `retain_grad` or `register_hook` has been called on `tensor`."""
+    return tensor.retains_grad or bool(tensor._backward_hooks)
+
+
+def is_one_of_several_views(value: object) -> bool:
+    """Whether `value` needs a gradient, and is a view from an operation such as `chunk`."""
+    autograd: Any = torch._C._autograd
+    is_a_view = isinstance(value, torch.Tensor) and value.requires_grad and value._is_view()
+    return (
+        is_a_view and autograd._get_creation_meta(value) == autograd.CreationMeta.MULTI_OUTPUT_NODE
+    )
+
+
+def as_one_of_several_views(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns a view that autograd takes for one from `chunk`, unless `tensor` is a view itself."""
+    if tensor._is_view() or not torch.is_grad_enabled():
+        return tensor
+    autograd: Any = torch._C._autograd
+    view = tensor[...]
+    autograd._set_creation_meta(view, autograd.CreationMeta.MULTI_OUTPUT_NODE)
+    return view
+
+
 def around_first_backward(node: Any, block: Callable[[], AbstractContextManager[Any]]) -> None:
     """Makes `block` surround the run in which the backward graph of `node` is compiled."""
     function = node._forward_cls

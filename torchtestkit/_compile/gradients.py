@@ -19,13 +19,22 @@ from . import dynamo, graphs
 Gradients = Sequence[torch.Tensor | None]
 
 
-def exact(graph: GraphModule, compile_it: Callable[[], Any], watch: Callable[[Any], None]) -> Any:
-    """Compiles `graph`, and hooks its backward pass. `watch` gets each run's autograd node."""
+def exact(
+    graph: GraphModule,
+    compile_it: Callable[[], Any],
+    watch: Callable[[Any, list[torch.Tensor]], None],
+) -> Any:
+    """Compiles `graph`, and hooks its backward pass.
+
+    `watch` gets each run's autograd node, and the outputs that others were computed from.
+    """
     inputs = graph.graph.find_nodes(op="placeholder")
     tracked = [n for n, node in enumerate(inputs) if _requires_grad(node)]
     if not tracked:
         return compile_it()
-    ancestors = [_ancestors(output) for output in graphs.outputs(graph)]
+    results = graphs.outputs(graph)
+    ancestors = list(map(_ancestors, results))
+    inner = [n for n, result in enumerate(results) if sum(result in each for each in ancestors) > 1]
     needs = [{k for k, n in enumerate(tracked) if inputs[n] in found} for found in ancestors]
     compiled = compile_it()
 
@@ -40,7 +49,7 @@ def exact(graph: GraphModule, compile_it: Callable[[], Any], watch: Callable[[An
         for node, by_output in by_node.items():
             sources = [_position(edge, [args[n] for n in tracked]) for edge in node.next_functions]
             node.register_hook(partial(_drop_unreached, by_output, sources))
-            watch(node)
+            watch(node, [outputs[n] for n in inner if isinstance(outputs[n], torch.Tensor)])
         return outputs
 
     return run

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import inspect
 import itertools
 import os
@@ -29,6 +30,7 @@ _SETS_UP_A_TEST = re.compile(
 _TEST_FILE = re.compile(r"(test.*|.*_test|conftest)\.py")
 _LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _JUMPS = {*dis.hasjabs, *dis.hasjrel}
+_CACHE: type = type(functools.cache(len))
 _BUILT = (torch.nn.Module, torch.optim.Optimizer)
 
 
@@ -74,6 +76,16 @@ def makes_tensors(function: FunctionType) -> bool:
     reached = _reached(function, type(None), through=lambda function: True)
     referents = [value for each in reached for value in _referents(each)]
     return any(map(_is_an_operator, referents)) and not any(map(_builds_a_module, referents))
+
+
+def caches_tensors(value: object) -> bool:
+    """Whether `value` is the user's function that makes tensors, under `functools.lru_cache`.
+
+    Dynamo would trace past the cache, and so make a new tensor for each call.
+    """
+    layers = recode.layers(value) if type(value) is _CACHE else []
+    is_users = layers and origins.of_file(layers[-1].__code__.co_filename) is origins.Origin.USER
+    return bool(is_users) and makes_tensors(layers[-1])
 
 
 def loops(function: FunctionType) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import linecache
 import re
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 
 from .._outcomes.tracebacks import add_note, users_entries
-from . import dynamo
+from . import dynamo, mocks
 
 HEADING = "A limit of torch.compile: "
 
@@ -21,6 +23,7 @@ _EXPLANATIONS = {
     "forward mode": "a compiled graph drops the tangents of dual tensors",
     "one autograd node": "to autograd a compiled call is one node, with no parts to look at, "
     "differentiate or free by themselves",
+    "caught errors": "an except clause in compiled code does not catch a tensor operation's error",
 }
 _SIGNS = {
     "double backward": re.compile("double backward"),
@@ -28,6 +31,8 @@ _SIGNS = {
         "CompiledFunction|backward through the graph a second time|not have been used in the graph"
     ),
 }
+_TRACED_FRAME = re.compile(r'File "(.+)", line (\d+), in (?!.*_call_\d+$)', re.MULTILINE)
+"""It leaves out the function that stands for the test's call, where an `except` still works."""
 
 
 class Limits:
@@ -41,10 +46,20 @@ class Limits:
         if dynamo.is_in_forward_mode():
             self._met.add("forward mode")
 
-    def note_backward(self) -> None:
-        """Called in the backward pass of a compiled graph, which has gradients on only if asked."""
+    def note_backward(self, inner: Iterable[torch.Tensor | None]) -> None:
+        """Called in the backward pass of a compiled graph, which has gradients on only if asked.
+
+        `inner` are values from inside the graph, which its gradient does not flow through.
+        """
+        if any(value is not None and dynamo.awaits_a_gradient(value) for value in inner):
+            self._met.add("one autograd node")
         if torch.is_grad_enabled():
             self._met.add("double backward")
+
+    def note_error(self, stack: str) -> None:
+        """Called when an operation raises, with the text of the stack that it was traced from."""
+        if any(_is_tried(file, int(line)) for file, line in _TRACED_FRAME.findall(stack)):
+            self._met.add("caught errors")
 
     @contextmanager
     def named(self) -> Iterator[None]:
@@ -83,3 +98,18 @@ def opens_a_subtest(callee: object) -> bool:
     if not inspect.ismethod(callee):
         return False
     return getattr(callee, "__qualname__", "").lower().endswith((".subtest", "subtests.test"))
+
+
+def _is_tried(file: str, line: int) -> bool:
+    """Whether `line` is in the body of a `try` that has an `except` clause."""
+    with mocks.lifted(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The import has given them already.
+        try:
+            tree = ast.parse("".join(linecache.getlines(file)))
+        except (SyntaxError, ValueError):
+            return False
+    return any(
+        node.lineno <= line < node.handlers[0].lineno
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Try) and node.handlers
+    )

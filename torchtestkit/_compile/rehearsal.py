@@ -19,6 +19,9 @@ from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from . import graphs
 
+Report = Callable[[str], None]
+"""Takes the text of the stack from which an operation that has now raised was traced."""
+
 
 class Audience:
     """Tells whether a test has asked for warnings, since the moment that this object was made."""
@@ -39,7 +42,9 @@ class Audience:
         return warnings.showwarning, vars(warnings).get("_showwarnmsg_impl")
 
 
-def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audience) -> Any:
+def rehearsed(
+    graph: GraphModule, compile_it: Callable[[], Any], audience: Audience, report: Report
+) -> Any:
     """Compiles `graph`. It is rehearsed on its first run, for `audience`, and after an error."""
     if not graphs.can_run_on_copies(graph):
         return compile_it()
@@ -52,7 +57,7 @@ def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audie
         is_heard = audience.is_listening()
         is_rehearsed, is_first_run = is_first_run or is_heard, False
         with silence(not is_heard and is_rehearsed):
-            fails = is_rehearsed and _rehearse(graph, captured, inputs) is not None
+            fails = is_rehearsed and _rehearse(graph, captured, inputs, report) is not None
         if fails:  # For real, so that what it does before it raises is done too.
             return _Eager(graph, captured).run(*inputs)
         try:
@@ -60,7 +65,7 @@ def rehearsed(graph: GraphModule, compile_it: Callable[[], Any], audience: Audie
                 return compiled(*inputs)
         except Exception as error:
             with silence(True):
-                eager_error = _rehearse(graph, captured, inputs)
+                eager_error = _rehearse(graph, captured, inputs, report)
             if eager_error is None or type(eager_error) is type(error):
                 raise
         raise eager_error
@@ -89,13 +94,21 @@ class _Eager(Interpreter):
 class _OnCopies(_Eager):
     """Copies the graph's inputs, and the tensors that it holds, such as an optimizer's."""
 
+    traced_at = ""
+    """The stack from which the latest operation was traced."""
+
     def run_node(self, node: Node) -> Any:
+        self.traced_at = node.stack_trace or ""
         value = super().run_node(node)
         is_given = node.op in ("placeholder", "get_attr") and isinstance(value, torch.Tensor)
+        if is_given and value.is_leaf:  # Autograd refuses a write to a leaf, and not to its clone.
+            return value.detach().clone().requires_grad_(value.requires_grad)
         return value.clone() if is_given else value
 
 
-def _rehearse(owner: GraphModule, graph: Graph, inputs: Sequence[Any]) -> Exception | None:
+def _rehearse(
+    owner: GraphModule, graph: Graph, inputs: Sequence[Any], report: Report
+) -> Exception | None:
     """Runs `graph`, leaving its inputs and the random state as they are. Returns its error."""
     devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
     others = [device for device in devices if device.type not in ("cpu", "meta")]
@@ -104,10 +117,12 @@ def _rehearse(owner: GraphModule, graph: Graph, inputs: Sequence[Any]) -> Except
         torch.set_grad_enabled(torch.is_grad_enabled()),
         saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved),  # In place of the test's.
     ):
+        rehearsal = _OnCopies(owner, graph)
         try:
-            _OnCopies(owner, graph).run(*inputs)
+            rehearsal.run(*inputs)
         except torch.OutOfMemoryError:
             return None  # There is no room for the copies, which says nothing about the graph.
         except Exception as error:
+            report(rehearsal.traced_at)
             return error
     return None

@@ -67,6 +67,24 @@ class UnusedResults(TestCase):
         torch.distributions.Normal(torch.zeros(1) / 0, 1.0).sample()
 
 
+class Aliases(TestCase):
+    def test_a_write_after_dropout_reaches_the_input(self):
+        x = torch.ones(2)
+        library.shifted_after_dropout(x)
+        self.assertEqual(x, [1, 1])
+
+    def test_a_write_after_dropout_reaches_a_leaf(self):
+        library.shifted_after_dropout(torch.ones(2, requires_grad=True))
+
+    def test_a_write_to_a_chunk(self):
+        first, _ = (torch.ones(2, requires_grad=True) * 2).chunk(2)
+        first.mul_(2)
+
+    def test_a_write_to_a_cached_tensor(self):
+        x = torch.ones(2)
+        self.assertEqual(library.spoils_the_cache(x), library.spoils_the_cache(x))
+
+
 class Autograd(TestCase):
     def test_a_detached_layer(self):
         first, second = nn.Linear(2, 2), nn.Linear(2, 2)

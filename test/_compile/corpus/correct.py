@@ -122,6 +122,21 @@ class Operations(TestCase):
 
 
 class InPlace(TestCase):
+    def test_a_dropout_that_is_off_returns_its_input(self):
+        for x in (torch.ones(2), torch.ones(2, requires_grad=True)):
+            self.assertIs(nn.Dropout().eval()(x), x)
+            self.assertIs(F.dropout(x, p=0.0), x)
+
+    def test_a_cached_tensor_is_made_once(self):
+        library.cached_range.cache_clear()
+        self.assertIs(library.cached_range(3), library.cached_range(3))
+
+    def test_value_of_a_gradient_through_chunks(self):
+        x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+        first, second, _ = (x * 2).chunk(3)
+        (first * second).sum().backward()
+        self.assertEqual(x.grad, [8, 4, 0])
+
     def test_value_of_an_augmented_name(self):
         x = alias = torch.ones(2)
         x += 2
@@ -731,6 +746,16 @@ class Python(TestCase):
 
 
 class Limits(TestCase):
+    def test_caught_errors(self):
+        self.assertEqual(library.factor_or_zeros(-torch.eye(2)), torch.zeros(2, 2))
+
+    def test_a_gradient_from_inside_a_call(self):
+        model = library.Tapped(1, 1)
+        output = model(torch.ones(1))
+        model.hidden.retain_grad()
+        output.backward()
+        self.assertEqual(model.hidden.grad, [3])
+
     def test_double_backward(self):
         x = torch.tensor(2.0, requires_grad=True)
         (first,) = torch.autograd.grad(x**3, x, create_graph=True)

@@ -1,6 +1,7 @@
 """The code under test of the corpus: a small library, which knows nothing of tests."""
 
 import copy
+import functools
 import time
 import warnings
 
@@ -130,3 +131,31 @@ def running_totals(x):
     for item in x:
         total = total + item
         yield total
+
+
+class Tapped(nn.Linear):
+    def forward(self, x):
+        self.hidden = super().forward(x)
+        return self.hidden * 3
+
+
+def shifted_after_dropout(x):
+    hidden = F.dropout(x, training=False)
+    hidden += 1
+    return hidden
+
+
+@functools.cache
+def cached_range(size):
+    return torch.arange(size) * 2
+
+
+def spoils_the_cache(x):
+    return x + cached_range(len(x)).add_(1)
+
+
+def factor_or_zeros(matrix):
+    try:
+        return torch.linalg.cholesky(matrix)
+    except RuntimeError:
+        return matrix * 0
