@@ -77,7 +77,9 @@ class Compiler:
         """Makes `call`, and those that it waits for, as one compiled function."""
         inputs: list[Any] = []
         source = call.spelled(inputs)
-        key = call.site, source, call.identity(), dynamo.global_hooks()
+        # To dynamo's guards 0.0 and -0.0 are the same, so each needs a function of its own.
+        zeros = tuple(str(value) for value in inputs if type(value) is float and value == 0)
+        key = call.site, source, call.identity(), dynamo.global_hooks(), zeros
         if key not in self._functions:
             self._functions[key] = function_for(
                 call.site, source, len(inputs), len(self._functions)

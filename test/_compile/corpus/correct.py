@@ -44,6 +44,10 @@ def numpy_softmax(x):
 
 
 class Operations(TestCase):
+    def test_value_of_each_zero(self):
+        for zero, expected in ((0.0, 1), (-0.0, -1)):
+            self.assertEqual(torch.ones(1).copysign(zero), [expected])
+
     def test_value_of_arithmetic(self):
         x = torch.tensor([1.0, 2.0])
         self.assertEqual(-(x * 3 + 1) / 2, [-2, -3.5])
