@@ -71,6 +71,8 @@ class TestSetUpIsNotAppliedTwice(Scenario):
             os.chdir("b")
             del os.environ["TAKEN"]
             os.environ["LIST"] += ":y"
+            os.environ["NEW"] = os.environ.get("NEW", "") + "-f"
+            os.environ.setdefault("FIRST", str(os.getpid()))
 
         def tearDownModule(): os.chdir("../..")
 
@@ -82,13 +84,16 @@ class TestSetUpIsNotAppliedTwice(Scenario):
 
             def test_here(self):
                 self.assertEqual((os.listdir(), os.environ["LIST"]), (["file"], "x:y"))
+                self.assertEqual(os.environ["NEW"], "-f")
 
             test_isolated = isolated(test_here)
 
         class Ranks(MultiProcessTestCase):
             @classmethod
             def setUpClass(cls): os.chdir("c")
-            def test_it(self): Mixed.test_here(self)
+            def test_it(self):
+                Mixed.test_here(self)
+                self.assertEqualAcrossRanks(os.environ["FIRST"])
 
         @isolated
         class Moved(TestCase):

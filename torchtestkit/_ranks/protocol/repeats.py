@@ -4,6 +4,9 @@ A child starts with the working directory and the variables that the runner has 
 turn comes. It then imports the test's module, and calls `setUpModule` and `setUpClass`, as the
 runner has done already. A step such as `os.chdir("data")` would be applied twice. So the runner
 notes what each step changed, and the child takes those changes back before it repeats the step.
+
+A variable that the step created is not taken back. Code such as `os.environ.setdefault("PORT",
+free_port())` then finds the runner's value, so that every rank has the same one.
 """
 
 from __future__ import annotations
@@ -50,14 +53,17 @@ def step(name: str) -> Iterator[None]:
 
     changes = _to_repeat.get(name, {})
     for key, (old, _) in changes.items():
-        _set(key, old)
+        if old is not None:
+            _set(key, old)
     try:
         yield
     finally:
         repeated = _state()
         for key, (old, new) in changes.items():
-            # The step's own result stands, unless the runner has changed that again since.
-            if repeated.get(key) == old or before.get(key) != new:
+            # The step's own result stands, unless the runner has changed that again since, or
+            # the step has added to a variable that it had created.
+            has_grown = old is None and new is not None and new in (repeated.get(key) or "")
+            if repeated.get(key) == old or before.get(key) != new or has_grown:
                 _set(key, before.get(key))
 
 
