@@ -74,7 +74,9 @@ TARGETS = [
         _tests("_ranks", "executor"),
         only=("why_no_ranks", "_ranks_on_this_machine"),
     ),
-    Target("_variants/rules.py", _tests("_variants", "conditions")),
+    Target(
+        "_variants/rules.py", [*_tests("_variants", "conditions"), *_tests("_execution", "judge")]
+    ),
     Target("_execution/judge.py", _tests("_execution", "judge")),
     Target("_execution/gate.py", _tests("_execution", "gate")),
     Target("_execution/requirements.py", _tests("_execution", "requirements")),

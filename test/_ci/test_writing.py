@@ -244,8 +244,8 @@ class TestFourCauses(unittest.TestCase):
             @dtypes(torch.float16, torch.float64)
             @parametrize("n", range(10))
             def test_e(self, n, dtype):
-                is_wrong = torch.compiler.is_compiling() and dtype == torch.float16
-                self.assertEqual(torch.zeros(()) + is_wrong, 0)
+                def kernel(x): return x + (torch.compiler.is_compiling() and dtype == torch.float16)
+                self.assertEqual(kernel(torch.zeros(())), 0)
     """
 
     def test_three_shards_report_four_groups_and_can_be_excused(self):

@@ -31,4 +31,4 @@ def run_in_child(function, assignment):
 
 def verdict(function, **variant):
     test = FunctionTest(function, Variant(**variant))
-    return engine.run(test, choose_executor(test.case), Recorder())
+    return engine.run(test, choose_executor(test.case), Recorder(), may_rerun=True)

@@ -1,5 +1,6 @@
 """One test from its start to its stop: what the runner is told, and what `debug()` raises."""
 
+import io
 import sys
 import unittest
 import weakref
@@ -12,7 +13,7 @@ import torchtestkit as kit
 from test._execution.support import Result, machine, run, suite_of
 from torchtestkit._outcomes.events import Event, Kind, Subtest
 from torchtestkit._outcomes.evidence import Evidence
-from torchtestkit._unittest import reporter
+from torchtestkit._unittest import reporter, torchrun_output
 from torchtestkit._unittest.front_end import run_and_report
 from torchtestkit._unittest.method_test import MethodTest
 from torchtestkit._variants.case import Case, Source
@@ -167,6 +168,25 @@ class TestWhatTheRunnerIsTold(OnAPlainMachine):
         # Python 3.10 tells of subtests only when the test ends.
         failed = ["failure"] * (sys.version_info >= (3, 11))
         self.assertEqual(result.calls, ["start", *failed, "stop"])
+
+    def test_a_class_chooses_what_counts_as_a_failure(self):
+        class Sample(kit.TestCase):
+            failureException = KeyError
+
+            def test_it(self):
+                raise KeyError("x")
+
+        Sample("test_it").run(result := Result())
+        self.assertEqual(result.calls, ["start", "failure", "stop"])
+
+    def test_only_torchruns_first_worker_prints(self):
+        for rank, prints in [(0, True), (1, False)]:
+            team = SimpleNamespace(team=lambda rank=rank: SimpleNamespace(rank=rank))
+            runner = unittest.TextTestRunner(printed := io.StringIO())
+            with mock.patch.multiple(torchrun_output, torchrun=team, atexit=mock.Mock(), _muted=[]):
+                runner.run(sample()("test_passes"))
+            self.assertEqual("Ran 1 test" in printed.getvalue(), prints)
+            runner.stream.close()
 
     def test_a_test_lets_go_of_its_tensors(self):
         class Sample(kit.TestCase):

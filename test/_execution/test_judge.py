@@ -72,6 +72,11 @@ class TestJudge(unittest.TestCase):
         self.check(verdict(expected=[MARK, EXPECTED_FAILURE]), Kind.FAILURE)
         self.check(verdict(expected=[EXPECTED_FAILURE]), Kind.UNEXPECTED_SUCCESS)
 
+    def test_a_lenient_mark_lets_a_pass_through_and_hides_no_other(self):
+        lenient = type("Lenient", (Xfail,), {"fails_a_pass": False})(Where(), "sometimes")
+        self.check(verdict(expected=[lenient]), Kind.PASS)
+        self.check(verdict(expected=[lenient, MARK]), Kind.FAILURE, "(a bug)")
+
     def test_a_compiled_variant_must_have_compiled_something(self):
         self.check(verdict(graphs=1), Kind.PASS)
         self.check(verdict(graphs=0), Kind.SKIP, "captured no computation")

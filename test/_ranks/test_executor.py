@@ -143,6 +143,12 @@ class TestVerdict(unittest.TestCase):
         self.launcher.learn.assert_called_once_with(self.supervisor.imported)
         self.launcher.discard_server.assert_not_called()
 
+    def test_a_shortage_of_descriptors_is_named(self):
+        self.launcher.start.side_effect = OSError("an error that does not say why")
+        with mock.patch.object(executor.descriptors, "require", side_effect=OSError):
+            self.assertEqual(self.verdict(), ["error"])
+        self.assertIn("ulimit -n", self.text)
+
     def test_a_caller_may_say_what_ranks_it_wants(self):
         class Wishes(Sample):
             _ttk_executor = SimpleNamespace(

@@ -13,9 +13,7 @@ from .recorder import Recorder
 from .triage import triage
 
 
-def run(
-    test: Test, executor: Executor, recorder: Recorder, *, may_rerun: bool = True
-) -> Sequence[Event]:
+def run(test: Test, executor: Executor, recorder: Recorder, *, may_rerun: bool) -> Sequence[Event]:
     """Returns the verdict. Only Ctrl-C is raised, and `recorder` then has the events so far.
 
     `may_rerun` says whether triage may execute a compiled variant again after a failure.

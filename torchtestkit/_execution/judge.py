@@ -39,9 +39,9 @@ def judge(
         return [Event(Kind.SKIP, reason=why)]
     if skipped_subtests:
         return skipped_subtests  # As in `unittest`, such a test is not counted as a pass.
-    if not expected_failures or not expected_failures[0].fails_a_pass:
+    rule = next((rule for rule in expected_failures if rule.fails_a_pass), None)
+    if rule is None:
         return [PASSED]
-    rule = expected_failures[0]
     if rule is EXPECTED_FAILURE:
         return [Event(Kind.UNEXPECTED_SUCCESS)]
     text = f"{STALE} {rule.spelling} says that it fails ({rule.reason}). Remove the mark."

@@ -48,7 +48,7 @@ class Reporter:
             "pytest is running without torchtestkit's plugin, so tests could go missing. "
             "Install the package, and pass -p torchtestkit if plugin autoloading is off."
         )
-        return [Event(Kind.ERROR, error, inexcusable=True)]
+        return [Event(Kind.ERROR, error)]
 
     def hear(self, test: unittest.TestCase, event: Event) -> None:
         """Receives each event as it happens, long before the verdict."""
