@@ -25,6 +25,7 @@ import torch.distributed as dist
 from common import machine
 
 from torchtestkit import MultiProcessTestCase, devices, parametrize, timeout
+from torchtestkit._processes import janitor
 
 MOST = 5000
 
@@ -173,6 +174,7 @@ def main() -> None:
     print(f"{machine()}, seed {arguments.seed}, {len(load)} busy processes beside it\n")
     print("| After test | Runner | Descriptors | Fork server | Descriptors | Other processes |")
     print("|---|---|---|---|---|---|")
+    lasting = {*load, janitor.start()}  # The janitor of temporary folders ends with the runner.
     problems, samples, slowest, started = [], [], 0.0, time.monotonic()
     for number in range(arguments.tests):
         began = time.monotonic()
@@ -181,7 +183,7 @@ def main() -> None:
         slowest = max(slowest, time.monotonic() - began)
         if (number + 1) % max(1, arguments.tests // 5) == 0:
             # The first descendant is the warm process, and its child is the server.
-            _, server, *others = [p for p in descendants() if p not in load] + [os.getpid()] * 0
+            _, server, *others = [pid for pid in descendants() if pid not in lasting]
             samples.append((*usage(os.getpid()), *usage(server), len(others)))
             print("| {} | {:.0f} MB | {} | {:.0f} MB | {} | {} |".format(number + 1, *samples[-1]))
 
