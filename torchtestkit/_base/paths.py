@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from os import getcwd  # Bound early, so that a test's mock of it sees no calls from the kit.
 from pathlib import Path
 
 _MARKERS = ("pyproject.toml", "setup.py", ".git")
@@ -43,3 +44,11 @@ def dotted(file: str) -> str:
     return ".".join(
         path.with_suffix("").parts if path.suffix == ".py" else path.parts
     ).removesuffix(".__init__")
+
+
+def working_directory() -> str | None:
+    """Returns None if a test has left this process in a folder that has since been removed."""
+    try:
+        return getcwd()
+    except FileNotFoundError:
+        return None

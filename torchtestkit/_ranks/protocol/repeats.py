@@ -91,14 +91,7 @@ def _changes(before: State, after: State) -> Changes:
 
 
 def _state() -> State:
-    return {**os.environ, _FOLDER: _folder()}
-
-
-def _folder() -> str | None:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:  # A test has left this process in a temporary folder.
-        return None
+    return {**os.environ, _FOLDER: paths.working_directory()}
 
 
 def _set(key: str, value: str | None) -> None:

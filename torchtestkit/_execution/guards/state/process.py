@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from os import getcwd  # Bound early, so that a test's mock of it sees no calls from the guard.
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .... import _devices
+from ...._base import paths
 from .tracking import ALWAYS_PUT_BACK, Policy, track
 
 # Set on first use, by torch and the libraries below it, and relied on from then on.
@@ -41,7 +41,7 @@ def register() -> None:
             track(name, device.current_index, device.set_index, ALWAYS_PUT_BACK)
     track(
         "the working directory",
-        _working_directory,
+        paths.working_directory,
         lambda path: os.chdir(path or "."),
         ALWAYS_PUT_BACK,
     )
@@ -53,13 +53,6 @@ def register() -> None:
             lambda existed: existed or dist.destroy_process_group(),
             ALWAYS_PUT_BACK,
         )
-
-
-def _working_directory() -> str | None:
-    try:
-        return getcwd()
-    except FileNotFoundError:  # A test left it in a temporary folder.
-        return None
 
 
 def _environment() -> _Variables:
