@@ -6,15 +6,17 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.library import Library
 
+from .._devices.untraced import untraced as untraced
+from .._devices.untraced import untraced_itself as untraced_itself
+
 Kernel = Callable[..., Any]
 Operator = Any
 """An operator is one overload, such as `torch.ops.aten.add.Tensor`."""
-F = TypeVar("F", bound=Kernel)
 
 KEY = "PrivateUse1"
 AUTOGRAD_KEY = "AutogradPrivateUse1"
@@ -68,24 +70,6 @@ def places_that_refuse_numbers(operator: Operator) -> list[int]:
         return []
     arguments = enumerate(operator._schema.arguments)
     return [place for place, a in arguments if str(a.type) == "Tensor" and not a.kwarg_only]
-
-
-def untraced(function: F) -> F:
-    """Acts like `torch.compiler.disable`, but with no wrapper and no import of dynamo."""
-    vars(function)["_torchdynamo_disable"] = True
-    return _skip_frames(function, callees="SKIP")
-
-
-def untraced_itself(function: F) -> F:
-    """Hides `function` from dynamo but not its callees, for a wrapper around torch's code."""
-    return _skip_frames(function, callees="DEFAULT")
-
-
-def _skip_frames(function: F, callees: str) -> F:
-    frames = _C._dynamo.eval_frame
-    actions = frames._FrameAction.SKIP, getattr(frames._FrameAction, callees)
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*actions))
-    return function
 
 
 @functools.cache
