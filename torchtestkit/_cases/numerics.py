@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import UsageError
-from .._numerics import accuracy
+from .._numerics import accuracy, without_doubles
 from .._numerics.derivatives import outside_inference_mode
 from .._numerics.gradcheck import DEFAULT_ATOL, Gradcheck
 from .._values.compare import render
@@ -32,6 +32,9 @@ class Numerics(Assertions):
     ) -> None:
         """Fails unless the derivatives of `fn(*args)` match finite differences, in float64.
 
+        On a device with no float64, such as MPS, the differences are taken on the CPU, and the
+        device's gradients must match the CPU's.
+
         Args:
             fn: A function or a module. A module's parameters are checked too.
             args: Its arguments. The derivatives are by the tensors that require grad or, if none
@@ -54,8 +57,16 @@ class Numerics(Assertions):
         _require("eps", eps, _is_number(eps) and eps > 0, "a small step, as in eps=1e-6")
         for name, value in (("atol", atol), ("rtol", rtol)):
             _require(name, value, _is_number(value) and value >= 0, "a finite number from 0 up")
+        check, problem = Gradcheck(eps, atol, rtol), None
         with outside_inference_mode():
-            problem = Gradcheck(eps, atol, rtol).problem(fn, args, order, forward)
+            if (device := without_doubles.device_of(fn, args)) is None:
+                problem = check.problem(fn, args, order, forward)
+            else:
+                try:
+                    problem = without_doubles.problem(check, fn, args, order, forward)
+                except without_doubles.NeedsTheDevice as error:
+                    reason = f"{device.type} has no float64, and on the CPU the function raises"
+                    self.addCleanup(self.skipTest, f"gradients were not checked: {reason}: {error}")
         if problem:
             raise self.failureException(self._formatMessage(msg, problem))
 

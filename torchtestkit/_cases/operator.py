@@ -13,6 +13,7 @@ import torch
 from .._base.errors import UsageError
 from .._compile import backends, explicit
 from .._numerics.derivatives import outside_inference_mode
+from .._numerics.precision import full_precision
 from .._outcomes.evidence import NOTHING_COMPILED
 from .._outcomes.tracebacks import add_note
 from .._suites.operators import suite
@@ -164,7 +165,7 @@ class OperatorTestCase(DeviceTestCase):
             return was_checked
 
         # Only the operator is compiled, and never the code that makes samples or judges results.
-        with outside_inference_mode() if self.differentiable else nullcontext():
+        with full_precision(), outside_inference_mode() if self.differentiable else nullcontext():
             return bool(torch.compiler.disable(run)() if self._ttk_compiles else run())
 
     def _ttk_trials(

@@ -49,16 +49,24 @@ class Gradcheck:
     generator: torch.Generator = field(default_factory=lambda: torch.Generator().manual_seed(0))
 
     def problem(
-        self, fn: Callable[..., Any], args: Sequence[Any], order: int, forward: bool
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        order: int,
+        forward: bool,
+        cast: Cast = in_double,
     ) -> str | None:
-        """Returns the text of the failure, or `None` if the derivatives are right."""
+        """Returns the text of the failure, or `None` if the derivatives are right.
+
+        `cast` brings a tensor into double precision.
+        """
         try:
-            function, inputs, outputs = _first_call(fn, args, in_double)
+            function, inputs, outputs = _first_call(fn, args, cast, cast)
         except RuntimeError:
             # A quantised weight gets the first try as it is, but its kernels may refuse float64.
             if not any(map(is_encoded, tensors_in((fn, args), everything=True).values())):
                 raise
-            function, inputs, outputs = _first_call(fn, args, plain_double)
+            function, inputs, outputs = _first_call(fn, args, lambda x: cast(plain_double(x)), cast)
         _check_outputs(outputs)
         if not any(y.requires_grad for y in outputs.values()):
             return "no output requires grad: the function is cut off from autograd"
@@ -241,10 +249,10 @@ class Gradcheck:
 
 
 def _first_call(
-    fn: Callable[..., Any], args: Sequence[Any], cast: Cast
+    fn: Callable[..., Any], args: Sequence[Any], cast: Cast, cast_input: Cast
 ) -> tuple[Function, Tensors, Tensors]:
     """Returns the function to check, its inputs, and its outputs as autograd tracks them."""
-    function, inputs = _in_double_precision(fn, args, cast)
+    function, inputs = as_function(fn, args, cast, cast_input)
     try:
         with torch.enable_grad():
             return (
@@ -257,12 +265,13 @@ def _first_call(
         raise
 
 
-def _in_double_precision(
-    fn: Callable[..., Any], args: Sequence[Any], cast: Cast
+def as_function(
+    fn: Callable[..., Any], args: Sequence[Any], cast: Cast, cast_input: Cast
 ) -> tuple[Function, Tensors]:
     """Returns `fn` as a function of the tensors to differentiate by, and those tensors.
 
     A module's parameters are among them. A sparse or nested tensor gives its stored numbers.
+    Those tensors go through `cast_input`, and all that `fn` gets goes through `cast`.
     """
     state: dict[str, torch.Tensor] = {}
     bound: tuple[Any, ...] = ()
@@ -297,13 +306,9 @@ def _in_double_precision(
         parts = (dense_parts(f"output{path}", y) for path, y in outputs.items())
         return {path: dense(y) for each in parts for path, y in each.items() if is_inexact(y.dtype)}
 
-    # Each path gets a tensor of its own, even where one tensor was passed twice.
-    return function, {name: _double_copy(tensor) for name, tensor in chosen.items()}
-
-
-def _double_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """Casts and copies, because autograd refuses a tensor that was made in inference mode."""
-    return in_double(tensor).clone()
+    # Each path gets a tensor of its own, even where one tensor was passed twice. Autograd also
+    # refuses a tensor that was made in inference mode.
+    return function, {name: cast_input(tensor).clone() for name, tensor in chosen.items()}
 
 
 def _how_it_was_called(args: Sequence[Any]) -> str:

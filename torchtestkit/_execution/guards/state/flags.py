@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from ...._numerics import precision
 from .changes import UNKNOWN
 from .tracking import Policy, track
 
@@ -87,11 +88,6 @@ _UNNAMED = """
     _jit_can_fuse_on_cpu                            _jit_override_can_fuse_on_cpu
     _jit_can_fuse_on_gpu                            _jit_override_can_fuse_on_gpu
 """
-_FP32_PRECISIONS = (
-    ("generic", "all"),
-    *(("cuda", kind) for kind in ("all", "matmul", "conv", "rnn")),
-    *(("mkldnn", kind) for kind in ("all", "matmul", "conv", "rnn")),
-)
 
 
 def rows() -> list[tuple[str, str, str]]:
@@ -113,7 +109,8 @@ def register() -> None:
         if hasattr(_NATIVE, getter) and hasattr(_NATIVE, setter):
             track(name, getattr(_NATIVE, getter), partial(_call, getattr(_NATIVE, setter)))
     _kernel_choices()
-    _tf32()
+    for switch in precision.switches():
+        track(switch.name, switch.read, switch.write)
     _determinism()
     # There is no getter, but the setting is the processor's, so Python's own floats obey it too.
     is_flushed = partial(operator.eq, math.ulp(0.0), 0.0)
@@ -171,35 +168,3 @@ def _order_chosen_for_the_gpu(before: list[int], after: list[int]) -> list[int]:
 def _blas_on_rocm() -> object:
     """On ROCm the getter asks each GPU what it is, which would start the driver."""
     return _NATIVE._get_blas_preferred_backend() if torch.cuda.is_initialized() else UNKNOWN
-
-
-def _tf32() -> None:
-    _older_spelling(
-        "the float32 matmul precision",
-        _NATIVE._get_float32_matmul_precision,
-        _NATIVE._set_float32_matmul_precision,
-    )
-    _older_spelling(
-        "torch.backends.cudnn.allow_tf32",
-        _NATIVE._get_cudnn_allow_tf32,
-        _NATIVE._set_cudnn_allow_tf32,
-    )
-    if hasattr(_NATIVE, "_get_fp32_precision_getter"):  # From torch 2.9.
-        for key in _FP32_PRECISIONS:
-            track(
-                f"fp32_precision of {'.'.join(key)}",
-                partial(_NATIVE._get_fp32_precision_getter, *key),
-                partial(_NATIVE._set_fp32_precision_setter, *key),
-            )
-
-
-def _older_spelling(name: str, read: Callable[[], Any], write: Callable[[Any], object]) -> None:
-    """An older TF32 getter raises while the newer flags disagree with it. It then reads `None`."""
-
-    def careful_read() -> Any:
-        try:
-            return read()
-        except RuntimeError:
-            return None
-
-    track(name, careful_read, lambda value: value is None or write(value))
