@@ -13,6 +13,7 @@ class Accelerator(_devices.Device):
     type: str = "cuda"
     backend: str | None = "nccl"
     one_per_rank: bool = True
+    ships_with_torch = True
     number: int = 1
     memory: int | None = None
     compute: tuple | None = None

@@ -46,7 +46,9 @@ class TestWhetherItRuns(unittest.TestCase):
 
     def test_a_gpu_for_each_rank_if_the_backend_wants_it(self):
         self.assertIsNone(self.why(2))
-        self.assertEqual(self.why(3), "needs 3 cuda devices, one per rank; found 2")
+        self.assertIn("needs 3 cuda devices, one per rank; found 2", self.why(3))
+        self.assertIn('with backend = "gloo" ranks share it', self.why(3))
+        self.assertIn("one per rank", self.why(3, backend="NCCL"))
         self.assertIn("one per rank", self.why(3, backend="cpu:gloo,cuda:nccl"))
         self.assertIsNone(self.why(3, backend="gloo"))
         self.assertIsNone(self.why(3, gpu=Accelerator(one_per_rank=False)))
@@ -57,6 +59,15 @@ class TestWhetherItRuns(unittest.TestCase):
         self.assertIsNone(self.why(1, "cpu", "gloo", gpu=Accelerator(backend="gloo")))
         self.assertIsNone(self.why(1, "cuda", "ucc"))
         self.assertIn("built without it", self.why(1, backend="mpi"))
+
+    def test_every_spelling_of_a_backend_that_cannot_serve_the_device(self):
+        for backend in ("NCCL", "cuda:nccl", "cuda:gloo", "xccl"):
+            self.assertIn("does not run on cpu", self.why(1, "cpu", backend))
+        self.assertIn("does not run on cuda", self.why(1, "cuda", "cpu:gloo"))
+        for backend in ("GLOO", "cpu:gloo", "cuda:nccl,cpu:gloo"):
+            self.assertIsNone(self.why(3, "cpu", backend))
+        mps = Accelerator("mps", backend=None)
+        self.assertIn("gloo backend does not run on mps", self.why(1, "mps", "gloo", gpu=mps))
 
     def test_under_torchrun_only_this_machines_ranks_need_its_gpus(self):
         second_node = team(rank=5, size=8, local_rank=1, local_size=4)
@@ -104,7 +115,6 @@ class TestVerdict(unittest.TestCase):
                 Connections=mock.Mock(),
                 Supervisor=self.made,
             ),
-            mock.patch.object(group, "_hosted_store", lambda _: contextlib.nullcontext(0)),
             mock.patch.object(method_test, "importable_name", lambda _: Name(__name__, "Runs")),
             contextlib.redirect_stdout(io.StringIO()) as self.printed,
         ):

@@ -31,8 +31,8 @@ class DeviceFaults(Assertions):
         """Returns a context that expects its block to trip a device-side assert.
 
         The test must be `@isolated` or run on ranks, because the assert leaves the device unusable.
-        On the CPU the same fault raises at once, so an `IndexError` or a `RuntimeError` is expected
-        there.
+        On the CPU and on MPS the same fault leaves no trace once it has been raised, so any
+        `IndexError` or `RuntimeError` is expected there.
 
         Args:
             match: A regular expression that must be found in the error's text.
@@ -79,15 +79,21 @@ class DeviceFaults(Assertions):
         except DeadDevice as dead:
             health.excuse()
             said += str(dead)
+        except RuntimeError as late:  # The device has recovered.
+            said += str(late)
         else:
             if raised is None:
                 self.fail("The block tripped no device-side assert.")
-            if self._ttk_is_on_an_accelerator():
+            if self._ttk_assert_would_stick():
                 raise raised
         if not re.search(match, said):
             self.fail(f"The pattern {match!r} does not match {said!r}.")
 
-    def _ttk_is_on_an_accelerator(self) -> bool:
-        if self._ttk_device_type is not None:
-            return self._ttk_device_type != "cpu"
-        return any(device.is_initialized() for device in _devices.ACCELERATORS)
+    def _ttk_assert_would_stick(self) -> bool:
+        """Whether a device-side assert in this test would have left a device unusable."""
+        kind = self._ttk_device_type
+        return any(
+            device.is_initialized() if kind is None else device.type == kind
+            for device in _devices.ACCELERATORS
+            if not device.reports_errors_once
+        )

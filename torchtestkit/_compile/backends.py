@@ -65,7 +65,7 @@ def require(device: str | None, test: str) -> None:
 
     The first such test gets an error, and the others get a skip that names the first.
     """
-    problem = _problem(backend_for(device), on_cpu=device in (None, "cpu"))
+    problem = _problem(backend_for(device), device or "cpu")
     if problem is not None:
         first = _told.setdefault(problem, test)
         if first == test:
@@ -73,14 +73,21 @@ def require(device: str | None, test: str) -> None:
         raise unittest.SkipTest(f"cannot be compiled: see the error of {first}")
 
 
-def _problem(backend: str, *, on_cpu: bool) -> str | None:
+def _problem(backend: str, device: str) -> str | None:
     if backend not in _ALWAYS_THERE:  # Not cached: any test module may register one.
         known = torch.compiler.list_backends(exclude_tags=())
         if backend not in known:
             return f"TORCHTESTKIT_COMPILE_BACKEND={backend} names no backend. " + suggest(
                 backend, known
             )
-    return _no_cpp_compiler() if backend == "inductor" and on_cpu else None
+    if backend != "inductor":
+        return None
+    if device in ("cuda", "xpu") and not dynamo.has_triton():
+        return (
+            f"inductor needs triton on {device}, and triton is missing or does not support this "
+            "GPU. Install it, or write TORCHTESTKIT_COMPILE_BACKEND=aot_eager."
+        )
+    return _no_cpp_compiler() if device == "cpu" else None
 
 
 @functools.cache

@@ -191,6 +191,27 @@ def missing_cpp_compiler() -> str | None:
     return None
 
 
+def has_triton() -> bool:
+    """Whether triton is installed and supports this machine's GPU."""
+    load("inductor")
+    from torch.utils import _triton
+
+    return _triton.has_triton()
+
+
+def limit_workers(count: int) -> None:
+    """Gives inductor at most `count` workers in this process, unless the user has set a number.
+
+    With triton installed, each process that compiles starts a worker for each core, up to 32.
+    """
+    if count >= 32 or sys.platform == "win32" or "TORCHINDUCTOR_COMPILE_THREADS" in os.environ:
+        return
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(count)  # It is read at import.
+    config: Any = sys.modules.get("torch._inductor.config")
+    if config is not None:
+        config.compile_threads = min(count, config.compile_threads or count)
+
+
 def is_backend_failure(error: BaseException) -> bool:
     """Whether a backend raised `error`. Dynamo also uses exceptions to start over or to break."""
     from torch._dynamo import exc

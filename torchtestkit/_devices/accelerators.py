@@ -63,6 +63,7 @@ class Cuda(Gpu):
 
     type = "cuda"
     backend = "nccl"
+    ships_with_torch = True
 
     def release_workspaces(self) -> None:
         # cuBLAS takes a workspace from torch's allocator for each stream, at its first call.
@@ -80,6 +81,7 @@ class Cuda(Gpu):
 class Xpu(Gpu):
     type = "xpu"
     backend = "xccl"
+    ships_with_torch = True
 
     def supports(self, dtype: torch.dtype) -> bool:
         return dtype not in _DOUBLES or bool(torch.xpu.get_device_properties().has_fp64)
@@ -87,6 +89,8 @@ class Xpu(Gpu):
 
 class Mps(Device):
     type = "mps"
+    ships_with_torch = True
+    reports_errors_once = True
 
     def count(self) -> int:
         return torch.mps.device_count()

@@ -16,6 +16,7 @@ _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_b
 class Cpu(Device):
     type = "cpu"
     backend = "gloo"
+    ships_with_torch = True
 
     def count(self) -> int:
         return 1

@@ -19,6 +19,10 @@ class Device(ABC):
     """Ranks on this device use this collective backend. `None` means that there is no backend."""
     one_per_rank = False
     """Whether that backend needs a device of its own for each rank."""
+    ships_with_torch = False
+    """Whether torch itself knows this type, and which collective backends run on it."""
+    reports_errors_once = False
+    """Whether the device works again after an error in a kernel. On CUDA it never does."""
     is_simulated = False
     """Whether the kit imitates this device, so that its results say nothing of real hardware."""
     compile_backend: str | None = None

@@ -14,22 +14,45 @@ from . import control
 
 _CANARY_SECONDS = 60.0
 
+_of_drivers: set[str] = set()
+"""Counting the GPUs has started these threads, as NVML does on recent drivers.
+
+They do not rule a fork out: torch counts through NVML so that a fork can still use CUDA.
+"""
+
 
 def platform_hazard() -> str | None:
     if sys.platform != "linux":
         return f"forking is not safe on {sys.platform}"
+    if not hasattr(os, "fork"):
+        return "this Python cannot fork"
     return None if os.path.isdir("/proc/self/task") else "/proc is not mounted"
 
 
 @dataclass(frozen=True)
 class Footprint:
-    threads: int
+    threads: frozenset[str]
     """Native threads count too: a child with a used OpenMP pool hangs in its next operator."""
     streams: frozenset[str]
     """These files and sockets are open for reading. Children would share the position in each."""
 
     @classmethod
     def take(cls) -> Footprint:
+        """Counts the GPUs, and notes what this process then has. No import is blamed for that."""
+        from .. import _devices
+
+        before = cls._now()
+        for device in _devices.ACCELERATORS:
+            if device.ships_with_torch:
+                device.count()
+        now = cls._now()
+        _of_drivers.update(now.threads - before.threads)
+        # Any other Python thread may hold a lock at the fork, however long it has been there.
+        in_python = {str(thread.native_id) for thread in threading.enumerate()[1:]}
+        return cls(now.threads - (in_python - _of_drivers), now.streams)
+
+    @classmethod
+    def _now(cls) -> Footprint:
         import fcntl
 
         streams = set()
@@ -38,15 +61,15 @@ class Footprint:
                 mode, flags = os.fstat(int(name)).st_mode, fcntl.fcntl(int(name), fcntl.F_GETFL)
                 if (stat.S_ISREG(mode) or stat.S_ISSOCK(mode)) and not flags & os.O_WRONLY:
                     streams.add(os.readlink(f"/proc/self/fd/{name}"))
-        return cls(len(os.listdir("/proc/self/task")), frozenset(streams))
+        return cls(frozenset(os.listdir("/proc/self/task")), frozenset(streams))
 
 
 def left_by_an_import(before: Footprint) -> str | None:
     """Returns what makes a fork unsafe, as the rest of a sentence about the latest import."""
     from .. import _devices
 
-    now = Footprint.take()
-    if now.threads > before.threads or threading.active_count() > 1:
+    now = Footprint._now()
+    if now.threads - before.threads:
         return "starts threads"
     if opened := now.streams - before.streams:
         return f"keeps {min(opened)} open"
@@ -72,13 +95,20 @@ def hazard(before: Footprint) -> str | None:
 
 
 def _usable_after_fork(device: str) -> bool:
-    """Tries `device` in a forked process. Even asking if a device is available can spoil it."""
+    """Tries `device` in a forked process, which is the only way to know.
+
+    Asking whether the device is available can spoil it, and so can triton's probe. After any
+    backward pass on a machine with a GPU, autograd refuses to work in a fork.
+    """
     import torch
 
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
         try:
-            torch.ones(1, device=device).item()
+            with torch.inference_mode(False):
+                x = torch.ones(1, device=device, requires_grad=True)
+                (x * 2).sum().backward()
+            x.item()
             os.write(writer, b"1")
         finally:
             os._exit(0)

@@ -50,7 +50,9 @@ def import_torch(order: Order) -> None:
     Surroundings(**order.surroundings).enter()
     # These values avoid thread pools, and keep CUDA usable after torch checks for it. A test gets
     # the runner's values.
-    os.environ.update(OPENBLAS_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+    os.environ.update(
+        OPENBLAS_NUM_THREADS="1", TORCH_WARM_POOL="0", PYTORCH_NVML_BASED_CUDA_CHECK="1"
+    )
     with collector_paused():
         import torch
 

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..._compile import dynamo
 from ..._execution.recorder import Recorder
 from ..._processes import exit_handlers
 from ..._processes.channel import Channel
@@ -66,12 +67,15 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[],
     os.environ.pop("EXPECTTEST_ACCEPT", None)  # Only the kit may accept output, through claims.
     absl_flags.adopt(job.absl_flags)
     torch.set_num_threads(job.threads)
+    dynamo.limit_workers(job.threads)
     place = None
     if job.group is not None:
         place = rendezvous.become_rank(job.group, rank)
         recorder.peers = StorePeers(job.group, rank)
     debugger.install(link, "isolated" if job.group is None else f"rank {rank}")
     wire.apply_warning_filters(job.warning_filters)
+    if job.group is not None and job.group.auto_init:
+        rendezvous.hide_warnings()
     warnings.showwarning = lambda *shown, **_: link.send(warning=wire.encode_warning(*shown[:4]))
     return partial(front_end.run_in_child, holder, Assignment(job, place, recorder))
 

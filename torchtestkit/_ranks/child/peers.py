@@ -10,6 +10,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ..protocol import stores
 from ..protocol.job import Group
 
 _FIRST_POLL, _SLOWEST_POLL = 1e-4, 0.02
@@ -22,8 +23,7 @@ class StorePeers:
 
     @cached_property
     def _store(self) -> Any:
-        store = dist.TCPStore(self._group.host, self._group.port)  # type: ignore[attr-defined]
-        return dist.PrefixStore("torchtestkit/peers", store)  # type: ignore[attr-defined]
+        return stores.open_store(self._group, "torchtestkit/peers")
 
     def gather(self, value: object, patience: float | None = None) -> list[Any] | None:
         """Returns every rank's `value`, or `None` if a rank has left or `patience` has run out.

@@ -1,23 +1,23 @@
-"""Joins a rank to the other ranks of its test, through the store that the parent hosts."""
+"""Joins a rank to the other ranks of its test, whether the kit or the test makes the group."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import socket
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
+from urllib.parse import parse_qsl, urlparse
 
-import torch
 import torch.distributed as dist
 
 from ... import _devices
 from ..._processes.channel import LOOPBACK
+from ..protocol import stores
 from ..protocol.job import Group, is_loopback
 from . import progress
 from .assignment import Place
@@ -35,15 +35,16 @@ def become_rank(group: Group, rank: int) -> Place:
     _wrap_handlers(group)
     progress.start_recording()
     if group.auto_init:
-        dist.init_process_group(
-            group.backend,
-            init_method="env://",
-            rank=rank,
-            world_size=group.world_size,
-            timeout=_NO_TIMEOUT,
-            device_id=torch.device(device.name(index)) if group.backend == "nccl" else None,
-        )
+        # With `device_id=`, nccl would split subgroups off the default group. Every rank must take
+        # part in a split, so `new_group(use_local_synchronization=True)` would hang.
+        dist.init_process_group(group.backend, "env://", _NO_TIMEOUT, group.world_size, rank)
     return Place(rank, group.world_size, device.name(index), Path(group.shared_dir))
+
+
+def hide_warnings() -> None:
+    """Hides torch's advice to pass `device_id=`, from a test whose group the kit has made."""
+    warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context")
+    warnings.filterwarnings("ignore", "No device id is provided via")  # Up to torch 2.8.
 
 
 def _export_variables(group: Group, rank: int) -> None:
@@ -57,6 +58,8 @@ def _export_variables(group: Group, rank: int) -> None:
         MASTER_PORT=str(group.port),
         TORCHELASTIC_USE_AGENT_STORE="True",  # Rank 0 joins the store, rather than host one.
     )
+    # Otherwise nccl's watchdog may abort the rank after a device assert, before the rank reports.
+    os.environ.setdefault("TORCH_NCCL_RETHROW_CUDA_ERRORS", "0")
     for _, interface in socket.if_nameindex() if is_loopback(group.host) else ():
         if interface in ("lo", "lo0"):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -64,18 +67,37 @@ def _export_variables(group: Group, rank: int) -> None:
 
 
 def _wrap_handlers(group: Group) -> None:
-    """Lets a test make its default group several times, or on a port of its own choosing."""
-    module = sys.modules["torch.distributed.rendezvous"]
-    handlers, attempts = getattr(module, "_rendezvous_handlers", {}), itertools.count()
+    """Sends a rendezvous at `MASTER_PORT` to the group's store, and leaves other ports to torch."""
+    handlers = getattr(sys.modules["torch.distributed.rendezvous"], "_rendezvous_handlers", {})
 
     def handle(original: Callable[..., Any], url: str, **options: Any) -> Iterator[Any]:
         port = urlparse(url).port if url.startswith("tcp") else os.environ.get("MASTER_PORT")
         is_ours = str(port) == str(group.port)
         os.environ["TORCHELASTIC_USE_AGENT_STORE"] = str(is_ours)
-        for store, rank, size in original(url, **options):
-            # A second group would find the first group's addresses under the same keys.
-            prefix = str(next(attempts) if is_ours else "")
-            yield dist.PrefixStore(prefix, store), rank, size  # type: ignore[attr-defined]
+        place = _place_in(url)
+        if is_ours and place is not None:
+            timeout = options.get("timeout") or dist.constants.default_pg_timeout
+            yield _store_of_next_group(group, *place, timeout), *place
+        else:
+            yield from original(url, **options)
 
     for scheme in handlers.keys() & {"env", "tcp"}:
         handlers[scheme] = partial(handle, handlers[scheme])
+
+
+def _place_in(url: str) -> tuple[int, int] | None:
+    """Returns the rank and the size that `url` asks for. If one is missing, torch will say so."""
+    names = ("rank", "world_size")
+    given = {name: os.environ.get(name.upper()) for name in names if url.startswith("env")}
+    given.update(parse_qsl(urlparse(url).query))
+    rank, size = map(given.get, names)
+    return (int(rank), int(size)) if rank and size else None
+
+
+def _store_of_next_group(group: Group, rank: int, size: int, timeout: timedelta) -> Any:
+    """Gives each group keys of its own, or it would find the addresses of an earlier group.
+
+    Groups are counted for each size, since a process may sit out a group that is too small for it.
+    """
+    number = stores.open_store(group, "torchtestkit/joined").add(f"{size}/{rank}", 1)
+    return stores.open_store(group, f"{size}/{number}", timeout)

@@ -9,16 +9,19 @@ from typing import Any
 
 from ..._processes.channel import Channel, Listener, Message
 from ..._processes.remote import Remote
+from .master_port import MasterPort
 
 
 class Connections:
-    def __init__(self, server: Remote, listener: Listener) -> None:
+    def __init__(self, server: Remote, listener: Listener, master: MasterPort | None) -> None:
         self._server, self._listener = server, listener
         self._ranks: dict[Channel, int | None] = {}
         """This maps each channel to its rank, or to `None` until it has shown the token."""
         self._selector = selectors.DefaultSelector()
         self._selector.register(listener, selectors.EVENT_READ)
         self._selector.register(server.channel, selectors.EVENT_READ)
+        if master is not None and not master.is_served:
+            self._selector.register(master, selectors.EVENT_READ)
 
     def send(self, rank: int, **message: object) -> None:
         for channel, owner in self._ranks.items():
@@ -50,6 +53,9 @@ class Connections:
             while (channel := self._listener.accept()) is not None:
                 self._ranks[channel] = None
                 self._selector.register(channel, selectors.EVENT_READ)
+        elif isinstance(source, MasterPort):
+            self._selector.unregister(source)
+            source.serve()
         elif source is self._server.channel:
             if (messages := source.receive()) is None:
                 raise self._server.lost("ended during the test")

@@ -26,6 +26,7 @@ from ..protocol.job import Group, Job, rank_file
 from . import group, sharing, torchrun
 from .connections import Connections
 from .launcher import launcher_of
+from .master_port import MasterPort
 from .output import Relay
 from .supervisor import Supervisor
 from .torchrun import Team
@@ -55,10 +56,11 @@ def execute_in_children(test: Test, ranks: Ranks | None, recorder: Recorder) -> 
         stack.enter_context(descriptors.shortage_explained())
         folder = stack.enter_context(janitor.temporary_folder())
         listener = stack.enter_context(contextlib.closing(Listener()))
-        job = _describe(test, listener)
+        job, master = _describe(test, listener), None
         if ranks is not None:
-            job = _for_ranks(job, stack.enter_context(group.formed(ranks, folder, team)), team)
-        logs = _supervise(job, folder, listener, recorder, team) if job.ranks else []
+            master = stack.enter_context(contextlib.closing(MasterPort(group.host_of(team))))
+            job = _for_ranks(job, group.formed(ranks, folder, master, team), team)
+        logs = _supervise(job, folder, listener, master, recorder, team) if job.ranks else []
         if team is not None:
             everyones = team.gather("logs", list(map(vars, logs)), job.seconds + 2 * START_SECONDS)
             logs = [RankLog(**log) for theirs in everyones for log in theirs]
@@ -71,7 +73,12 @@ def execute_in_children(test: Test, ranks: Ranks | None, recorder: Recorder) -> 
 
 
 def _supervise(
-    job: Job, folder: Path, listener: Listener, recorder: Recorder, team: Team | None
+    job: Job,
+    folder: Path,
+    listener: Listener,
+    master: MasterPort | None,
+    recorder: Recorder,
+    team: Team | None,
 ) -> list[RankLog]:
     """Starts and watches this process's own ranks, and returns their logs."""
     launcher = launcher_of(os.getpid())
@@ -81,7 +88,7 @@ def _supervise(
     all_gone, logs = False, [RankLog(rank) for rank in job.ranks]
     try:
         server, pids = launcher.start(job, folder)
-        with contextlib.closing(Connections(server, listener)) as connections:
+        with contextlib.closing(Connections(server, listener, master)) as connections:
             own = dict(zip(job.ranks, pids, strict=True))
             supervisor = Supervisor(size, own, connections, relay, recorder.terminal, team)
             logs = supervisor.own

@@ -8,7 +8,7 @@ import torch
 
 from ..._devices import Device
 
-_VISIBLE = {"cuda": "CUDA_VISIBLE_DEVICES"}
+_CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
 
 def threads_per_process(processes: int) -> int:
@@ -18,10 +18,11 @@ def threads_per_process(processes: int) -> int:
 
 def visible_devices(device: Device, ranks: int) -> dict[str, str]:
     """Rotates the GPUs for this worker's ranks, so that `LOCAL_RANK` is still a device index."""
-    variable, count = _VISIBLE.get(device.type), device.count()
-    worker = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw")
-    if variable is None or not worker.isdigit() or not (shift := int(worker) * ranks % count):
+    worker, count = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw"), device.count()
+    if device.type != "cuda" or not worker.isdigit() or not (shift := int(worker) * ranks % count):
         return {}
-    given = os.environ.get(variable)
-    names = given.split(",")[:count] if given else [str(index) for index in range(count)]
-    return {variable: ",".join(names[shift:] + names[:shift])}
+    # ROCm reads both variables, and prefers its own. Libraries expect the two to agree.
+    variables = [_HIP, _CUDA] if torch.version.hip else [_CUDA]
+    given = [variable for variable in variables if os.environ.get(variable)]
+    names = os.environ[given[0]].split(",")[:count] if given else list(map(str, range(count)))
+    return dict.fromkeys([variables[0], *given], ",".join(names[shift:] + names[:shift]))

@@ -23,7 +23,7 @@ from ..._execution.interfaces import Executor, Test
 from ..._execution.recorder import Recorder
 from ..._outcomes.events import Kind
 from ..._processes.remote import START_SECONDS
-from ..protocol import wire
+from ..protocol import stores, wire
 
 _POLL = 0.005
 _QUIET_SECONDS = 3.0
@@ -66,7 +66,7 @@ class Team:
         self.host = os.environ["MASTER_ADDR"]
         self.local_rank = int(os.environ["LOCAL_RANK"])
         self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
-        store, self.rank, self.size = _rendezvous(f"{self.host}:{os.environ['MASTER_PORT']}")
+        store, self.rank, self.size = _rendezvous(self.host, int(os.environ["MASTER_PORT"]))
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self._store = dist.PrefixStore(f"torchtestkit/{attempt}", store)  # type: ignore[attr-defined]
         atexit.register(self._leave, os.getpid())
@@ -142,7 +142,7 @@ class Team:
                 time.sleep(_POLL)
 
 
-def _rendezvous(address: str) -> tuple[Any, int, int]:
+def _rendezvous(host: str, port: int) -> tuple[Any, int, int]:
     """Returns the job's store, this worker's rank and the job's size, or raises in good time.
 
     torch would wait half an hour in silence, and cannot be interrupted, so it gets a thread.
@@ -154,15 +154,20 @@ def _rendezvous(address: str) -> tuple[Any, int, int]:
 
     def join() -> None:
         try:
-            joined.set_result(next(dist.rendezvous("env://")))  # type: ignore[attr-defined]
+            rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+            is_host = rank == 0 and not is_up
+            store = stores.over_tcp(
+                host, port, world_size=size, is_master=is_host, multi_tenant=is_host
+            )
+            joined.set_result((store, rank, size))
         except Exception as error:
             joined.set_exception(error)
 
     threading.Thread(target=join, daemon=True).start()
     if not wait([joined], _QUIET_SECONDS).done:
-        print(f"torchtestkit: waiting for torchrun's store at {address}.", file=sys.stderr)
+        print(f"torchtestkit: waiting for torchrun's store at {host}:{port}.", file=sys.stderr)
     if not wait([joined], seconds - _QUIET_SECONDS).done:
-        raise TimeoutError(f"the job's store at {address} was not ready after {seconds:g} s")
+        raise TimeoutError(f"the job's store at {host}:{port} was not ready after {seconds:g} s")
     return joined.result()
 
 

@@ -23,6 +23,8 @@ class Group:
     auto_init: bool
     host: str
     port: int
+    store_file: str | None
+    """The ranks meet in this file. If it is `None`, they span machines and meet at `port`."""
     shared_dir: str
     first_local_rank: int
     """This is the number of the first rank on this machine."""

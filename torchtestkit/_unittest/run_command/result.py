@@ -134,13 +134,14 @@ class Result(unittest.TextTestResult):
             self.record(outcome=["expected failure", self.getDescription(test)])
 
     def _blame_dead_device(self, test: unittest.TestCase) -> bool:
-        """Does the health guard's job for a non-kit test. Returns whether the device has died."""
+        """Does the health guard's job for a non-kit test. Returns whether it blamed the test."""
         if not case_of(test) and self.ending != "dead device":
             try:
                 health.check()
-            except DeadDevice as error:
-                self.addError(test, (DeadDevice, error, None))
-                self.lose_device()
+            except Exception as error:
+                self.addError(test, (type(error), error, None))
+                if isinstance(error, DeadDevice):
+                    self.lose_device()
                 return True
         return False
 
