@@ -28,7 +28,7 @@ def shortage_explained() -> Iterator[None]:
         yield
     except Exception:
         try:
-            require(_PLENTY)
+            _require(_PLENTY)
         except OSError:
             raise UsageError(
                 "This process cannot open enough files and sockets to start ranks. "
@@ -37,7 +37,7 @@ def shortage_explained() -> Iterator[None]:
         raise
 
 
-def require(count: int) -> None:
+def _require(count: int) -> None:
     """Raises `OSError` unless so many more descriptors can be opened."""
     with contextlib.ExitStack() as stack:
         for _ in range(count):

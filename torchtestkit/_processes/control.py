@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import faulthandler
 import json
 import os
 import signal
@@ -125,7 +126,7 @@ def _kill_while(find: Callable[[], set[int]]) -> None:
 
 
 def _group_of(pid: int) -> int | None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, AttributeError):
         return os.getpgid(pid)
     return None
 
@@ -135,6 +136,12 @@ def _tidies(pid: int, more: Sequence[str] = ()) -> bool:
         command = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes())
         return any(name in command for name in (*_TIDIERS, *more))
     return False
+
+
+def expect_abort(seconds: float, stacks: int) -> None:
+    """On Windows, where `abort` gives a process no say, writes the stacks just before it is due."""
+    if not hasattr(faulthandler, "register"):
+        faulthandler.dump_traceback_later(max(seconds - 0.25, seconds / 2), file=stacks)
 
 
 def abort(pid: int) -> None:

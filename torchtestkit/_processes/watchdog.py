@@ -3,6 +3,7 @@
 At the deadline the watchdog signals its parent, again and again. If that does not bring the test
 back, the watchdog prints the parent's stacks and kills it. It uses signals that tests have no use
 for, and leaves `SIGALRM` and the interval timers to the tests and to other plugins.
+Windows has no such signals, so there `interruption.py` interrupts, and the watchdog only kills.
 
 This file is also the watchdog's script, which uses the standard library alone.
 """
@@ -24,14 +25,15 @@ import threading
 from pathlib import Path
 from time import monotonic
 
-if sys.platform == "linux":
+if hasattr(signal, "SIGRTMAX"):
     INTERRUPT: int | None = signal.SIGRTMAX - 3
     """The signal that says that the deadline has passed, where the platform has one to spare."""
     _DUMP: int | None = signal.SIGRTMAX - 4
 else:
     INTERRUPT, _DUMP = getattr(signal, "SIGURG", None), getattr(signal, "SIGINFO", None)
+_CAN_ASK_FOR_STACKS = _DUMP is not None and hasattr(faulthandler, "register")
 
-_AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
+AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _DUMP_SECONDS = 1.0  # The parent gets this long to write its stacks.
 
 _process: subprocess.Popen[bytes] | None = None
@@ -49,9 +51,9 @@ def arm(interrupt_in: float | None, kill_in: float, message: str) -> None:
     """Replaces the deadlines, which are in seconds from now. `INTERRUPT` must have a handler."""
     global _process, _owner
     if _process is None or _owner != os.getpid() or _process.poll() is not None:
-        _owner = os.getpid()
+        _owner, dump = os.getpid(), _DUMP if _CAN_ASK_FOR_STACKS else None
         _process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, str(_owner)],
+            [sys.executable, "-I", "-S", __file__, json.dumps([_owner, INTERRUPT, dump])],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=_stderr,
@@ -59,18 +61,23 @@ def arm(interrupt_in: float | None, kill_in: float, message: str) -> None:
             start_new_session=True,
         )
         atexit.register(_close, _process)
-        if _DUMP is not None and _process.stdin is not None:
-            faulthandler.register(_DUMP, _process.stdin)  # The stacks go to the watchdog.
+        if dump is not None and _process.stdin is not None:
+            faulthandler.register(dump, _process.stdin)  # The stacks go to the watchdog.
     _send([interrupt_in, kill_in, message])
+    if not _CAN_ASK_FOR_STACKS and _process.stdin is not None:
+        # With no signal to ask for them, the stacks are sent unasked, just before the kill.
+        faulthandler.dump_traceback_later(kill_in + _DUMP_SECONDS / 3, file=_process.stdin)
 
 
 def disarm() -> None:
     _send([None, None, ""])
+    if not _CAN_ASK_FOR_STACKS:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _send(order: list[object]) -> None:
     if _process is not None and _process.stdin is not None:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             _process.stdin.write(f"\n{json.dumps(order)}\n".encode())
 
 
@@ -80,7 +87,7 @@ def _close(process: subprocess.Popen[bytes]) -> None:
         process.communicate()
 
 
-def _watch(parent: int) -> None:
+def _watch(parent: int, interrupt: int | None, dump: int | None) -> None:
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def read() -> None:
@@ -100,11 +107,11 @@ def _watch(parent: int) -> None:
     while (now := monotonic()) < kill_at or stacks is None:
         if now >= kill_at:
             # This signal may wake the test up. An order then arrives, and spares the parent.
-            send(_DUMP)
+            send(dump)
             interrupt_at, kill_at, stacks = math.inf, now + _DUMP_SECONDS, []
         elif now >= interrupt_at:
-            send(INTERRUPT)
-            interrupt_at = now + _AGAIN
+            send(interrupt)
+            interrupt_at = now + AGAIN
         with contextlib.suppress(queue.Empty):
             line = lines.get(timeout=min(interrupt_at, kill_at, now + 60) - now)
             if line.startswith("["):
@@ -121,4 +128,4 @@ def _watch(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _watch(int(sys.argv[1]))
+    _watch(*json.loads(sys.argv[1]))

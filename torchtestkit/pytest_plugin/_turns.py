@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -36,26 +34,10 @@ class Turns:
         if not self._needed or case_of_node(item) is None:
             yield
             return
-        # Tests share the room lock, and a sequential test takes it alone. A waiting test holds the
-        # door lock, so that newcomers cannot keep it out. The system frees a dead worker's locks.
-        with self._lock("room") as room:
-            with self._lock("door") as door:
-                door(exclusive=True)
-                room(exclusive=_is_sequential(item))
+        from .._processes.turns import turn
+
+        with turn(str(self._folder), alone=_is_sequential(item)):
             yield
-
-    @contextmanager
-    def _lock(self, name: str) -> Iterator[Any]:
-        import fcntl
-
-        with open(os.path.join(self._folder or "", name), "a") as file:
-            try:
-                yield lambda exclusive: fcntl.flock(
-                    file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-                )
-            finally:
-                # Closing the file would not release the lock if the test has forked.
-                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _is_sequential(item: pytest.Item) -> bool:

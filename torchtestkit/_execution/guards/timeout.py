@@ -7,14 +7,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from time import monotonic  # It is bound now, because a test may mock it.
 from types import FrameType
 
 from ... import _settings
 from ..._outcomes.events import Timeout
-from ..._processes import watchdog
+from ..._processes import interruption, watchdog
 from ..._variants import rules
 from ..._variants.case import Case
 from ..._variants.variant import Variant
@@ -73,11 +73,12 @@ def limited(test: str, seconds: float) -> Iterator[None]:
     _deadlines.append(deadline)
     try:
         _arm()
-        yield
+        with _without_a_signal(seconds):
+            yield
     finally:
         _deadlines.remove(deadline)
         _arm()
-    # The test may have swallowed the interruption, or there may be no signal to be had.
+    # The test may have swallowed the interruption, or may run in a thread that gets none.
     if deadline.raised:
         raise deadline.raised[0]
     if not deadline.is_debugged and monotonic() > deadline.at:
@@ -90,6 +91,13 @@ def _listen() -> bool:
         return False
     signal.signal(watchdog.INTERRUPT, _interrupt)
     return True
+
+
+def _without_a_signal(seconds: float) -> AbstractContextManager[None]:
+    if watchdog.INTERRUPT is None and threading.current_thread() is threading.main_thread():
+        # Windows' clock ticks every 16 ms, and an interruption that comes early is ignored.
+        return interruption.from_a_thread(seconds + 0.05, _interrupt)
+    return nullcontext()
 
 
 def _arm() -> None:
@@ -126,4 +134,5 @@ def _other_threads() -> str:
         f"\nThread {thread.name}:\n{''.join(traceback.format_stack(frames[thread.ident]))}"
         for thread in threading.enumerate()
         if thread is not threading.current_thread() and thread.ident in frames
+        if thread.name != interruption.THREAD
     )

@@ -18,7 +18,7 @@ import torch
 
 from ..._compile import dynamo
 from ..._execution.recorder import Recorder
-from ..._processes import exit_handlers
+from ..._processes import control, exit_handlers
 from ..._processes.channel import Channel
 from ..protocol import absl_flags, line_coverage, wire
 from ..protocol.job import Job, rank_file
@@ -30,7 +30,7 @@ from .peers import StorePeers
 
 def main(folder_name: str, rank: int) -> NoReturn:
     folder = Path(folder_name)
-    _redirect_output(folder, rank)
+    stacks = _redirect_output(folder, rank)
     job = Job.load(folder)
     link = Link(Channel.connect(job.port, job.token, rank))
     recorder = Recorder(on_event=lambda event: link.send(event=wire.encode(event)))
@@ -39,6 +39,7 @@ def main(folder_name: str, rank: int) -> NoReturn:
         run = _set_up(job, rank, link, recorder)
         with line_coverage.measured(job.coverage, rank_file(folder, rank, "coverage")):
             link.send(ready=True)
+            control.expect_abort(job.seconds, stacks)
             run()
     except BaseException as error:
         recorder.raised(error)
@@ -80,8 +81,11 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[],
     return partial(front_end.run_in_child, holder, Assignment(job, place, recorder))
 
 
-def _redirect_output(folder: Path, rank: int) -> None:
-    """Sends the rank's output to files, which unlike pipes never fill up and block the rank."""
+def _redirect_output(folder: Path, rank: int) -> int:
+    """Sends the rank's output to files, which unlike pipes never fill up and block the rank.
+
+    Returns the descriptor of the file for its stacks.
+    """
     streams: list[tuple[Any, str]] = [(sys.__stdout__, "stdout"), (sys.__stderr__, "stderr")]
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
     for stream, kind in streams:
@@ -89,7 +93,8 @@ def _redirect_output(folder: Path, rank: int) -> None:
         os.dup2(descriptor, stream.fileno())
         os.close(descriptor)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    faulthandler.enable(os.open(rank_file(folder, rank, "stacks"), flags, 0o600))
+    faulthandler.enable(stacks := os.open(rank_file(folder, rank, "stacks"), flags, 0o600))
+    return stacks
 
 
 def _flush() -> None:

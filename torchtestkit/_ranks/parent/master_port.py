@@ -10,7 +10,6 @@ from __future__ import annotations
 import socket
 from typing import Any
 
-from ..._base import descriptors
 from ..._processes.channel import LOOPBACK
 from ..protocol import stores
 from ..protocol.job import is_loopback
@@ -33,7 +32,6 @@ class MasterPort:
 
     def serve(self) -> None:
         """Starts the store, which takes over the socket and the connections that wait there."""
-        descriptors.require(14)  # The store's libuv aborts the process if it runs out of them.
         self._store = stores.over_tcp(
             LOOPBACK,
             self.number,

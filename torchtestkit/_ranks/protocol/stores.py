@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from datetime import timedelta
 from typing import Any
 
@@ -24,5 +23,5 @@ def open_store(group: Group, prefix: str, timeout: timedelta = timedelta(minutes
 
 
 def over_tcp(host: str, port: int, **options: Any) -> Any:
-    """Returns a `TCPStore`. Even a client refuses libuv, the default, on Windows."""
-    return _c10d.TCPStore(host, port, use_libuv=os.name == "posix", **options)
+    """Returns a `TCPStore` without libuv, which is the default but is missing on Windows."""
+    return _c10d.TCPStore(host, port, use_libuv=False, **options)

@@ -30,7 +30,7 @@ _DISK_IS_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def main(folder: Path) -> None:
-    if sys.platform == "linux":
+    if sys.platform == "linux" and hasattr(signal, "SIGKILL"):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     orders = json.loads((folder / "orders").read_text(encoding="ascii"))
     records, last_words = (
