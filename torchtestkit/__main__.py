@@ -8,9 +8,16 @@ import sys
 from collections.abc import Sequence
 
 from ._base.errors import UsageError
-from ._cli import compare, env, migrate, report, run
+from ._cli import compare, doctor, env, migrate, report, run
 
-_COMMANDS = {"env": env, "run": run, "report": report, "compare": compare, "migrate": migrate}
+_COMMANDS = {
+    "env": env,
+    "doctor": doctor,
+    "run": run,
+    "report": report,
+    "compare": compare,
+    "migrate": migrate,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,12 +20,10 @@ def main(arguments: argparse.Namespace) -> int:
     found = environment.describe(with_devices=True)
     print("\n".join(environment.lines(found)))
     if found["torch"] != "none":
-        import torch
-
         from .. import _devices
 
-        for index in range(torch.cuda.device_count()):
-            print(f"cuda:{index}: {torch.cuda.get_device_name(index)}")
+        for line in environment.hardware():
+            print(line)
         _devices.selected()  # Fails for a device that the job demands and lacks.
     if arguments.expect is not None and (problem := environment.mismatch(arguments.expect, found)):
         print(problem, file=sys.stderr)

@@ -84,6 +84,17 @@ def lines(found: Environment) -> list[str]:
     return [*parts, f"switches: {active or 'none'}"]
 
 
+def hardware() -> list[str]:
+    """Returns a line with the name of each GPU. Unlike `describe`, this initialises CUDA."""
+    import torch
+
+    try:
+        count = torch.cuda.device_count()
+        return [f"cuda:{index}: {torch.cuda.get_device_name(index)}" for index in range(count)]
+    except Exception as error:  # A driver that is too old can count GPUs, and no more.
+        return [f"cuda cannot be used: {error}"]
+
+
 def _torch_build() -> dict[str, Any]:
     if (loaded := sys.modules.get("torch.version")) is not None:
         return vars(loaded)
