@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.ready
 OTHERS := test/pytest_plugin/others.txt
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench gpu
 
 demo: $(READY)
 	cd examples && "$(BIN)/python" -m unittest -v
@@ -25,6 +25,10 @@ format: $(READY)
 
 bench: $(READY)
 	"$(BIN)/python" benchmarks/everything.py --chart docs/benchmarks.svg
+
+# This uses $(PYTHON) as it is, and not the environment that the other targets make.
+gpu:
+	$(PYTHON) -m test.gpu $(ARGS)
 
 $(READY): pyproject.toml requirements-dev.txt $(OTHERS)
 	$(PYTHON) -m venv "$(VENV)"

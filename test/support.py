@@ -37,6 +37,13 @@ def log(*words):
 
 slow_tier = unittest.skipUnless(SLOW, "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it")
 
+posix_only = unittest.skipUnless(os.name == "posix", "needs POSIX signals, or its terminals")
+linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")
+
+# A shell that starts the suite in the background has it ignore SIGINT, and children would too.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 _SWITCHES = ("TORCHTESTKIT_", "PYTORCH_TEST_", "RUN_SLOW", "PYTEST_", "EXPECTTEST_")
 _WORDS = {
     "ok": "pass",
@@ -68,6 +75,12 @@ WITH_OTHERS = {"PYTHONPATH": str(OTHERS)}
 needs_others = unittest.skipUnless(OTHERS.is_dir(), "needs the packages that `make test` installs")
 
 
+def imitating(*names):
+    """Returns the variables under which every process installs these files of `imitations/`."""
+    path = [str(ROOT / "test/imitations"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(path), "IMITATE": " ".join(names)}
+
+
 def _skip_without(modules):
     if absent := ABSENT.intersection(modules):
         raise unittest.SkipTest(f"needs {', '.join(sorted(absent))}")
@@ -95,11 +108,11 @@ class Project:
         if source is not None:
             files["test_sample.py"] = PRELUDE + textwrap.dedent(source)
         _skip_without(re.findall(r"(?m)^ *(?:import|from) (\w+)", "\n".join(files.values())))
-        self._folder = tempfile.TemporaryDirectory()
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.path = Path(self._folder.name).resolve()
         for name, text in files.items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / name).write_text(text, encoding="utf-8")
+            (self.path / name).write_bytes(text.encode())
         self.log = self.path / "log.txt"
 
     def __enter__(self):
@@ -111,6 +124,8 @@ class Project:
     def start(self, command, env=None):
         line = command if isinstance(command, str) else " ".join(map(str, command))
         _skip_without(re.findall(r"-m (pytest)", line))
+        if isinstance(command, str) and os.name != "posix":
+            raise unittest.SkipTest("needs a POSIX shell")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_SWITCHES)}
         ours = {
             "SAMPLE_LOG": str(self.log),
@@ -119,6 +134,7 @@ class Project:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "NO_COLOR": "1",
             "PYTHONDONTWRITEBYTECODE": None,  # Or pytest rewrites its plugins on every run.
+            "PYTHONUTF8": "1" if os.name == "nt" else os.environ.get("PYTHONUTF8"),
         }
         self.log.write_text("")
         return subprocess.Popen(
@@ -129,10 +145,8 @@ class Project:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
+            encoding="utf-8",
             start_new_session=True,
-            # A shell that starts the suite in the background has it ignore this signal.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def command(self, command, env=None, runner="python"):
@@ -141,9 +155,9 @@ class Project:
             try:
                 output = process.communicate(timeout=DEADLINE)[0]
             except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
+                kill_with_descendants(process.pid)
                 raise
-        return Run(runner, process.returncode, output, self.log.read_text().splitlines())
+        return Run(runner, process.returncode, output, self.log.read_text("utf-8").splitlines())
 
     def run(self, runner, *arguments, env=None):
         if runner in ("unittest", "run"):
@@ -209,7 +223,21 @@ def run_all(source, *, runners=RUNNERS, env=None, files=None, arguments=None):
         return list(pool.map(run, [name for name in runners if name not in ABSENT] or runners))
 
 
+def kill_with_descendants(pid):
+    if os.name == "nt":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+    else:
+        os.killpg(pid, signal.SIGKILL)
+
+
 def is_alive(pid):
+    """Whether the process is running. A zombie is not."""
+    if os.name == "nt":
+        command = ["tasklist", "/NH", "/FO", "CSV", "/FI", f"PID eq {pid}"]
+        return f'"{pid}"'.encode() in subprocess.run(command, capture_output=True).stdout
+    if sys.platform != "linux":  # A Linux container may have no `ps`.
+        listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+        return listed.strip()[:1] not in (b"", b"Z")
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:

@@ -25,6 +25,7 @@ LAYERS = [
     {"_cases"},
     {"_cli", "pytest_plugin", "strategies"},
     {"__init__", "__main__", "compat"},
+    {"_probes"},
 ]
 SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase OperatorTestCase Sample Variant UsageError
@@ -97,7 +98,8 @@ class TestShape(unittest.TestCase):
                 top, *inside = name.split(".")
                 self.assertFalse(name.startswith("torch.testing._"), path)
                 if top == "torchtestkit" and inside[0] != own:
-                    self.assertLess(height[inside[0]], height[own], f"{path} imports {name}")
+                    layer = "__init__" if inside[0] in torchtestkit.__all__ else inside[0]
+                    self.assertLess(height[layer], height[own], f"{path} imports {name}")
                 if height[own] <= height["_outcomes"]:
                     self.assertNotEqual(top, "torch", path)
 

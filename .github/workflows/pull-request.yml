@@ -17,8 +17,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: make lint
@@ -35,6 +35,9 @@ jobs:
       name: stable
       shard: ${{ matrix.shard }}
       shards: 2
+
+  platforms:
+    uses: ./.github/workflows/platforms.yml
 
   report:
     needs: fast

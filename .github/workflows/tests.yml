@@ -29,8 +29,8 @@ jobs:
       PYTORCH_TEST_WITH_SLOW: ${{ inputs.everything }}
       TORCHINDUCTOR_CACHE_DIR: ${{ github.workspace }}/.inductor-cache
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ inputs.python }}
       - name: Install, and print the versions
@@ -38,7 +38,7 @@ jobs:
         env:
           TORCH: ${{ inputs.torch }}
           BUILD: ${{ inputs.build }}
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         if: inputs.torch != 'pre' # Each nightly would miss.
         with:
           path: .inductor-cache
@@ -46,7 +46,7 @@ jobs:
           restore-keys: inductor-${{ inputs.name }}-${{ inputs.shard }}-
       - run: .ci/job
         timeout-minutes: 100 # Before the job's own limit, so that the journal is kept.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: journal-${{ inputs.name }}-${{ inputs.shard }}

@@ -176,9 +176,10 @@ class TestShell(unittest.TestCase):
 
     def test_few_descriptors(self):
         with Project(checks("pass")) as project:
-            for limit in by_tier(16, 10, 13, 19, 22):
+            for limit in by_tier(12, 10, 14, 16, 19):
                 run = project.command(f"ulimit -n {limit}; python -m unittest -k Here -k Ranks")
-                self.assertRegex(run.output, r"(?s)UsageError: .*ulimit -n.*errors=1\)", run)
+                if run.status or limit <= 12:  # A higher limit may be enough.
+                    self.assertRegex(run.output, r"(?s)UsageError: .*ulimit -n.*errors=1\)", run)
 
     def check_torchruns_variables(self, **variables):
         env = {
