@@ -22,6 +22,7 @@ BENCHMARKS = {
     "overhead": [],
     "memory": [],
     "ranks": [],
+    "checker": [],
     "compiling": [],
     "sim": [],
     "reports": [],

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._compile.explicit import capture_graph
     from ._devices.vendors import register_device
     from ._execution.plugins import register_guard, register_state
+    from ._ranks.child.recording import mismatch_allowed
     from ._ranks.fake_world import fake_world
     from ._suites.operators.sample import Sample
     from ._values.snapshot import snapshot
@@ -67,6 +68,7 @@ __all__ = [
     "fake_world",
     "isolated",
     "known_not_to_work_with_torch_compile",
+    "mismatch_allowed",
     "never_compile",
     "parametrize",
     "register_device",
@@ -93,6 +95,7 @@ _MODULES = {
     "Variant": "_variants.variant",
     "capture_graph": "_compile.explicit",
     "fake_world": "_ranks.fake_world",
+    "mismatch_allowed": "_ranks.child.recording",
     "register_device": "_devices.vendors",
     "register_guard": "_execution.plugins",
     "register_state": "_execution.plugins",

@@ -3,6 +3,7 @@
 import json
 
 from torchtestkit._outcomes.events import Event, Kind
+from torchtestkit._ranks.diagnosis.ledger import Ledger
 from torchtestkit._ranks.diagnosis.rank_log import RankLog
 from torchtestkit._ranks.protocol import wire
 
@@ -32,26 +33,44 @@ def ended(rank, *events, at=0.0, **fields):
     return RankLog(rank, [(at, event) for event in events], **usual | fields)
 
 
-def collective(name="all_reduce", number=1, group="world", members=(0, 1), timeout=1800.0):
-    return {
-        "name": name,
-        "number": number,
-        "group": group,
-        "members": list(members),
-        "timeout": timeout,
-        "shapes": [[4]],
-    }
+class Script:
+    """Writes the ranks' records straight into a ledger."""
+
+    def __init__(self, size=2):
+        self.ledger = Ledger(size)
+
+    def say(self, rank, *line):
+        self.ledger.read(rank, [json.loads(json.dumps(line))])
+
+    def begin(self, rank, name="all_reduce", peer=None, *, group="0", members=None, **fields):
+        """Returns the call's number. By default the call has four floats, and is of the world."""
+        size = fields.pop("world_size", self.ledger.size)
+        usual = {"file": "test_x.py", "line": 7, "shapes": [[4]], "dtype": "float32"}
+        usual |= {"gives": None if name == "recv" else 4, "takes": None if name == "send" else 4}
+        usual |= {
+            "name": name,
+            "peer": peer,
+            "group": [group, [*(members or range(size))], size, 0],
+        }
+        self.say(rank, "signature", 0, usual | fields)
+        self.say(rank, "begun", number := self.ledger.calls_of(rank) + 1, 0)
+        return number
+
+    def call(self, rank, *arguments, **fields):
+        self.say(rank, "taken", number := self.begin(rank, *arguments, **fields))
+        return number
 
 
-def progress(*pending, issued=None, **fields):
-    """Of a rank that waits for the last of `pending`, or that runs if there are none."""
+def progress(calls=0, wait=None, *, timeout=None, **fields):
+    """Of a rank that has made so many calls, and waits for the call numbered `wait`, or runs."""
     return {
-        "pending": list(pending),
-        "issued": {"world": 0} | {c["group"]: c["number"] for c in pending} | (issued or {}),
-        "forgotten": False,
-        "waiting": "last" if pending else "no",
-        "alone": True,
-        "has_workers": False,
-        "place": ["test_x.py", 7, "step()"],
+        "calls": calls,
         "finished": False,
+        "alone": True,
+        "wait": wait and {"calls": [wait], "timeout": timeout},
+        "timeouts": {},
+        "place": ["test_x.py", 7],
+        "innermost": ["test_x.py", 7, 0],
+        "inside": None,
+        "work_done": 0,
     } | fields

@@ -1,163 +1,210 @@
-"""A deadlock is reported only where it is proved: a slow rank must never be taken for one."""
+"""What is proved from records and progress, beyond the waits that generated programs have."""
 
 import unittest
-from functools import partial
 
-from test._ranks.scripted import FAILS_AS_MARKED, SKIPS, SKIPS_A_SUBTEST, collective, progress
-from torchtestkit._ranks.diagnosis.deadlock import find
+from test._ranks.scripted import FAILS_AS_MARKED, SKIPS, SKIPS_A_SUBTEST, Script, progress
+from torchtestkit._ranks.diagnosis import deadlock
 from torchtestkit._ranks.diagnosis.rank_log import RankLog
 
-REDUCE, BROADCAST = collective("all_reduce"), collective("broadcast")
-of_three = partial(collective, members=(0, 1, 2))
-IN_A, IN_B = collective(group="a"), collective(group="b")
-NO_WORD = RankLog(0)
+AT_ONCE, LATER, MUCH_LATER = deadlock.STEADY, 11, 1000
 
 
-def rank(*pending, steady=3, events=(), **fields):
-    taken = progress(*pending, **fields)
-    events = [(0.0, event) for event in events]
-    return RankLog(0, events, done=taken["finished"], progress=taken, steady=steady)
+class Ranks(Script):
+    """Each rank is running, until it is said to wait or to have finished."""
+
+    def __init__(self, size=2):
+        super().__init__(size)
+        self.logs = [RankLog(rank) for rank in range(size)]
+        self.busy = set()
+
+    def stands(self, rank, wait=None, events=(), **fields):
+        self.logs[rank].progress = progress(self.ledger.calls_of(rank), wait, **fields)
+        self.logs[rank].events = [(0.0, event) for event in events]
+        self.logs[rank].done = fields.get("finished", False)
+        return self
+
+    def waits(self, rank, *call, doing=None, **fields):
+        return self.stands(rank, self.call(rank, *call, **fields), **doing or {})
+
+    def starts(self, rank, *call, doing=None, **fields):
+        self.call(rank, *call, **fields)
+        return self.stands(rank, **doing or {})
+
+    def finished(self, rank, **fields):
+        return self.stands(rank, finished=True, **fields)
+
+    def spins(self, *ranks):
+        self.busy.update(ranks)
+        return self
+
+    def says(self, *line):
+        self.say(*line)
+        return self
+
+    def after(self, probes, seconds=300):
+        for log in self.logs:
+            log.steady = probes if log.progress else 0
+            log.idle = 1 if log.rank in self.busy else log.steady
+        return deadlock.find(self.logs, self.ledger, seconds)
+
+    def proved(self):
+        return next((when for when in (AT_ONCE, LATER, MUCH_LATER) if self.after(when)), None)
 
 
-finished = partial(rank, finished=True)
+IN_CPP, READING, THREADS = {"inside": "c10d"}, {"inside": "torch"}, {"alone": False}
 
 
-def search(*logs, seconds=300):
-    return find([RankLog(**vars(log) | {"rank": n}) for n, log in enumerate(logs)], seconds)
+def crossed(size=2, **second):
+    return Ranks(size).waits(0, "recv", 1).waits(1, "recv", 0, **second)
 
 
-class TestProof(unittest.TestCase):
-    def test_ranks_that_are_stuck(self):
-        second = collective("broadcast", 2)
-        for name, logs in {
-            "different collectives": [rank(REDUCE), rank(BROADCAST)],
-            "one of them not waited for": [rank(REDUCE), rank(BROADCAST, second, waiting="no")],
-            "while a third runs": [rank(of_three()), rank(of_three("barrier")), NO_WORD],
-            "a peer returned early": [rank(REDUCE), finished()],
-            "one of two peers did": [rank(of_three()), finished(issued={"world": 1}), finished()],
-            "it never made the group": [rank(collective("new_group", 0, "a")), finished()],
-            "it stopped late in a long run": [
-                rank(collective(number=2)),
-                finished(issued={"world": 1}, forgotten=True),
-            ],
-            "each in another group": [rank(IN_A), rank(IN_B)],
-            "the same, and a third has finished": [rank(IN_A), rank(IN_B), finished()],
-            "for the last of several": [rank(REDUCE, second), finished(issued={"world": 1})],
-            "for any of several, all impossible": [
-                rank(REDUCE, second, waiting="some"),
-                finished(),
-            ],
-        }.items():
+def on_device(ranks, rank, *call, **fields):
+    number = ranks.call(rank, *call, on_device=True, **fields)
+    return ranks.says(rank, "awaited", number).stands(rank, **READING).spins(rank)
+
+
+class TestProofs(unittest.TestCase):
+    def check(self, when, cases):
+        for name, ranks in cases.items():
             with self.subTest(name):
-                self.assertIs(search(*logs).excused, False)
+                self.assertEqual(ranks.proved(), when)
+
+    def test_knots(self):
+        inside = Ranks().finished(1)
+        inside.stands(0, inside.begin(0, "new_group"))
+        self.assertIsNone(crossed().after(AT_ONCE - 1))
+        cases = {
+            "while a third rank runs": crossed(3),
+            "other collectives": Ranks(3).waits(0, "barrier").starts(1, "all_reduce"),
+            "a finished peer, despite threads": Ranks().waits(0, doing=THREADS).finished(1),
+            "one of two peers has finished": Ranks(3).waits(0).finished(1),
+            "any source, and all have finished": Ranks(3).waits(0, "recv").finished(1).finished(2),
+            "inside the call itself": inside,
+        }
+        self.check(AT_ONCE, cases)
+
+    def test_standstills(self):
+        dropped = Ranks().starts(0, "send", 1).says(0, "dropped", 1).finished(0)
+        cases = {
+            "a backward pass and a receive": Ranks().starts(0, doing=IN_CPP).waits(1, "recv", 0),
+            "C++ and a finished peer": Ranks().starts(0, doing=IN_CPP | THREADS).finished(1),
+            "two streams": on_device(on_device(Ranks(), 0, "send", 1), 1, "send", 0),
+            "a device and a finished peer": Ranks()
+            .starts(0, on_device=True, doing=READING)
+            .finished(1),
+            "other roots": Ranks().waits(0, "broadcast", 0).waits(1, "broadcast", 1),
+            "other sizes": Ranks().waits(0).waits(1, gives=8, takes=8),
+            "a send whose work is gone": dropped.waits(1, "recv", 0),
+            "after a call that was not seen": crossed().says(0, "unseen", "did something"),
+            "a smaller world": Ranks(3)
+            .waits(0, members=(0, 1), world_size=2)
+            .finished(1)
+            .finished(2),
+        }
+        self.check(LATER, cases)
+
+    def test_big_tensors_get_time_to_travel(self):
+        ranks = Ranks().starts(0, size=10**9, doing=IN_CPP).waits(1, "recv", 0)
+        self.assertEqual(ranks.proved(), MUCH_LATER)
 
     def test_ranks_that_may_yet_go_on(self):
-        second, short = collective("broadcast", 2), collective(timeout=5)
-        for name, logs in {
-            "no progress reports": [NO_WORD, NO_WORD],
-            "all have finished": [finished(), finished()],
-            "they left collectives behind": [finished(REDUCE), finished(BROADCAST)],
-            "a peer is late": [rank(REDUCE), rank()],
-            "a peer is silent": [rank(REDUCE), NO_WORD],
-            "a peer is in torch, with nothing pending": [rank(REDUCE), rank(waiting="some")],
-            "both are in one slow collective": [rank(REDUCE), rank(REDUCE)],
-            "a peer is one collective ahead": [rank(REDUCE), rank(second)],
-            "a peer works in another group": [
-                rank(REDUCE),
-                rank(collective("barrier", group="a"), waiting="no"),
-            ],
-            "a peer did its part and finished": [rank(REDUCE), finished(issued={"world": 1})],
-            "the one that finished is no member": [rank(REDUCE), rank(), finished()],
-            "its threads may yet issue it": [rank(REDUCE), finished(has_workers=True)],
-            "the rank is passing through": [rank(REDUCE, steady=2), finished()],
-            "it does not wait": [rank(REDUCE, waiting="no"), finished()],
-            "it may wait for one that can end": [
-                rank(REDUCE, second, waiting="some"),
-                finished(issued={"world": 1}),
-            ],
-            "or for one that times out": [rank(short, second, waiting="some"), finished()],
-            "two groups, and a third rank runs": [rank(IN_A), rank(IN_B), rank()],
-            "two groups, and a rank has threads": [rank(IN_A), rank(IN_B, alone=False)],
-            "two groups, and a rank may not wait": [rank(IN_A), rank(IN_B, waiting="some")],
-            "it waits for one that can go on": [
-                rank(IN_A),
-                rank(collective(group="b", members=(1, 2))),
-                finished(issued={"b": 1}),
-            ],
-        }.items():
-            with self.subTest(name):
-                self.assertIsNone(search(*logs))
+        moved_on = crossed()
+        moved_on.call(1, "send", 0, tag=9)
+        busy = {"on_device": True, "doing": READING}
+        cases = {
+            "the peer runs": Ranks().waits(0),
+            "the peer had issued it": Ranks().waits(0).starts(1).finished(1),
+            "a thread may send": crossed(doing=THREADS),
+            "a thread outlives the test": Ranks().waits(0).finished(1, **THREADS),
+            "it has moved on since it spoke": moved_on,
+            "any source, and one runs": Ranks(3).waits(0, "recv").finished(1),
+            "it started a call, and runs": Ranks().starts(0).finished(1),
+            "a backward pass is at work": Ranks().starts(0, doing=IN_CPP).spins(0).finished(1),
+            "C++ waits, and a third rank runs": Ranks(3)
+            .starts(0, doing=IN_CPP)
+            .waits(1, "recv", 0),
+            "devices are busy": Ranks().starts(0, "recv", 1, **busy).starts(1, "recv", 0, **busy),
+            "a root may serve one peer first": Ranks(3)
+            .starts(0, "broadcast", 0)
+            .waits(1, "broadcast", 0)
+            .waits(2, "recv", 1),
+            "another rank may join a smaller world": Ranks(3)
+            .waits(0, members=(0, 1), world_size=2)
+            .finished(1),
+            "a call has raised in the group": Ranks()
+            .starts(0)
+            .says(0, "raised", 1)
+            .waits(0, "recv", 1)
+            .waits(1, "recv", 0),
+        }
+        self.check(None, cases)
 
-    def test_a_collective_that_the_recorder_has_forgotten_may_have_been_issued(self):
-        root = rank(of_three("gather"))
-        for issued in ({}, {"world": 0}):  # A group that still exists counts as made.
-            peer = finished(forgotten=True)
-            peer.progress["issued"] = {"busy": 2500} | issued
-            self.assertIsNone(search(root, peer, rank()), issued)
+    def test_a_refused_call_does_not_count(self):
+        ranks = Ranks()
+        ranks.say(0, "raised", ranks.begin(0, "barrier"))
+        self.assertIsNone(ranks.waits(0).waits(1).proved())
+        self.assertEqual(ranks.waits(0).finished(1).proved(), AT_ONCE)
 
     def test_a_wait_that_is_shorter_than_the_tests_ends_by_itself(self):
         for timeout, seconds, stuck in [
             (299, 300, False),
             (300, 300, True),
-            (1799, 7200, False),
-            (1800, 7200, True),  # torch's default, which nobody means to wait out.
+            (599, 7200, False),
+            (600, 7200, True),  # nccl's default, which nobody means to wait out.
         ]:
-            found = search(rank(collective(timeout=timeout)), finished(), seconds=seconds)
-            self.assertEqual(found is not None, stuck, (timeout, seconds))
+            for fields in (
+                {"timeout": timeout},
+                {"doing": {"timeout": timeout}},
+                {"doing": {"timeouts": {"0": timeout}}},
+            ):
+                found = Ranks().waits(0, **fields).finished(1).after(MUCH_LATER, seconds)
+                self.assertEqual(found is not None, stuck, (fields, seconds))
 
 
 class TestExcuses(unittest.TestCase):
     def test_waiting_for_a_rank_that_left_with_a_reason(self):
         for event, excused in [(SKIPS, True), (FAILS_AS_MARKED, True), (SKIPS_A_SUBTEST, False)]:
-            self.assertIs(search(rank(REDUCE), finished(events=[event])).excused, excused, event)
+            found = Ranks().waits(0).finished(1, events=[event]).after(AT_ONCE)
+            self.assertIs(found.excused, excused, event)
 
     def test_waiting_for_one_that_waits_for_it(self):
-        behind = rank(collective(group="b", members=(1, 2)))
-        self.assertTrue(search(rank(IN_A), behind, finished(events=[SKIPS])).excused)
+        ranks = Ranks(3).waits(0, "recv", 1).waits(1, "recv", 2).finished(2, events=[SKIPS])
+        self.assertTrue(ranks.after(AT_ONCE).excused)
 
     def test_a_rank_that_skipped_and_waits_in_its_tear_down(self):
-        self.assertTrue(search(rank(REDUCE), rank(collective("barrier"), events=[SKIPS])).excused)
-
-    def test_one_of_several_waits_is_for_it(self):
-        both = rank(IN_A, of_three(), waiting="some")
-        self.assertTrue(search(both, finished(), finished(events=[SKIPS])).excused)
+        ranks = Ranks().waits(0).waits(1, "barrier", doing={"events": [SKIPS]})
+        self.assertTrue(ranks.after(AT_ONCE).excused)
 
     def test_a_skip_does_not_excuse_a_deadlock_among_the_others(self):
-        found = search(rank(IN_A), rank(collective("barrier", group="a")), finished(events=[SKIPS]))
-        self.assertFalse(found.excused)
+        self.assertFalse(crossed(3).finished(2, events=[SKIPS]).after(AT_ONCE).excused)
 
     def test_nothing_is_excused_while_a_rank_may_yet_fail(self):
-        self.assertIsNone(search(rank(of_three()), finished(events=[SKIPS]), rank()))
+        self.assertIsNone(Ranks(3).waits(0).finished(1, events=[SKIPS]).proved())
 
 
 class TestText(unittest.TestCase):
     def test_a_disagreement(self):
-        first, other = of_three(number=2), of_three("broadcast", 2)
-        found = search(rank(of_three(), first), rank(other), rank(first), NO_WORD)
+        three = {"members": range(3)}
+        ranks = Ranks(4).waits(0, **three).waits(1, "broadcast", 2, **three).waits(2, **three)
         self.assertEqual(
-            found.text,
-            "Deadlock: the ranks disagree about collective 2.\n"
-            "  ranks 0, 2  all_reduce [4] among ranks 0-2  test_x.py:7  step()\n"
-            "  rank 1      broadcast [4] among ranks 0-2   test_x.py:7  step()\n"
+            ranks.after(AT_ONCE).text,
+            "Deadlock: the ranks disagree about collective 1.\n"
+            "  ranks 0, 2  all_reduce [4] float32 among ranks 0-2             test_x.py:7\n"
+            "  rank 1      broadcast [4] float32 from rank 2 among ranks 0-2  test_x.py:7\n"
             "  rank 3      running",
         )
 
-    def test_the_first_disagreement_is_named(self):
-        ours = rank(REDUCE, collective(number=2), waiting="some")
-        theirs = rank(BROADCAST, collective("broadcast", 2), waiting="no")
-        self.assertIn("about collective 1.", search(ours, theirs).text)
-
-    def test_an_early_return(self):
-        everyones = partial(collective, members=range(4))
-        waits = rank(everyones(), everyones("barrier", 2), waiting="some")
-        found = search(waits, finished(), rank(everyones(), waiting="no"), rank(waiting="some"))
+    def test_a_wrong_tag(self):
+        ranks = Ranks().starts(0, "send", 1, tag=3).starts(0, "recv", 1).finished(0)
         self.assertEqual(
-            found.text,
-            "Deadlock: rank 1 finished without a collective that others wait for.\n"
-            "  rank 0     all_reduce [4]  test_x.py:7  step()\n"
-            "  rank 1     finished\n"
-            "  ranks 2-3  running         test_x.py:7  step()",
+            ranks.starts(1, "send", 0).waits(1, "recv", 0).after(AT_ONCE).text,
+            "Deadlock: rank 0 finished without a call that others wait for.\n"
+            "  rank 0  finished after recv [4] float32 from rank 1   test_x.py:7\n"
+            "  rank 0  unmatched: send [4] float32 to rank 1, tag 3  test_x.py:7\n"
+            "  rank 1  recv [4] float32 from rank 0                  test_x.py:7",
         )
 
-    def test_a_cycle(self):
-        self.assertIn("wait for each other in different", search(rank(IN_A), rank(IN_B)).text)
+    def test_a_cycle_leaves_out_those_that_only_wait_for_it(self):
+        ranks = Ranks(4).waits(0, "recv", 2).waits(1, "recv", 3).waits(2, "send", 1)
+        text = ranks.waits(3, "send", 2).after(AT_ONCE).text
+        self.assertIn("the ranks wait for each other: rank 2 -> 1 -> 3 -> 2.\n", text)

@@ -48,7 +48,7 @@ class TestProofs(Scenario):
 
             @timeout(2)
             def test_unprovable(self):
-                if self.rank: dist.recv(self.x, 0)
+                dist.recv(self.x, 0) if self.rank else time.sleep(1000)
 
         class Sound(Base):
             @world_sizes(3)
@@ -137,7 +137,9 @@ class TestProofs(Scenario):
         self.check(f"StuckCPU.test_{name}", "failure", "Deadlock: ", *texts, absent=["timeout of"])
 
     def test_in_a_subgroup_while_others_run(self):
-        self.stuck("subgroup_cpu_ws4", "disagree about collective 1", "[4] among ranks 1-2")
+        self.stuck(
+            "subgroup_cpu_ws4", "disagree about collective 1", "[4] float32 SUM among ranks 1-2"
+        )
 
     def test_across_groups(self):
         self.stuck("cycle_cpu", "wait for each other", "group=groups[self.rank]")
@@ -148,7 +150,9 @@ class TestProofs(Scenario):
         self.stuck("uneven_ddp_cpu", "rank 0 finished", "model(self.x).sum().backward()")
 
     def test_what_cannot_be_proved_waits_for_the_timeout(self):
-        self.check("StuckCPU.test_unprovable_cpu", "failure", "timeout of 2 s", "in recv")
+        self.check(
+            "StuckCPU.test_unprovable_cpu", "failure", "timeout of 2 s", "waiting in recv [4]"
+        )
 
     def test_slow_or_unusual_tests_pass(self):
         for run in self.runs:

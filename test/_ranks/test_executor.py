@@ -148,7 +148,7 @@ class TestVerdict(unittest.TestCase):
     def test_the_ranks_are_those_of_the_job(self):
         self.verdict(ended(0), ended(1))
         self.assertEqual((self.job.ranks, self.job.group.world_size), ([0, 1], 2))
-        self.assertEqual(self.made.call_args.args[:2], (2, {0: "pid 0", 1: "pid 1"}))
+        self.assertEqual(self.made.call_args.args[0], {0: "pid 0", 1: "pid 1"})
         self.supervisor.watch.assert_called_once_with(300)
         self.launcher.learn.assert_called_once_with(self.supervisor.imported)
         self.launcher.discard_server.assert_not_called()
@@ -189,7 +189,7 @@ class TestVerdict(unittest.TestCase):
         self.worker = team()
         self.assertEqual(self.verdict(ended(0, FAILS), name="alone", base=Alone), ["failure"])
         self.assertIn("the isolated process: 1 != 2", self.text)
-        self.assertEqual((self.job.group, self.made.call_args.args[0]), (None, 1))
+        self.assertEqual((self.job.group, self.made.call_args.args[0]), (None, {0: "pid 0"}))
 
     def test_one_ranks_graph_is_enough(self):
         idle, busy = ended(0), ended(1, evidence={"graphs": 1})
@@ -219,6 +219,7 @@ class TestVerdict(unittest.TestCase):
             return [value] * 3
 
         self.worker = team(rank, 3, host="localhost", gather=gather, post=mock.Mock())
+        self.worker.take = lambda topic, rank: None
 
     def test_under_torchrun_every_workers_ranks_count(self):
         self.join_a_job(0, ended(1, FAILS))

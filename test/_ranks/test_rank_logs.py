@@ -13,13 +13,14 @@ from test._ranks.scripted import (
     RAISES,
     SKIPS,
     SKIPS_A_SUBTEST,
-    collective,
+    Script,
     connection_closed,
     ended,
     progress,
     said,
 )
 from torchtestkit._outcomes.events import Kind
+from torchtestkit._ranks.diagnosis.ledger import Ledger
 from torchtestkit._ranks.diagnosis.merge import diagnose
 from torchtestkit._ranks.diagnosis.rank_log import RankLog, is_echo, name_ranks
 
@@ -95,8 +96,11 @@ class TestOneRank(unittest.TestCase):
 
 
 class TestAllRanks(unittest.TestCase):
-    def found(self, *logs):
-        return [f"{e.kind.value}: {e.error or e.reason}" for e in diagnose(logs)]
+    def found(self, *logs, ledger=None):
+        return [
+            f"{e.kind.value}: {e.error or e.reason}"
+            for e in diagnose(logs, ledger or Ledger(len(logs)))
+        ]
 
     def test_ranks_that_pass_say_nothing(self):
         self.assertEqual(self.found(ended(0), ended(1)), [])
@@ -163,7 +167,7 @@ class TestAllRanks(unittest.TestCase):
             (cut_short(0, halt=("deadlock", "Stuck.")), Kind.FAILURE, "AssertionError"),
         ]:
             with self.subTest(str(log.halt)):
-                (event,) = diagnose([log, ended(1)])
+                (event,) = diagnose([log, ended(1)], Ledger(2))
                 self.assertEqual((event.kind, type(event.error).__name__), (kind, name))
                 self.assertTrue(event.inexcusable)
 
@@ -178,14 +182,18 @@ class TestAllRanks(unittest.TestCase):
         self.assertEqual(found, ["skip: not here", "error: The server ended."])
 
     def test_a_timeout_names_the_stragglers_first(self):
-        waits = progress(collective("broadcast"), collective("barrier", 2))
+        script = Script(6)
+        for rank in (1, 3):
+            script.call(rank, "all_reduce")
+            script.call(rank, "barrier", shapes=None, dtype="")
         *_, found = self.found(
             ended(0, halt=("timeout", "Late.")),
-            cut_short(1, progress=waits, stacks=STACKS),
+            cut_short(1, progress=progress(2, 2), stacks=STACKS),
             cut_short(2, stacks=STACKS),
-            cut_short(3, progress=waits | {"waiting": "no"}, stacks=STACKS),
-            cut_short(4, progress=progress(waiting="some"), stacks=STACKS),
+            cut_short(3, progress=progress(2), stacks=STACKS),
+            cut_short(4, progress=progress(inside="c10d"), idle=9, stacks=STACKS),
             ended(5, done=False),
+            ledger=script.ledger,
         )
         self.assertEqual(
             found,

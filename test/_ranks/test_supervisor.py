@@ -16,7 +16,7 @@ from test._ranks.scripted import (
     RAISES,
     SKIPS,
     SKIPS_A_SUBTEST,
-    collective,
+    Script,
     ended,
     progress,
 )
@@ -26,7 +26,6 @@ from torchtestkit._ranks.parent import supervisor
 
 NEVER = float("inf")
 EPOCH = 5000.0
-WAITS = progress(collective())
 
 
 @dataclass
@@ -39,9 +38,9 @@ class Rank:
     done: float = 1
     also: list = field(default_factory=list)
     """Further `(time, message)` pairs."""
-    doing: dict | None = None
-    """Its progress until it is done."""
-    is_recorded: bool = True
+    waits_in: str | None = None
+    """Until it is done, it is in this collective."""
+    is_moving: bool = False
     answers: bool = True
     status: int | None = 0
     """What it exits with when it is released, if it does."""
@@ -70,11 +69,16 @@ class World:
         self.ranks, self.elsewhere, self.now, self.turns = ranks, elsewhere, 0.0, 0
         self.mail = [(at, n, said) for n, rank in enumerate(ranks) for at, said in rank.script()]
         self.orders, self.signals, self.posts, self.relay = [], [], [], mock.Mock()
+        script = Script(len(ranks) + (elsewhere is not None))
+        for n, rank in enumerate(ranks):
+            if rank.waits_in:
+                script.call(n, rank.waits_in)
+        records = SimpleNamespace(ledger=script.ledger, has_all=True, read=lambda: None)
         clock = SimpleNamespace(monotonic=lambda: EPOCH + self.now, time=lambda: self.now)
         with mock.patch.multiple(supervisor, time=clock, control=self, converse=self.converse):
             self.supervisor = supervisor.Supervisor(
-                len(ranks) + (elsewhere is not None),
                 {n: f"pid {n}" for n in range(len(ranks))},
+                records,
                 self,
                 self.relay,
                 contextlib.nullcontext,
@@ -83,7 +87,7 @@ class World:
             self.supervisor.watch(seconds)
             self.all_gone = self.supervisor.finish()
         self.logs = self.supervisor.logs
-        events = diagnose(self.logs)
+        events = diagnose(self.logs, script.ledger)
         self.found = "\n".join(f"{e.kind.value}: {e.error or e.reason}" for e in events)
 
     def receive(self, seconds):
@@ -100,9 +104,10 @@ class World:
         if order.get("release") and rank.status is not None:
             self.mail.append((self.now, n, {"exit_code": rank.status}))
         if order.get("probe") and rank.answers:
-            taken = progress(finished=True) if self.now >= rank.done else rank.doing
-            taken = taken(self.now) if callable(taken) else taken
-            self.mail.append((self.now, n, {"progress": taken if rank.is_recorded else None}))
+            calls, place = int(bool(rank.waits_in)), ["x.py", int(self.now / 0.35) * rank.is_moving]
+            taken = progress(calls, calls, place=place)
+            taken = progress(calls, finished=True) if self.now >= rank.done else taken
+            self.mail.append((self.now, n, {"progress": taken}))
 
     def times(self, order, rank):
         return [at for at, n, given in self.orders if n == rank and order in given]
@@ -175,10 +180,9 @@ class TestEndings(Check):
         self.check(world, "error: rank 1 exited .*", at=4, signals=["kill pid 0"])
 
     def test_a_failure_is_not_also_a_timeout_or_a_deadlock(self):
-        world = World(hangs(doing=WAITS), hangs(FAILS, fails=0.1), seconds=1)
+        world = World(hangs(waits_in="all_reduce"), hangs(FAILS, fails=0.1), seconds=1)
         self.check(world, "failure: rank 1: 1 != 2", at=3.1, signals=["kill pid 0", "kill pid 1"])
-        other = progress(collective("barrier"))
-        world = World(hangs(doing=WAITS), hangs(FAILS, fails=0.1, doing=other))
+        world = World(hangs(waits_in="all_reduce"), hangs(FAILS, fails=0.1, waits_in="barrier"))
         self.check(world, "failure: rank 1: 1 != 2", at=3.1, signals=["kill pid 0", "kill pid 1"])
 
     def test_one_process_may_clean_up_at_leisure(self):
@@ -204,8 +208,8 @@ class TestReleases(Check):
                 (at,) = World(Rank(done=3), Rank([event])).times("release", 1)
                 self.assertTrue(earliest <= at <= latest, at)
 
-    def test_without_a_recorder_a_skip_stays_for_three_snapshots_after_its_end(self):
-        world = World(Rank(done=3), Rank([SKIPS], done=1.1, is_recorded=False))
+    def test_a_skip_stays_for_three_snapshots_after_its_end(self):
+        world = World(Rank(done=3), Rank([SKIPS], done=1.1))
         self.assertEqual(len([at for at in world.times("probe", 1) if at > 1.1]), 3)
 
     def test_not_before_its_cleanups(self):
@@ -270,18 +274,16 @@ class TestProbes(Check):
     KILLED = ("kill pid 0", "kill pid 1")
 
     def test_a_deadlock_takes_about_a_second(self):
-        world = World(hangs(doing=WAITS), hangs(doing=progress(collective("broadcast"))))
+        world = World(hangs(waits_in="all_reduce"), hangs(waits_in="broadcast"))
         self.check(world, "(?s:failure: Deadlock: .*)", at=0.75, signals=self.KILLED)
 
     def test_waiting_for_a_rank_that_skipped_is_a_skip(self):
-        world = World(hangs(doing=WAITS), Rank([SKIPS]))
+        world = World(hangs(waits_in="all_reduce"), Rank([SKIPS]))
         self.check(world, "skip: not here", at=1, within=0.5, signals=self.KILLED)
 
     def test_a_rank_that_moves_is_not_stuck(self):
-        def moving(now):
-            return progress(collective(number=1 + int(now / 0.35)))
-
-        self.check(World(Rank(doing=moving, done=5), Rank()), "", at=5)
+        moving = Rank(waits_in="all_reduce", is_moving=True, done=5)
+        self.check(World(moving, Rank()), "(?s:failure: Unmatched: .*)", at=5)
 
     def test_a_rank_is_not_asked_again_before_it_answers_or_after_it_left(self):
         world = World(Rank(done=3, answers=False), Rank([CALLS_XFAIL]))

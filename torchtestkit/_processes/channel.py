@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import secrets
 import socket
+from contextlib import suppress
 from typing import Any
 
 Message = dict[str, Any]
 
 LOOPBACK = "127.0.0.1"
 _SEND_DEADLINE = 60.0
+_encode, _decode = json.JSONEncoder().encode, json.JSONDecoder().decode
 
 
 class Channel:
+    """Binds early all that it calls, since a test in the same process may mock any of it."""
+
     def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(_SEND_DEADLINE)
         self._socket = connection
+        self._send, self._receive = connection.sendall, connection.recv
+        self._set_timeout = connection.settimeout
         self._partial = bytearray()
 
     @classmethod
@@ -32,26 +37,26 @@ class Channel:
 
     def send(self, **message: object) -> None:
         """Sends a message. A peer that is gone raises no error here: `receive` notices that."""
-        with contextlib.suppress(OSError):
-            self._socket.sendall(json.dumps(message).encode() + b"\n")
+        with suppress(OSError):
+            self._send(_encode(message).encode() + b"\n")
 
     def receive(self, timeout: float | None = 0) -> list[Message] | None:
         """Returns the whole messages that have arrived, or `None` once the peer has closed."""
-        self._socket.settimeout(timeout)
+        self._set_timeout(timeout)
         try:
-            data = self._socket.recv(1 << 20)
+            data = self._receive(1 << 20)
         except (BlockingIOError, TimeoutError):
             return []
         except OSError:
             return None
         finally:
-            self._socket.settimeout(_SEND_DEADLINE)
+            self._set_timeout(_SEND_DEADLINE)
         if not data:
             return None
         self._partial += data
         *lines, self._partial = self._partial.split(b"\n")
         try:
-            return [dict(json.loads(line)) for line in lines]
+            return [dict(_decode(line.decode())) for line in lines]
         except (TypeError, ValueError):
             return None
 

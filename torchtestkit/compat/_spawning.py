@@ -23,6 +23,7 @@ from .._execution.interfaces import Ranks, Test
 from .._execution.recorder import Recorder
 from .._execution.running import Execution
 from .._ranks.child.assignment import Assignment
+from .._ranks.child.recording import mismatch_allowed
 from .._ranks.parent import torchrun
 from .._ranks.parent.executor import execute_in_children
 from .._ranks.parent.group import why_no_ranks
@@ -156,7 +157,8 @@ class Spawning(TestCase):
 
     def _ttk_enter(self, rank: int, file_name: str) -> None:
         try:
-            with exits_as_skips():
+            # These tests were written to torch's rules, and some mismatch calls on purpose.
+            with exits_as_skips(), mismatch_allowed():
                 self._run(rank, self._testMethodName, file_name, None)
         except SystemExit as exit:
             if exit.code:  # Many a `_run` ends with `sys.exit(0)`.

@@ -26,6 +26,7 @@ from . import debugger, loading, rendezvous
 from .assignment import Assignment
 from .link import Link
 from .peers import StorePeers
+from .recording import Recording
 
 
 def main(folder_name: str, rank: int) -> NoReturn:
@@ -33,10 +34,10 @@ def main(folder_name: str, rank: int) -> NoReturn:
     stacks = _redirect_output(folder, rank)
     job = Job.load(folder)
     link = Link(Channel.connect(job.port, job.token, rank))
-    recorder = Recorder(on_event=lambda event: link.send(event=wire.encode(event)))
+    recorder = Recorder(on_event=link.report)
     loaded = set(sys.modules)
     try:
-        run = _set_up(job, rank, link, recorder)
+        run = _set_up(job, folder, rank, link, recorder)
         with line_coverage.measured(job.coverage, rank_file(folder, rank, "coverage")):
             link.send(ready=True)
             control.expect_abort(job.seconds, stacks)
@@ -45,23 +46,22 @@ def main(folder_name: str, rank: int) -> NoReturn:
         recorder.raised(error)
     _flush()
     if link.is_ours:
-        link.finished = True
         imported = [name for name in list(sys.modules) if name not in loaded]
-        link.send(
+        link.finish(
             done=recorder.body_ended,
             events=len(recorder.events),
             evidence=vars(recorder.evidence),
             imported=imported,
         )
-        # A rank that left early could break a peer's last collective or connection.
-        link.released.wait()
         with contextlib.suppress(Exception):  # The verdict stands, whatever the test has broken.
             exit_handlers.remove_temporary_files(seconds=2)
     # The group is not destroyed, since that hangs once a peer has died. Threads are not waited for.
     os._exit(0)
 
 
-def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[], None]:
+def _set_up(
+    job: Job, folder: Path, rank: int, link: Link, recorder: Recorder
+) -> Callable[[], None]:
     """Makes this process ready for its test, and returns the call that runs the test."""
     job.surroundings.enter()
     holder, front_end = loading.import_holder(job), importlib.import_module(job.front_end)
@@ -71,6 +71,7 @@ def _set_up(job: Job, rank: int, link: Link, recorder: Recorder) -> Callable[[],
     dynamo.limit_workers(job.threads)
     place = None
     if job.group is not None:
+        link.recording = Recording(rank_file(folder, rank, "record"), rank, job.group.world_size)
         place = rendezvous.become_rank(job.group, rank)
         recorder.peers = StorePeers(job.group, rank)
     debugger.install(link, "isolated" if job.group is None else f"rank {rank}")

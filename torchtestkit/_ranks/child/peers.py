@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import math
-import time
 from functools import cached_property
+from json import dumps, loads  # Bound now, so that a test's mocks see no calls from the kit.
+from time import monotonic, sleep
 from typing import Any
 
 import torch.distributed as dist
@@ -32,16 +32,16 @@ class StorePeers:
         """
         self._turn += 1
         keys = [f"{self._turn}/{rank}" for rank in range(self._group.world_size)]
-        self._store.set(keys[self.rank], json.dumps(value))
-        deadline, pause = time.monotonic() + (patience or math.inf), _FIRST_POLL
+        self._store.set(keys[self.rank], dumps(value))
+        deadline, pause = monotonic() + (patience or math.inf), _FIRST_POLL
         while True:
             # This is checked first, because a rank posts its last value before it leaves.
             has_left = self.has_lost_one()
             if self._store.check(keys):
-                return [json.loads(self._store.get(key)) for key in keys]
-            if has_left or time.monotonic() > deadline:
+                return [loads(self._store.get(key)) for key in keys]
+            if has_left or monotonic() > deadline:
                 return None
-            time.sleep(pause := min(2 * pause, _SLOWEST_POLL))
+            sleep(pause := min(2 * pause, _SLOWEST_POLL))
 
     def leave(self) -> None:
         self._store.set("left", "")

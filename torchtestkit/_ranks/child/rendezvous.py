@@ -19,7 +19,6 @@ from ... import _devices
 from ..._processes.channel import LOOPBACK
 from ..protocol import stores
 from ..protocol.job import Group, is_loopback
-from . import progress
 from .assignment import Place
 
 # The supervisor's deadline explains more than torch's would, and can wait for a debugger.
@@ -33,7 +32,6 @@ def become_rank(group: Group, rank: int) -> Place:
     device.set_index(index)
     _export_variables(group, rank)
     _wrap_handlers(group)
-    progress.start_recording()
     if group.auto_init:
         # With `device_id=`, nccl would split subgroups off the default group. Every rank must take
         # part in a split, so `new_group(use_local_synchronization=True)` would hang.

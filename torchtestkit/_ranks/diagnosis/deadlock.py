@@ -1,15 +1,14 @@
-"""Proves, from the progress that each rank reports, that some ranks can never go on.
+"""Proves, from the ledger and the ranks' progress, that some ranks can never go on.
 
-What cannot be proved is left to the timeout. A collective is *impossible* if another member of its
-group
+There are two proofs, and what neither covers is left to the timeout.
 
-1. has a different collective pending under the same number;
-2. has finished its test without issuing the collective; or
-3. has not issued it, and surely waits for an impossible collective itself.
+1. A *knot* is a set of ranks, each of which surely waits for a call that only ranks of the set, or
+   ranks that have finished, could match. Other ranks may still be running.
+2. A *standstill* covers what is less sure, such as a wait in C++ or for a device. Every rank has
+   finished or waits with an unmatched call, for longer than any data could still be on its way.
 
-A rank is *stuck* if it is waiting, its progress has stayed the same several times in a row, and
-every collective that it may be waiting for is impossible. Each of these facts stays true once it is
-true, so the ranks need not send their progress at the same moment.
+A wait that is true once stays true until another rank makes a call. So the ranks need not send
+their progress at the same moment, as long as the ledger is read afterwards.
 """
 
 from __future__ import annotations
@@ -17,15 +16,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..._base.paths import short_path
 from ..._outcomes.events import Kind
-from ..._processes.channel import Message
+from . import report
+from .ledger import Entry, Ledger
+from .mismatch import OPERATION
 from .rank_log import RankLog, name_ranks
+from .waits import How, Waiting, need, waiting
 
+PROBE = 0.2
+"""The supervisor asks for the ranks' progress at this interval, in seconds."""
 STEADY = 3
 """A rank that sends the same progress this many times in a row is not just passing through."""
 
-_TORCH_TIMEOUT = 1800.0  # This is a group's default timeout, which no test means to wait out.
+_PATIENCE = 2.0  # A standstill must last this long, and as long again as its data could take.
+_SLOWEST_LINK = 10e6  # In bytes a second.
+_TORCH_TIMEOUT = 600.0  # The shortest of the backends' defaults, which no test means to wait out.
 
 
 @dataclass(frozen=True)
@@ -35,106 +40,136 @@ class Deadlock:
     """Whether the deadlock merely follows from a rank's skip or expected failure."""
 
 
-def find(logs: Sequence[RankLog], seconds: float) -> Deadlock | None:
-    """Returns the deadlock that `logs` prove, or `None`.
+def find(logs: Sequence[RankLog], ledger: Ledger, seconds: float) -> Deadlock | None:
+    """Returns the deadlock that `logs` and `ledger` prove, or `None`.
 
-    `seconds` is the test's timeout. A collective with a shorter timeout ends by itself.
+    `seconds` is the test's timeout. A wait with a shorter timeout ends by itself.
     """
-    seen = {log.rank: log.progress for log in logs if log.progress is not None}
-    finished = {rank for rank, progress in seen.items() if progress["finished"]}
-    lasting = min(seconds, _TORCH_TIMEOUT)
-    awaited = {
-        rank: progress["pending"][-1:] if progress["waiting"] == "last" else progress["pending"]
-        for rank, progress in seen.items()
-        if rank not in finished and progress["waiting"] != "no" and logs[rank].steady >= STEADY
-    }
-    awaited = {
-        r: cs for r, cs in awaited.items() if cs and all(c["timeout"] >= lasting for c in cs)
-    }
-    # gloo can finish a rooted collective without every member, so rule 3 applies only when every
-    # rank is waiting or finished.
-    all_standing = len(finished) + len(awaited) == len(logs)
-
-    gone = {rank for rank in finished if not seen[rank]["has_workers"]}
-    stuck = set(awaited)
-    while True:
-        held = {r for r in stuck if seen[r]["waiting"] == "last" and seen[r]["alone"]}
-        absent = gone | (held if all_standing else set())
-        still = {r for r in stuck if all(_impossible(r, c, seen, absent) for c in awaited[r])}
-        if still == stuck:
-            break
-        stuck = still
+    steady = [log for log in logs if log.steady >= STEADY]
+    for log in steady:
+        ledger.take_begun(log.rank)
+    waits = {}
+    for log in steady:
+        wait = waiting(log, ledger)
+        if wait and wait.entries and all(_lasts(e, log, ledger, seconds) for e in wait.entries):
+            waits[log.rank] = wait
+    gone = {log.rank for log in logs if _is_gone(log, ledger)}
+    stuck = _knot(logs, ledger, waits, gone) or _standstill(logs, ledger, waits, gone)
     if not stuck:
         return None
 
-    clashes = [c for r in sorted(stuck) for c in awaited[r] if _clashes(c, seen)]
-    excused = stuck <= _held_up_by_an_excuse(logs, {rank: awaited[rank] for rank in stuck})
+    awaited = {rank: waits[rank].entries for rank in sorted(stuck)}
+    excused = stuck <= _held_up_by_an_excuse(logs, ledger, awaited)
     if excused and not all(log.done or log.rank in stuck for log in logs):
         return None  # The other ranks may yet fail, and a failure beats an excuse.
-    if clashes:
-        heading = f"the ranks disagree about collective {clashes[0]['number']}"
-    elif finished:
-        heading = f"{name_ranks(finished)} finished without a collective that others wait for"
-    else:
-        heading = "the ranks wait for each other in different groups"
-    table = _table({rank: _row(rank, seen, len(logs)) for rank in range(len(logs))})
-    return Deadlock(f"Deadlock: {heading}.\n{table}", excused)
+    heading = _heading(ledger, awaited, gone)
+    return Deadlock(f"Deadlock: {heading}.\n{report.table_of(logs, ledger)}", excused)
+
+
+def _lasts(entry: Entry, log: RankLog, ledger: Ledger, seconds: float) -> bool:
+    """Whether a wait for `entry` would outlast the test."""
+    assert log.progress is not None
+    group, wait = entry.signature.group, log.progress["wait"] or {}
+    limits = wait.get("timeout"), entry.signature.timeout, log.progress["timeouts"].get(group.name)
+    shortest = min((limit for limit in limits if limit is not None), default=seconds)
+    return group not in ledger.broken and shortest >= min(seconds, _TORCH_TIMEOUT)
+
+
+def _is_gone(log: RankLog, ledger: Ledger) -> bool:
+    """Whether the rank will make no more calls, and the ledger has all those that it made."""
+    progress = log.progress
+    if progress is None or not (progress["finished"] and progress["alone"]):
+        return False
+    return progress["calls"] == ledger.calls_of(log.rank) and not ledger.holding(log.rank)
+
+
+def _is_alone(log: RankLog) -> bool:
+    return bool(log.progress and log.progress["alone"])
+
+
+def _is_impossible(entry: Entry, ledger: Ledger, absent: set[int]) -> bool:
+    """Whether `entry` can never end, given that the `absent` ranks make no more calls."""
+    if entry.mismatch is not None:
+        return entry.mismatch.about == OPERATION and not ledger.unseen
+    needed = need(entry, ledger)
+    lacking = needed.ranks <= absent if needed.any_will_do else bool(needed.ranks & absent)
+    return needed.is_certain and lacking
+
+
+def _knot(
+    logs: Sequence[RankLog], ledger: Ledger, waits: Mapping[int, Waiting], gone: set[int]
+) -> set[int]:
+    stuck = {rank for rank, wait in waits.items() if wait.how is How.SURELY}
+    while True:
+        # Another thread of a stuck rank, or its stream, may still make the call that others need.
+        absent = gone | {r for r in stuck if _is_alone(logs[r]) and not ledger.holding(r)}
+        still = {
+            r for r in stuck if any(_is_impossible(e, ledger, absent) for e in waits[r].entries)
+        }
+        if still == stuck:
+            return stuck
+        stuck = still
+
+
+def _standstill(
+    logs: Sequence[RankLog], ledger: Ledger, waits: Mapping[int, Waiting], gone: set[int]
+) -> set[int]:
+    if len(gone) + len(waits) < len(logs):
+        return set()
+    in_flight = max(sum(entry.signature.size for entry in recent) for recent in ledger.recent)
+    probes = (_PATIENCE + in_flight / _SLOWEST_LINK) / PROBE
+
+    def stands(log: RankLog, wait: Waiting) -> bool:
+        if (log.idle if wait.how is How.IN_CPP else log.steady) < probes:
+            return False
+        # A device may merely be busy, if nobody has seen its stream wait for a call.
+        is_blocked = wait.how is not How.FOR_DEVICE or ledger.holding(log.rank)
+        is_doomed = all(e.mismatch or _is_impossible(e, ledger, gone) for e in wait.entries)
+        is_meant = any(entry.signature.may_mismatch for entry in wait.entries)
+        return bool(is_blocked and _is_alone(log)) or (is_doomed and not is_meant)
+
+    return set(waits) if all(stands(logs[rank], wait) for rank, wait in waits.items()) else set()
 
 
 def _held_up_by_an_excuse(
-    logs: Sequence[RankLog], awaited: Mapping[int, list[Message]]
+    logs: Sequence[RankLog], ledger: Ledger, awaited: Mapping[int, list[Entry]]
 ) -> set[int]:
     """Returns the ranks that skipped or failed as expected, and all ranks that they hold up."""
     found = {log.rank for log in logs if log.failed_as_expected or log.reported(Kind.SKIP)}
+    peers = {rank: _peers(ledger, entries) for rank, entries in awaited.items()}
     for _ in awaited:
-        found |= {r for r, cs in awaited.items() if any(found & set(c["members"]) for c in cs)}
+        found |= {rank for rank in awaited if found & peers[rank]}
     return found
 
 
-def _impossible(
-    rank: int, collective: Message, seen: Mapping[int, Message], absent: set[int]
-) -> bool:
-    return _clashes(collective, seen) or any(
-        _has_not_issued(seen[member], collective)
-        for member in absent.intersection(collective["members"]) - {rank}
-    )
+def _peers(ledger: Ledger, entries: list[Entry]) -> set[int]:
+    """Returns the ranks that these calls wait for, or disagree with."""
+    found: set[int] = set()
+    for entry in entries:
+        found |= {e.rank for e in entry.mismatch.entries} if entry.mismatch else set()
+        found |= need(entry, ledger).ranks
+    return found
 
 
-def _clashes(collective: Message, seen: Mapping[int, Message]) -> bool:
-    return any(
-        (other["group"], other["number"]) == (collective["group"], collective["number"])
-        and other["name"] != collective["name"]
-        for member in collective["members"]
-        for other in seen.get(member, {}).get("pending", ())
-    )
+def _heading(ledger: Ledger, awaited: Mapping[int, list[Entry]], gone: set[int]) -> str:
+    for entry in (entry for entries in awaited.values() for entry in entries):
+        if entry.mismatch is not None:
+            return report.disagreement(entry.mismatch)
+        if entry.partner is not None:
+            return report.abandoned(entry.partner)
+    peers = {rank: _peers(ledger, entries) for rank, entries in awaited.items()}
+    if cycle := _cycle(peers):
+        return f"the ranks wait for each other: rank {' -> '.join(map(str, cycle))}"
+    finished = gone & set().union(*peers.values())
+    return f"{name_ranks(finished or gone)} finished without a call that others wait for"
 
 
-def _has_not_issued(progress: Message, collective: Message) -> bool:
-    last = progress["issued"].get(collective["group"])
-    if progress["forgotten"] and not last:
-        # Other groups' collectives may have pushed this group's out of the flight recorder.
-        return False
-    return last is None or bool(last < collective["number"])
-
-
-def _row(rank: int, seen: Mapping[int, Message], world_size: int) -> tuple[str, ...]:
-    progress = seen.get(rank)
-    if progress is None or progress["finished"]:
-        return ("running" if progress is None else "finished", "", "")
-    file, line, source = progress["place"]
-    doing = "running"
-    if progress["pending"] and progress["waiting"] != "no":
-        collective = progress["pending"][-1 if progress["waiting"] == "last" else 0]
-        doing = " ".join([collective["name"], *map(str, collective["shapes"])])
-        if len(collective["members"]) < world_size:
-            doing += f" among {name_ranks(collective['members'])}"
-    return (doing, f"{short_path(file)}:{line}", source)
-
-
-def _table(rows: Mapping[int, tuple[str, ...]]) -> str:
-    alike: dict[tuple[str, ...], list[int]] = {}
-    for rank, row in rows.items():
-        alike.setdefault(row, []).append(rank)
-    lines = [(name_ranks(ranks), *row) for row, ranks in alike.items()]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+def _cycle(peers: Mapping[int, set[int]]) -> list[int]:
+    """Returns ranks of which each waits for the next, and the last is the first, or else none."""
+    ranks = set(peers)
+    while ends := {rank for rank in ranks if not peers[rank] & ranks}:
+        ranks -= ends
+    path = sorted(ranks)[:1]
+    while path and path[-1] not in path[:-1]:
+        path.append(min(peers[path[-1]] & ranks))
+    return path[path.index(path[-1]) :] if path else []

@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..._outcomes.crashes import describe, users_stacks
 from ..._outcomes.events import Event, Kind, Timeout
+from ..._outcomes.tracebacks import add_note
 from ..._processes.channel import Message
 from ..protocol import wire
+from . import findings, report
+from .ledger import Ledger
 from .rank_log import RankLog, is_echo, name_ranks
 
 Namer = Callable[[Iterable[int]], str]
@@ -20,9 +23,31 @@ class RankDied(RuntimeError):
 
 def diagnose(
     logs: Sequence[RankLog],
+    ledger: Ledger,
     name: Namer = name_ranks,
     failure_type: type[BaseException] = AssertionError,
-) -> Iterator[Event]:
+) -> list[Event]:
+    """Returns the ranks' own events, with what the ledger adds to them or finds by itself."""
+    stopped = list(_of_a_halt(logs, ledger, name, failure_type))
+    ledger.close()
+    events = _own_events(logs, name, failure_type)
+    first = next((event.error for event in events if event.is_problem), None)
+    has_died = any(log.died for log in logs)
+    is_stuck = any(log.halt and log.halt[0] == "deadlock" for log in logs)
+    mismatch = None if is_stuck else findings.mismatch(ledger, even_if_raised=first is not None)
+    if mismatch is not None and first is not None and not has_died:
+        add_note(first, f"\n{mismatch}")  # The test has a verdict of its own, which this explains.
+    elif text := mismatch or findings.unmatched(logs, ledger):
+        events.insert(0, _fatal(Kind.FAILURE, failure_type(text)))
+    others = [log for log in logs if not _has_problem(log)]
+    if first is not None and others:
+        add_note(first, f"\nThe other ranks:\n{report.table_of(others, ledger)}")
+    return events + stopped
+
+
+def _own_events(
+    logs: Sequence[RankLog], name: Namer, failure_type: type[BaseException]
+) -> list[Event]:
     alike: dict[str, tuple[float, Message, list[int]]] = {}
     for log in logs:
         others_left = any(_has_cause(other) for other in logs if other is not log)
@@ -37,12 +62,18 @@ def diagnose(
     for log in logs:
         if log.died:
             found.append((log.exit_time, _fatal(Kind.ERROR, RankDied(_death(log, name)))))
-    yield from (event for _, event in sorted(found, key=lambda pair: pair[0]))
+    return [event for _, event in sorted(found, key=lambda pair: pair[0])]
 
+
+def _of_a_halt(
+    logs: Sequence[RankLog], ledger: Ledger, name: Namer, failure_type: type[BaseException]
+) -> Iterator[Event]:
     # Under torchrun each supervisor halts by itself, and an excused halt must not hide the others.
     match next((log.halt for log in logs if log.halt and log.halt[0] != "excused"), None):
         case ("timeout", text):
-            yield _fatal(Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, name)])))
+            yield _fatal(
+                Kind.FAILURE, Timeout("\n".join([text, *_whereabouts(logs, ledger, name)]))
+            )
         case ("deadlock", text):
             yield _fatal(Kind.FAILURE, failure_type(text))
         case ("lost", text):
@@ -61,21 +92,25 @@ def _has_cause(log: RankLog) -> bool:
     )
 
 
+def _has_problem(log: RankLog) -> bool:
+    kinds = (Kind(event["kind"]) for _, event in log.events if not is_echo(event))
+    return log.died or any(kind in (Kind.FAILURE, Kind.ERROR) for kind in kinds)
+
+
 def _death(log: RankLog, name: Namer) -> str:
     when = "after its test had ended" if log.done else "before its test had ended"
     how = describe(name([log.rank]), log.exit_code or 0, when)
     return f"{how}\n{users_stacks(log.stacks)}".strip()
 
 
-def _whereabouts(logs: Sequence[RankLog], name: Namer) -> list[str]:
+def _whereabouts(logs: Sequence[RankLog], ledger: Ledger, name: Namer) -> list[str]:
     """Says where each rank was at the timeout, starting with ranks that keep the rest waiting."""
     ranks_by_place: dict[tuple[int, str], list[int]] = {}
     for log in logs:
-        progress = log.progress or {}
         if log.done:
             place = (2, "had finished")
-        elif progress.get("pending") and progress["waiting"] != "no":
-            place = (1, f"waiting in {progress['pending'][-1]['name']}\n{users_stacks(log.stacks)}")
+        elif doing := report.doing(log, ledger):
+            place = (1, f"waiting in {doing}\n{users_stacks(log.stacks)}")
         else:
             place = (0, f"still running\n{users_stacks(log.stacks)}")
         if not log.died:

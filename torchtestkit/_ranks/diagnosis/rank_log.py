@@ -32,6 +32,8 @@ class RankLog:
     progress: Message | None = None
     steady: int = 0
     """This counts how many times in a row the rank has sent its current `progress`."""
+    idle: int = 0
+    """This counts those of them in which its test's thread had done no work at all."""
 
     exit_code: int | None = None
     exit_time: float = 0.0
@@ -61,6 +63,13 @@ class RankLog:
     @property
     def failed_as_expected(self) -> bool:
         return self.reported(Kind.EXPECTED_FAILURE) or any(e["foreseen"] for _, e in self.events)
+
+    def note_progress(self, progress: Message) -> None:
+        before = self.progress or {}
+        is_steady = before | {"work_done": 0} == progress | {"work_done": 0}
+        self.steady = self.steady + 1 if is_steady else 1
+        self.idle = self.idle + 1 if before == progress else 1
+        self.progress = progress
 
     def reported(self, *kinds: Kind, subtests: bool = False) -> bool:
         return any(

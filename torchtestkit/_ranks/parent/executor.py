@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import warnings
 from pathlib import Path
 
 from ... import _devices
@@ -19,6 +20,7 @@ from ..._processes import janitor
 from ..._processes.channel import Listener
 from ..._processes.remote import START_SECONDS, ServerLost
 from ..._processes.surroundings import Surroundings
+from ..diagnosis.findings import blind_spots
 from ..diagnosis.merge import diagnose
 from ..diagnosis.rank_log import RankLog, name_ranks
 from ..protocol import absl_flags, line_coverage, registrations, repeats, wire
@@ -28,6 +30,7 @@ from .connections import Connections
 from .launcher import launcher_of
 from .master_port import MasterPort
 from .output import Relay
+from .records import Records
 from .supervisor import Supervisor
 from .torchrun import Team
 
@@ -60,12 +63,20 @@ def execute_in_children(test: Test, ranks: Ranks | None, recorder: Recorder) -> 
         if ranks is not None:
             master = stack.enter_context(contextlib.closing(MasterPort(group.host_of(team))))
             job = _for_ranks(job, group.formed(ranks, folder, master, team), team)
-        logs = _supervise(job, folder, listener, master, recorder, team) if job.ranks else []
+        records = Records(folder, job.ranks, ranks.size if ranks else 1, team)
+        logs = []
+        if job.ranks:
+            logs = _supervise(job, folder, listener, master, records, recorder, team)
+        records.read()
         if team is not None:
             everyones = team.gather("logs", list(map(vars, logs)), job.seconds + 2 * START_SECONDS)
             logs = [RankLog(**log) for theirs in everyones for log in theirs]
+            records.read()  # Every worker has now posted the whole of its rank's record.
+    for text in blind_spots(records.ledger):
+        # Shown, not raised: a filter that makes warnings errors must not fail the test.
+        warnings.showwarning(RuntimeWarning(text), RuntimeWarning, job.module.file, 1, line="")
     name = name_ranks if ranks else lambda _: "the isolated process"
-    for event in diagnose(logs, name, test.failure_type):
+    for event in diagnose(logs, records.ledger, name, test.failure_type):
         recorder.add(event)
     recorder.body_ended = all(log.body_ended and log.exit_code == 0 for log in logs)
     evidence = [Evidence(**log.evidence) for log in logs]
@@ -77,20 +88,20 @@ def _supervise(
     folder: Path,
     listener: Listener,
     master: MasterPort | None,
+    records: Records,
     recorder: Recorder,
     team: Team | None,
 ) -> list[RankLog]:
     """Starts and watches this process's own ranks, and returns their logs."""
     launcher = launcher_of(os.getpid())
     relay = Relay(folder, job.ranks, labelled=job.group is not None)
-    size = job.group.world_size if job.group else 1
     job.save(folder)
     all_gone, logs = False, [RankLog(rank) for rank in job.ranks]
     try:
         server, pids = launcher.start(job, folder)
         with contextlib.closing(Connections(server, listener, master)) as connections:
             own = dict(zip(job.ranks, pids, strict=True))
-            supervisor = Supervisor(size, own, connections, relay, recorder.terminal, team)
+            supervisor = Supervisor(own, records, connections, relay, recorder.terminal, team)
             logs = supervisor.own
             try:
                 supervisor.watch(job.seconds)

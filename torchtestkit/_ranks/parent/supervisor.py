@@ -12,15 +12,16 @@ from ..._processes import control
 from ..._processes.channel import Message
 from ..._processes.remote import START_SECONDS
 from ..diagnosis import deadlock
+from ..diagnosis.deadlock import PROBE
 from ..diagnosis.rank_log import RankLog
 from .connections import Connections
 from .output import Relay, converse
+from .records import Records
 from .torchrun import Team
 
 _GRACE = 3.0  # After a failure, the other ranks get this long to report and to clean up.
 _EXIT = 30.0  # Ranks that were released or killed get this long to exit.
 _DUMP = 5.0  # Ranks get this long to write their stacks.
-_PROBE = 0.2  # The ranks' progress and output are polled at this interval.
 _TEAM_TICK = 0.01  # Other workers' ranks cannot wake this process, so they are polled this often.
 
 
@@ -29,21 +30,21 @@ class Supervisor:
 
     def __init__(
         self,
-        size: int,
         pids: Mapping[int, int],
+        records: Records,
         connections: Connections,
         relay: Relay,
         terminal: Callable[[], AbstractContextManager[object]],
         team: Team | None,
     ) -> None:
-        self.logs = [RankLog(rank) for rank in range(size)]
+        self.logs = [RankLog(rank) for rank in range(records.ledger.size)]
         self.own = [self.logs[rank] for rank in pids]
         self.imported: list[str] = []
         self._pids, self._connections, self._relay = pids, connections, relay
-        self._terminal, self._team = terminal, team
+        self._records, self._terminal, self._team = records, terminal, team
         self._debugged = 0.0
         self._failed_at = math.inf
-        self._next_probe = self._now() + _PROBE
+        self._next_probe = self._now() + PROBE
         self._probed: set[int] = set()
         self._released: set[int] = set()
 
@@ -90,9 +91,11 @@ class Supervisor:
     def _probe(self, seconds: float) -> None:
         if self._now() < self._next_probe:
             return
-        self._next_probe = self._now() + _PROBE
+        self._next_probe = self._now() + PROBE
         self._relay.forward()
-        if self._failed_at == math.inf and (found := deadlock.find(self.logs, seconds)):
+        self._records.read()
+        may_prove = self._records.has_all and self._failed_at == math.inf
+        if may_prove and (found := deadlock.find(self.logs, self._records.ledger, seconds)):
             self._halt("excused" if found.excused else "deadlock", found.text)
         for rank in self._pids.keys() - self._probed - self._released:
             self._probed.add(rank)
@@ -121,11 +124,11 @@ class Supervisor:
         while any(log.exit_code is None for log in self.own):
             if self._now() > deadline:
                 return False
-            self._pump(_PROBE)
+            self._pump(PROBE)
         return True
 
     def _pump(self, seconds: float) -> None:
-        tick = _PROBE if self._team is None else _TEAM_TICK
+        tick = PROBE if self._team is None else _TEAM_TICK
         began, elsewhere = time.monotonic(), any(log.at_prompt for log in self.logs)
         for rank, message in self._connections.receive(min(seconds, tick) if seconds > 0 else tick):
             self._note(self.logs[rank], message)
@@ -153,8 +156,7 @@ class Supervisor:
             case {"warning": warning}:
                 self._relay.warn(warning)
             case {"progress": progress}:
-                log.steady = log.steady + 1 if progress == log.progress else 1
-                log.progress = progress
+                log.note_progress(progress)
                 self._probed.discard(log.rank)
             case {"prompt": prompt}:
                 began, log.at_prompt = time.monotonic(), True

@@ -79,6 +79,12 @@ class Team:
         key = f"{self._turn}/{topic}/{rank}"
         return json.loads(self._store.get(key)) if self._store.check([key]) else None
 
+    def take(self, topic: str, rank: int) -> Any:
+        """Reads a value that no other worker needs, and removes it from the store."""
+        if (value := self.read(topic, rank)) is not None:
+            self._store.delete_key(f"{self._turn}/{topic}/{rank}")
+        return value
+
     def gather(self, topic: str, value: object, seconds: float = START_SECONDS) -> list[Any]:
         """Returns every worker's value. Once a worker has been missed, every later call raises."""
         if self._broken is not None:

@@ -82,7 +82,7 @@ class Job:
 
 
 def rank_file(folder: Path, rank: int, kind: str) -> Path:
-    """Returns where a rank writes its `stdout`, `stderr`, `stacks` or `coverage`."""
+    """Returns where a rank writes its `stdout`, `stderr`, `stacks`, `record` or `coverage`."""
     return folder / f"rank{rank}.{kind}"
 
 
