@@ -202,12 +202,18 @@ class TestOnRanks(Scenario):
 
     def test_a_failure_on_one_rank_is_shrunk(self):
         self.check(
-            "TCPU.test_on_rank_1_alone_cpu", "failure", "rank 1: ", "values=[50]", absent=["rank 0"]
+            "TCPU.test_on_rank_1_alone_cpu",
+            "failure",
+            "rank 1: ",
+            "values=[50]",
+            absent=["rank 0:"],
         )
 
     def test_ranks_out_of_step_report_the_example_unshrunk(self):
         texts = "rank 1: ", "not shrunk further", "out of step"
-        self.check("TCPU.test_before_a_collective_cpu", "failure", *texts, " n=", absent=["rank 0"])
+        self.check(
+            "TCPU.test_before_a_collective_cpu", "failure", *texts, " n=", absent=["rank 0:"]
+        )
         self.check(
             "TCPU.test_before_a_collective_that_does_not_wait_cpu", "failure", *texts, "drawn:"
         )

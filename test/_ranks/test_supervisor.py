@@ -262,7 +262,7 @@ class TestDeadlines(Check):
         self.assertIs(world.all_gone, False)
 
     def test_the_clock_stands_still_at_a_prompt(self):
-        prompts = [(1, {"prompt": "(Pdb) "})]
+        prompts = [(1, {"prompt": "(Pdb) "}), (2, {"resumed": True})]
         world = World(Rank(done=110, also=prompts))
         self.check(world, "", at=110)
         self.assertIn({"typed": "continue"}, [order for *_, order in world.orders])
@@ -295,8 +295,14 @@ class TestProbes(Check):
         world.relay.warn.assert_called_once_with("old")
         self.assertGreater(world.relay.forward.call_count, 3)
 
+    def test_a_rank_keeps_the_terminal_until_it_resumes(self):
+        first = [(0.1, {"prompt": "a"}), (0.3, {"prompt": "b"}), (150, {"resumed": True})]
+        second = [(0.2, {"prompt": "c"}), (250, {"resumed": True})]
+        world = World(Rank(done=301, also=first), Rank(done=301, also=second))
+        self.assertEqual([call.args[0] for call in world.relay.converse.mock_calls], [*"abc"])
+
     def test_output_comes_before_a_prompt(self):
-        world = World(Rank(also=[(0.1, {"prompt": "(Pdb) "})]))
+        world = World(Rank(also=[(0.1, {"prompt": "(Pdb) "}), (1, {"resumed": True})]))
         self.assertEqual(world.relay.mock_calls[:2], [("forward", ()), ("converse", ("(Pdb) ",))])
 
 
@@ -321,7 +327,10 @@ class TestOtherMachines(Check):
         self.assertEqual(world.posts[-1][1].halt[0], "timeout")
 
     def test_a_prompt_stops_every_machines_clock(self):
-        world = World(Rank(done=102, also=[(1, {"prompt": ""})]), elsewhere=lambda now: ended(1))
+        world = World(
+            Rank(done=102, also=[(1, {"prompt": ""}), (2, {"resumed": True})]),
+            elsewhere=lambda now: ended(1),
+        )
         self.assertEqual([round(at) for at, log in world.posts if log.at_prompt], [1])
 
         def elsewhere(now):

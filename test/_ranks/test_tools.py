@@ -3,13 +3,14 @@
 import importlib.util
 import json
 import os
+import re
 import unittest
 from unittest import mock
 
 import torch
 import torch.distributed as dist
 
-from test.support import Project, Scenario, needs, run_all, slow_tier
+from test.support import WITH_OTHERS, Project, Scenario, needs, needs_others, run_all, slow_tier
 from torchtestkit import UsageError, fake_world
 from torchtestkit._devices import KNOWN
 from torchtestkit._ranks.parent import sharing
@@ -112,8 +113,52 @@ class TestFakeWorld(unittest.TestCase):
             self.assertRaisesRegex(UsageError, "no default group", nested.__enter__)
 
 
-@slow_tier
-class TestBreakpoint(unittest.TestCase):
+class TestDebugger(unittest.TestCase):
+    def test_every_way_in_stops_at_the_users_locals(self):
+        source = """
+            import pdb
+
+            class T(MultiProcessTestCase):
+                def test_1_set_trace(self):
+                    secret = 10 + self.rank
+                    if self.rank: pdb.set_trace()
+                    dist.barrier()
+
+                def test_2_of_torch(self):
+                    secret = 20 + self.rank
+                    dist.breakpoint(rank=1)
+
+                def test_3_fails(self):
+                    secret = 30 + self.rank
+                    self.assertEqual(secret, 30)
+                    dist.barrier()
+
+                def test_4_all_fail(self):
+                    secret = 41
+                    self.fail()
+
+            def test_5_plain():
+                secret = 51
+                assert not secret
+
+            class U(TestCase):
+                @isolated
+                def test_6_quits(self):
+                    secret = 61
+                    self.fail()
+
+                def test_7_never_runs(self): log("ran")
+        """
+        typed = "p secret\nup\np secret\nc\n" + "p secret\nc\n" * 4 + "p secret\nq\n"
+        with Project(source, {"typed": typed}) as project:
+            run = project.command("python -m pytest --pdb < typed")
+        answers = re.findall(r"\(Pdb ?([a-z]*)( \d)?\) (\d+)", run.output)
+        self.assertEqual([int(a[2]) for a in answers], [11, 11, 21, 31, 41, 51, 61], run)
+        self.assertEqual([a[0] for a in answers], ["rank"] * 5 + ["", "isolated"])
+        self.assertIn("4 failed, 2 passed", run.output)
+        self.assertEqual(run.log, [])
+
+    @slow_tier
     def test_one_rank_stops_and_so_does_the_clock(self):
         source = """
             class T(MultiProcessTestCase):
@@ -156,6 +201,26 @@ class TestCoverage(unittest.TestCase):
             self.assertEqual(run.status, 0, run)
             report = json.loads((project.path / "coverage.json").read_text())["files"]["library.py"]
         self.assertEqual((report["missing_lines"], report["missing_branches"]), ([6], [[4, 6]]))
+
+    @slow_tier
+    @needs_others
+    def test_pytest_cov_and_testmon_see_code_that_only_ranks_run(self):
+        source = """
+            import library
+
+            class T(MultiProcessTestCase):
+                def test_uses(self): self.assertTrue(library.answer())
+                def test_does_not(self): pass
+        """
+        with Project(source, {"library.py": "def answer():\n    return 1\n"}) as project:
+            covered = project.run("pytest", "--cov=library", env=WITH_OTHERS)
+            self.assertRegex(covered.output, r"library.py +2 +0 +100%")
+            testmon = ["-m", "pytest", "-v", "--testmon"]
+            self.assertIn("2 passed", project.command(testmon, WITH_OTHERS).output)
+            self.assertNotIn("PASSED", project.command(testmon, WITH_OTHERS).output)
+            (project.path / "library.py").write_text("def answer():\n    return None\n")
+            again = project.command(testmon, WITH_OTHERS).output
+        self.assertEqual(re.findall(r"::(\w+) (PASS|FAIL)", again), [("test_uses_cpu", "FAIL")])
 
 
 class TestSharing(unittest.TestCase):

@@ -157,7 +157,7 @@ class TestForked(Scenario):
     runners = by_tier("unittest", "pytest", "xdist")
     env = {"TORCHTESTKIT_START_METHOD": "fork"}
 
-    def rank_check(self, name, verdict, *texts, absent=("rank 0", "by peer")):
+    def rank_check(self, name, verdict, *texts, absent=("rank 0:", "rank 0 was", "by peer")):
         self.check(f"TCPU.test_{name}_cpu", verdict, *texts, absent=absent)
 
     def test_a_failure_reads_like_a_local_one(self):
@@ -209,7 +209,7 @@ class TestForked(Scenario):
         self.rank_check("subtests", "failure", "number 1", "number 2")
         self.rank_check("mocks_getpid", "failure", "True is not false")
         if sys.version_info >= (3, 11):
-            self.rank_check("mocks_the_report_away", "error", "did not arrive")
+            self.rank_check("mocks_the_report_away", "failure", "rank 1: ")
         else:  # A subtest is reported after the cleanups, and so after the mock has ended.
             self.rank_check("mocks_the_report_away", "failure")
 

@@ -10,6 +10,7 @@ from .._unittest import program
 from ._accepting import Accepting
 from ._collection import Collection
 from ._dead_device import DeadDevices
+from ._debugging import Debugging
 from ._header import Header
 from ._journal import Describing, Writing
 from ._options import pytest_addoption, pytest_load_initial_conftests
@@ -25,6 +26,8 @@ def pytest_configure(config: pytest.Config) -> None:
     # Of two hooks that ask to run last, the one registered later runs later. So a shard is cut
     # before `--ttk-after` applies, and the journal sees a report once the report is final.
     plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]
+    if config.getoption("usepdb", False):
+        plugins.append(Debugging(config))
     for plugin in (Accepting(), *plugins, DeadDevices(config), Turns(config)):
         config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")
 

@@ -34,7 +34,8 @@ def main(folder_name: str, rank: int) -> NoReturn:
     stacks = _redirect_output(folder, rank)
     job = Job.load(folder)
     link = Link(Channel.connect(job.port, job.token, rank))
-    recorder = Recorder(on_event=link.report)
+    report = partial(debugger.report_after_a_post_mortem, link) if job.post_mortem else link.report
+    recorder = Recorder(on_event=report)
     loaded = set(sys.modules)
     try:
         run = _set_up(job, folder, rank, link, recorder)

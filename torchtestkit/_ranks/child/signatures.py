@@ -20,7 +20,7 @@ _NAMES = {
     "monitored_barrier": "monitored_barrier",
     "recv": "recv",
 }
-_REDUCE_OPS = {int(op): name for name, op in ReduceOp.RedOpType.__members__.items()}
+_REDUCE_OPS = {op.value: name for name, op in ReduceOp.RedOpType.__members__.items()}
 _NUMBERS = ("root_rank", "src", "dst", "tag", "timeout")
 
 
@@ -46,7 +46,7 @@ def describe(call: Call, group: GroupId, *, has_tags: bool, **fields: Any) -> Si
     # A peer outside the group is for the backend to refuse.
     fields["peer"] = None if peer is None else dict(enumerate(group.members)).get(peer, -1)
     if get("timeout", -1) >= 0:
-        fields["timeout"] = get("timeout") / 1000
+        fields["timeout"] = call.arguments["timeout"] / 1000
     if not name.endswith("barrier"):  # A barrier's tensor only says which device to use.
         kinds = (f"{'sparse ' * x.is_sparse}{str(x.dtype)[len('torch.') :]}" for x in tensors)
         fields["dtype"] = ", ".join(dict.fromkeys(kinds))

@@ -32,6 +32,7 @@ from .master_port import MasterPort
 from .output import Relay
 from .records import Records
 from .supervisor import Supervisor
+from .terminal import post_mortem
 from .torchrun import Team
 
 
@@ -149,6 +150,7 @@ def _describe(test: Test, listener: Listener) -> Job:
         absl_flags=absl_flags.describe(),
         warning_filters=wire.encode_warning_filters(),
         coverage=line_coverage.options(),
+        post_mortem=post_mortem.is_wanted,
     )
 
 

@@ -48,12 +48,3 @@ def _write(kind: str, text: str) -> None:
     with contextlib.suppress(AttributeError, OSError, ValueError):
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
-
-
-def converse(prompt: str) -> str:
-    """Shows a rank's debugger prompt, and reads a line. The original streams get past `-b`."""
-    if sys.__stdout__ is None or sys.__stdin__ is None:
-        return ""
-    sys.__stdout__.write(prompt)
-    sys.__stdout__.flush()
-    return sys.__stdin__.readline()

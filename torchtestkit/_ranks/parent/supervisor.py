@@ -13,10 +13,11 @@ from ..._processes.channel import Message
 from ..._processes.remote import START_SECONDS
 from ..diagnosis import deadlock
 from ..diagnosis.deadlock import PROBE
-from ..diagnosis.rank_log import RankLog
+from ..diagnosis.rank_log import RankLog, is_echo
 from .connections import Connections
-from .output import Relay, converse
+from .output import Relay
 from .records import Records
+from .terminal import Prompts, converse, post_mortem
 from .torchrun import Team
 
 _GRACE = 3.0  # After a failure, the other ranks get this long to report and to clean up.
@@ -42,6 +43,7 @@ class Supervisor:
         self.imported: list[str] = []
         self._pids, self._connections, self._relay = pids, connections, relay
         self._records, self._terminal, self._team = records, terminal, team
+        self._prompts = Prompts()
         self._debugged = 0.0
         self._failed_at = math.inf
         self._next_probe = self._now() + PROBE
@@ -89,7 +91,7 @@ class Supervisor:
         return True
 
     def _probe(self, seconds: float) -> None:
-        if self._now() < self._next_probe:
+        if self._now() < self._next_probe or any(log.at_prompt for log in self.logs):
             return
         self._next_probe = self._now() + PROBE
         self._relay.forward()
@@ -129,12 +131,21 @@ class Supervisor:
 
     def _pump(self, seconds: float) -> None:
         tick = PROBE if self._team is None else _TEAM_TICK
-        began, elsewhere = time.monotonic(), any(log.at_prompt for log in self.logs)
+        began, is_debugging = time.monotonic(), any(log.at_prompt for log in self.logs)
         for rank, message in self._connections.receive(min(seconds, tick) if seconds > 0 else tick):
             self._note(self.logs[rank], message)
         self._share()
-        if elsewhere:
+        if is_debugging:
             self._debugged += time.monotonic() - began
+        if turn := self._prompts.next():
+            self._ask_user(*turn)
+
+    def _ask_user(self, rank: int, prompt: str) -> None:
+        began = time.monotonic()
+        with self._terminal():
+            self._relay.forward()
+            self._connections.send(rank, typed=converse(prompt))
+        self._debugged += time.monotonic() - began
 
     def _share(self) -> None:
         if self._team is not None:
@@ -146,7 +157,8 @@ class Supervisor:
     def _note(self, log: RankLog, message: Message) -> None:
         match message:
             case {"exit_code": code}:
-                log.exit_code, log.exit_time = code, time.time()
+                log.exit_code, log.exit_time, log.at_prompt = code, time.time(), False
+                self._prompts.leave(log.rank)
             case _ if log.ended_by_parent:
                 pass  # What the rank says now is only about its peers being killed.
             case {"ready": _}:
@@ -159,13 +171,17 @@ class Supervisor:
                 log.note_progress(progress)
                 self._probed.discard(log.rank)
             case {"prompt": prompt}:
-                began, log.at_prompt = time.monotonic(), True
-                self._share()
-                with self._terminal():
-                    self._relay.forward()
-                    self._connections.send(log.rank, typed=converse(prompt))
-                self._debugged += time.monotonic() - began
+                log.at_prompt = True
+                self._prompts.add(log.rank, prompt)
+            case {"resumed": _}:
                 log.at_prompt = False
+                self._prompts.leave(log.rank)
+            case {"post_mortem": event}:
+                is_first = not (post_mortem.was_held or is_echo(event))
+                post_mortem.was_held |= is_first
+                self._connections.send(log.rank, typed="granted" if is_first else "refused")
+            case {"has_quit": has_quit}:
+                post_mortem.has_quit = has_quit
             case {"done": body_ended, "events": count}:
                 if count != len(log.events):  # The test may have mocked what sends the events.
                     log.halt = ("lost", f"Part of the report of rank {log.rank} did not arrive.")

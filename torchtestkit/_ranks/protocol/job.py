@@ -65,6 +65,8 @@ class Job:
     absl_flags: list[str] | None
     warning_filters: list[list[Any]]
     coverage: dict[str, Any] | None
+    post_mortem: bool
+    """Whether a problem opens the debugger, as under `pytest --pdb`."""
 
     def save(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(self, default=vars), encoding="ascii")

@@ -20,7 +20,11 @@ def _measuring() -> Any:
 def options() -> dict[str, Any] | None:
     """Returns the options of coverage.py in this process, or `None` if it is not measuring."""
     current = _measuring()
-    return current and {name: current.get_option(f"run:{name}") for name in _OPTIONS}
+    if current is None:
+        return None
+    given = {name: current.get_option(f"run:{name}") for name in _OPTIONS}
+    # pytest-testmon gives its patterns as a set.
+    return {name: list(v) if isinstance(v, set) else v for name, v in given.items()}
 
 
 @contextmanager
@@ -44,8 +48,15 @@ def measured(given: dict[str, Any] | None, file: Path) -> Iterator[None]:
 
 
 def merge(file: Path) -> None:
-    """Adds the lines that a rank saved in `file` to the parent's own coverage data."""
+    """Adds the lines that a rank saved in `file` to the parent's own coverage data.
+
+    They count for the parent's current context, which is how pytest-testmon tells tests apart.
+    """
     if (current := _measuring()) is not None and file.exists():
         data = sys.modules["coverage"].CoverageData(str(file))
         data.read()
-        current.get_data().update(data)
+        ours, files = current.get_data(), data.measured_files()
+        if data.has_arcs():
+            ours.add_arcs({name: arcs for name in files if (arcs := data.arcs(name))})
+        elif files:
+            ours.add_lines({name: lines for name in files if (lines := data.lines(name))})
