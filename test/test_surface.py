@@ -15,6 +15,7 @@ REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
 
 COMMANDS = {
     "env": "--expect",
+    "doctor": "--json",
     "run": "--after --max-restarts",
     "report": "--markdown --known-failures --junit --html",
     "compare": "--max-slowdown --noise --markdown",
