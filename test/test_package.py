@@ -24,7 +24,7 @@ LAYERS = [
     {"_collection"},
     {"_cases"},
     {"_cli", "pytest_plugin", "strategies"},
-    {"__init__", "__main__", "compat"},
+    {"__init__", "__main__", "assertions", "compat"},
     {"_probes"},
 ]
 SURFACE = """

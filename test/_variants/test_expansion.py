@@ -206,8 +206,23 @@ class TestNothingVanishes(Scenario):
         class UsesMarkedMixin(MarkedMixin, TestCase): pass
 
         class Foreign(TestCase):
-            @pytest.mark.parametrize("n", [1, 2])
-            def test_it(self, n=0): log("never")
+            @pytest.mark.parametrize("n", iter([
+                1,
+                "1",
+                pytest.param(2, id="two", marks=pytest.mark.skip("not yet")),
+                pytest.param(3, marks=pytest.mark.skipif(False, reason="never")),
+                pytest.param(4, marks=pytest.mark.xfail(raises=AssertionError)),
+                pytest.param(5, marks=pytest.mark.xfail(strict=True)),
+                pytest.param(6, marks=pytest.mark.xfail),
+            ]))
+            def test_it(self, n=0): assert n not in (0, 4)
+
+            @pytest.mark.parametrize(["a"], [(1,)], ids=["one"])
+            @pytest.mark.parametrize(argnames="b, c", argvalues=[(2, 3)], ids=hex)
+            def test_rows(self, a, b, c): assert (a, b, c) == (1, 2, 3)
+
+            @pytest.mark.parametrize("n", [])
+            def test_empty(self, n): log("never")
 
         class Late(TestCase): pass
         Late.test_added = parametrize("n", [1, 2])(lambda self, n: None)
@@ -256,8 +271,13 @@ class TestNothingVanishes(Scenario):
     def test_a_marked_mixin_works_in_a_kit_class(self):
         self.check("UsesMarkedMixin.test_it", "skip", "is slow")
 
-    def test_pytest_parametrize_says_what_to_write(self):
-        self.check("Foreign.test_it", "error", "@torchtestkit.parametrize")
+    def test_pytests_parametrize_means_the_same_under_every_runner(self):
+        verdicts = dict.fromkeys(["1_0", "1_1", "3", "6"], "pass")
+        self.check_all(
+            "Foreign.test_it_n_", verdicts | {"two": "skip", "4": "xfail", "5": "failure"}
+        )
+        self.check("Foreign.test_rows_a_one_b_c_0x2_0x3", "pass")
+        self.check("Foreign.test_empty", "skip", "has no values for n")
 
     def test_a_test_added_after_the_class_statement(self):
         self.check_all("Late.test_added_n_", ["1", "2"])

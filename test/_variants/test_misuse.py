@@ -50,13 +50,12 @@ MISUSES = [
     ("@requires(gpus=2)", "", "device_count"),
     ('@requires(memory="lots")', "", '"8GB"'),
     ("@requires(capability=8.0)", "", "(8, 0)"),
-    ("", "dtype", "Add @dtypes"),
-    ("", "tmp_path", "cannot take a fixture"),
 ]
 if "pytest" not in ABSENT:
     MISUSES.append(
         ('@parametrize("x", [__import__("pytest").param(1)])', "x", "takes no pytest.param")
     )
+    MISUSES.append(('@__import__("pytest").mark.parametrize("x,y", [1])', "x, y", "needs 2 values"))
 
 
 class TestMisusedMarks(Scenario):
@@ -77,6 +76,10 @@ class TestMisusedMarks(Scenario):
 
             def test_a_b_1(self): pass
 
+            def test_dtype(self, dtype): pass
+
+            def test_fixture(self, tmp_path): pass
+
         class Nameless(DeviceTestCase):
             def runTest(self): pass
 
@@ -96,6 +99,12 @@ class TestMisusedMarks(Scenario):
     def test_devices_need_a_device_class(self):
         self.check("Plain.test_devices", "error", "DeviceTestCase")
         self.check("Plain.test_argument", "error", "DeviceTestCase")
+
+    def test_an_argument_that_nothing_supplies(self):
+        self.check("Plain.test_dtype", "error", "Plain.test_dtype: ", "Add @dtypes")
+        self.assertEqual(self.under("unittest").verdicts["Plain.test_fixture"], "error")
+        self.assertIn("only pytest can supply", self.under("unittest").texts["Plain.test_fixture"])
+        self.assertEqual(self.under("pytest").verdicts["Plain.test_fixture"], "pass")
 
     def test_two_tests_with_one_id(self):
         self.check("Plain.test_a_b_1", "error", "test_a_b_1", "Rename one")

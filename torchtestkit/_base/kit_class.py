@@ -21,8 +21,10 @@ def is_kit_class(value: object) -> TypeGuard[Any]:
 
 
 def case_of(test: object) -> Any:
-    """Returns the `Case` that an instance of a kit class runs, and `None` for any other object."""
-    return test._ttk_case if isinstance(test, KitClass) else None
+    """Returns the `Case` that a kit test or an adopted one runs, and `None` for anything else."""
+    if isinstance(test, KitClass):
+        return test._ttk_case
+    return getattr(test, "__dict__", {}).get("_ttk_case")
 
 
 def own_catalog(cls: type) -> Any:

@@ -109,7 +109,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
                 return TestCase.run(self, result)
             finally:
                 result.stopTestRun()
-        self._ttk_run(MethodTest(self, self._ttk_bound_case(), super().run, result), result)
+        self._ttk_run(self._ttk_test(result), result)
         return result
 
     def debug(self) -> None:
@@ -118,12 +118,16 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
         Example:
             TestRelu("test_clears_negatives_size_8").debug()
         """
-        test = MethodTest(self, self._ttk_bound_case(), super().run)
+        test = self._ttk_test()
         engine.debug(test, choose_executor(test.case, self._ttk_executor))
 
     def _ttk_run(self, test: MethodTest, result: unittest.TestResult) -> None:
         """Runs and reports `test`. A child replaces this method on the instance that it runs."""
         run_and_report(test, result, self._ttk_executor)
+
+    def _ttk_test(self, result: object = None) -> MethodTest:
+        """Presents this instance to the engine."""
+        return MethodTest(self, self._ttk_bound_case(), super().run, result)
 
     def _ttk_bound_case(self) -> Case:
         if self._ttk_case is None:
@@ -134,7 +138,7 @@ class TestCase(Compiling, DeviceFaults, Numerics, KitClass):
 
     @classmethod
     def _ttk_scope(cls) -> Scope:
-        return Scope(_devices.names(), backends.mode_for(cls))
+        return Scope(_devices.names(), backends.mode_for(cls.__module__))
 
     @classmethod
     def _ttk_make_device_classes(cls) -> Mapping[str, type]:

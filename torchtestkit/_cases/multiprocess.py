@@ -49,7 +49,7 @@ class MultiProcessTestCase(DeviceTestCase):
     """All the ranks of a test see this folder, which starts empty and is removed after the test."""
 
     def assertEqualAcrossRanks(
-        self, value: Any, msg: Any = None, *, group: Any = None, **options: Any
+        self, /, value: Any, msg: Any = None, *, group: Any = None, **options: Any
     ) -> None:
         """Fails on every rank unless each one's `value` equals the first rank's, by `assertEqual`.
 
@@ -82,7 +82,7 @@ class MultiProcessTestCase(DeviceTestCase):
                 raise self.failureException(f"{sides}: {text.decode()}")
 
     def make_tensor(
-        self, *shape: int | Sequence[int], per_rank: bool = False, **options: Any
+        self, /, *shape: int | Sequence[int], per_rank: bool = False, **options: Any
     ) -> torch.Tensor:
         """Returns a random tensor, which is the same on every rank unless `per_rank` is true.
 

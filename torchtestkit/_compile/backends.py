@@ -29,11 +29,11 @@ _told: dict[str, str] = {}
 """Maps each problem with a backend to the id of the test that reported it."""
 
 
-def mode_for(cls: type) -> str:
-    """Returns `TORCHTESTKIT_COMPILE`, or `off` if the switch does not apply to `cls`'s file."""
+def mode_for(module: str) -> str:
+    """Returns `TORCHTESTKIT_COMPILE`, or `off` if the switch does not apply to a module's file."""
     settings = _settings.current()
     if settings.compile_paths:
-        file = Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "/").resolve()
+        file = Path(getattr(sys.modules.get(module), "__file__", None) or "/").resolve()
         if not any(map(file.is_relative_to, settings.compile_paths)):
             return "off"
     return settings.compile

@@ -26,21 +26,23 @@ class RecordedBody:
         if variant.compiled and self._backend == backends.NOT_COMPILED:
             self.variant = dataclasses.replace(variant, compiled=False)
 
-    def call(self, function: Callable[..., Any]) -> Any:
+    def call(self, function: Callable[..., Any], /, **fixtures: Any) -> Any:
         test, recorder = self._test, self._recorder
         with self:
+            if test.case.source.is_adopted and not self._backend:
+                return function(**fixtures)  # The kit's rules for a body are not this test's.
             subject = _hypothesis.Subject(
                 test.id, test.case.source.name, test.instance, recorder.peers
             )
-            call = partial(_hypothesis.call, subject, function, self._keywords())
+            call = partial(_hypothesis.call, subject, function, fixtures | self._keywords())
             if not self._backend:
                 return self._finished(call())
             with session.opened(function, self._backend, recorder.evidence) as compiled:
                 return self._finished(call(compiled.run))
 
-    async def call_async(self, function: Callable[..., Any]) -> Any:
+    async def call_async(self, function: Callable[..., Any], /, **fixtures: Any) -> Any:
         with self:
-            return await function(**self._keywords())
+            return await function(**fixtures | self._keywords())
 
     def __enter__(self) -> None:
         self._recorder.in_body = True
@@ -53,19 +55,13 @@ class RecordedBody:
             self._recorder.raised(error, in_body=True)
 
     def _keywords(self) -> dict[str, Any]:
-        variant = self.variant
-        return {
-            name: variant.params[name]
-            if name in variant.params
-            else (variant.dtype if name == "dtype" else self._test.device())
-            for name in self._test.case.keywords
-        }
+        return {name: self._test.argument(name) for name in self._test.case.keywords}
 
     def _finished(self, returned: object) -> object:
         """Refuses a call that only made a coroutine or a generator, and so ran none of the body."""
-        if returned is None:
-            return None
         source = self._test.case.source
+        if returned is None or source.is_adopted:
+            return returned
         if inspect.isawaitable(returned):
             getattr(returned, "close", bool)()
             raise UsageError(

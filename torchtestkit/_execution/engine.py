@@ -31,13 +31,13 @@ def run(test: Test, executor: Executor, recorder: Recorder, *, may_rerun: bool) 
         raise
     except BaseException as error:
         recorder.raised(error)
-    return _verdict(test, recorder)
+    return verdict(test, recorder)
 
 
 def debug(test: Test, executor: Executor) -> None:
     """Raises the first thing that goes wrong, with its frames whole, whatever the marks expect."""
     _attempt(test, executor, recorder := Recorder(failure_type=test.failure_type))
-    for event in _verdict(test, recorder):
+    for event in verdict(test, recorder):
         if event.error is not None:
             raise event.error
         if event.kind is Kind.SKIP and event.subtest is None:
@@ -51,6 +51,7 @@ def _attempt(test: Test, executor: Executor, recorder: Recorder) -> None:
     executor.execute(test, recorder)
 
 
-def _verdict(test: Test, recorder: Recorder) -> Sequence[Event]:
+def verdict(test: Test, recorder: Recorder) -> Sequence[Event]:
+    """Returns what the judge makes of the events so far."""
     expected = recorder.expected_failures
     return judge(test.case, recorder.events, expected, recorder.body_ended, recorder.evidence)

@@ -54,7 +54,7 @@ def _by_marks(case: Case, ask_when: bool) -> str | None:
     if case.rules(Slow):
         if not (settings.slow or settings.skip_fast):
             return "is slow; PYTORCH_TEST_WITH_SLOW=1 runs it"
-    elif settings.skip_fast:
+    elif settings.skip_fast and not case.source.is_adopted:  # Its project may have its own `slow`.
         return "is not slow, and PYTORCH_TEST_SKIP_FAST is on"
     # Requirements are checked first, so that a `when=` condition can rely on them.
     for needs in case.rules(Requires):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -22,9 +22,9 @@ class Body(Protocol):
     variant: Variant
     """This is the test's variant, or its eager form while triage reruns the test uncompiled."""
 
-    def call(self, function: Callable[..., Any]) -> Any: ...
+    def call(self, function: Callable[..., Any], /, **fixtures: Any) -> Any: ...
 
-    async def call_async(self, function: Callable[..., Any]) -> Any: ...
+    async def call_async(self, function: Callable[..., Any], /, **fixtures: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class Address:
     """This is the dotted name, inside the module, of the class or function that has the test."""
     front_end: str
     """This names a module with a function `run_in_child(holder, assignment)`."""
+    session: Mapping[str, Any] | None = None
+    """If importing the module is not enough, this describes the runner's session, as JSON.
+
+    The front end then finds the holder itself, and is a `Session`: see `_ranks/child/loading.py`.
+    """
 
 
 class Test:
@@ -64,6 +69,10 @@ class Test:
     """An exception of this type is a failure, as opposed to an error."""
     control_flow: tuple[type[BaseException], ...] = ()
     """The front end raises these exceptions to leave a body early. They are not events."""
+    rank: int | None = None
+    """In a rank, this is the rank's number."""
+    is_seeded: bool = False
+    """Whether the front end has seeded the generators, in a way that honours the project's seed."""
 
     def __init__(self, id: str, case: Case) -> None:
         self.id, self.case = id, case
@@ -79,6 +88,15 @@ class Test:
         """Returns the value of the test's `device` argument."""
         kind = _devices.KNOWN[self.case.variant.device or "cpu"]
         return kind.name(kind.current_index())
+
+    def argument(self, name: str) -> Any:
+        """Returns the value of a parameter, or of `device`, `dtype`, `rank` or `world_size`."""
+        variant = self.case.variant
+        if name in variant.params:
+            return variant.params[name]
+        if name == "device":
+            return self.device()
+        return self.rank if name == "rank" else getattr(variant, name)
 
     def perform(self, body: Body, recorder: Recorder) -> None:
         """Calls the test's function through `body`, between the test's own fixtures.

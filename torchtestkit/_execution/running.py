@@ -18,9 +18,17 @@ class Execution:
     """This process must enforce this timeout. `None` means that it need not keep the time."""
     is_in_child: bool = False
     """Whether this process was started for the test, and will end with it."""
+    has_lasting_fixture: bool = False
+    """Whether a fixture that outlives the test was set up inside the guards."""
+    stand_in: object = None
+    """For a test that has no `self`, this has the kit's methods: see `_cases/without_self.py`."""
 
 
 _current: Execution | None = None
+
+
+def current_or_none() -> Execution | None:
+    return _current
 
 
 def current() -> Execution:

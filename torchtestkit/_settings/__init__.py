@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .sources import as_text, load
-from .table import SWITCHES, Settings
+from .table import SHORTHANDS, SWITCHES, Settings
 
 __all__ = [
     "SWITCHES",
@@ -20,6 +20,7 @@ __all__ = [
     "changed",
     "configure",
     "current",
+    "own",
     "previewed",
 ]
 
@@ -33,6 +34,17 @@ def current() -> Settings:
     if _current is None:
         _current = load(_flags, os.environ, _folders or (Path.cwd(),))
     return _current
+
+
+def own() -> Settings:
+    """Returns the settings without what PyTorch's shorthands have set, which others read too."""
+    if SHORTHANDS.keys().isdisjoint(os.environ):
+        return current()
+    environ = {name: text for name, text in os.environ.items() if name not in SHORTHANDS}
+    plain = load(_flags, environ, _folders or (Path.cwd(),))
+    return dataclasses.replace(
+        current(), compile=plain.compile, compile_backend=plain.compile_backend
+    )
 
 
 def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:

@@ -22,6 +22,7 @@ class Settings:
 
     slow: bool = False
     skip_fast: bool = False
+    adopt: bool = False
     devices: Sequence[str] = ()
     compile: str = "off"
     compile_backend: str = "inductor"
@@ -148,6 +149,9 @@ def _seconds(text: str) -> float:
 SWITCHES = (
     Switch("slow", ("PYTORCH_TEST_WITH_SLOW", "RUN_SLOW"), boolean, "run @slow tests too"),
     Switch("skip_fast", ("PYTORCH_TEST_SKIP_FAST",), boolean, "run @slow tests and no others"),
+    Switch(
+        "adopt", ("TORCHTESTKIT_ADOPT",), boolean, "guard and compile tests that are not the kit's"
+    ),
     Switch("devices", ("TORCHTESTKIT_DEVICES",), _names, "device types, such as cpu,cuda"),
     Switch(
         "compile",

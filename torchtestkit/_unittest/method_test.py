@@ -5,21 +5,39 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import unittest
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from .._base.errors import UsageError
+from .._base.kit_class import KitClass
 from .._base.module_files import module_file, namespace_of
 from .._execution.interfaces import Address, Body, Ranks, Test
 from .._execution.judge import EXPECTED_FAILURE
 from .._execution.recorder import Recorder
 from .._variants.case import Case
-from .._variants.rules import Xfail
+from .._variants.misuse import not_supplied
+from .._variants.pytest_style import rules_of
+from .._variants.rules import Rule, Skip, Xfail
 from . import program
 from .capture import Capture
 from .class_names import importable_name
 from .ids import id_of
+
+HOST_ATTRIBUTE = "_ttk_host"
+"""pytest's plugin puts a `Host` on a test's instance, in the attribute of this name."""
+
+
+class Host(Protocol):
+    """Gives a test what it gets from pytest, and from no other runner."""
+
+    def missing(self) -> Sequence[str]:
+        """Returns the arguments of the test for which pytest has no fixture."""
+
+    def fixtures(self) -> Mapping[str, Any]:
+        """Returns the value of each fixture that the test takes as an argument."""
+
+    def address(self) -> Address: ...
 
 
 class MethodTest(Test):
@@ -40,13 +58,19 @@ class MethodTest(Test):
         self.instance, self.failure_type = instance, instance.failureException or AssertionError
         self._unittest_run, self._result = unittest_run, result
         self._attributes = vars(instance).copy()
+        self._host: Host | None = self._attributes.get(HOST_ATTRIBUTE)
 
     def why_skipped(self) -> str | None:
         program.check_adopted()
-        return skip_reason(type(self.instance), self.case)
+        if (reason := skip_reason(type(self.instance), self.case)) is not None:
+            return reason
+        for name in self.case.fixtures if self._host is None else self._host.missing():
+            raise not_supplied(self.case.source, name)
+        return next((r.reason for r in self._rules_of_params() if isinstance(r, Skip)), None)
 
     def expected_failures(self) -> list[Xfail]:
         rules = super().expected_failures()
+        rules += [rule for rule in self._rules_of_params() if isinstance(rule, Xfail)]
         for holder in (type(self.instance), self.case.source.function):
             if getattr(holder, "__unittest_expecting_failure__", False):
                 return [*rules, EXPECTED_FAILURE]
@@ -59,8 +83,8 @@ class MethodTest(Test):
         instance, name = self.instance, self.instance._testMethodName
         shadows, method = vars(instance), getattr(instance, name)
         shadowed = shadows.get(name)
-        if body.variant is not self.case.variant:
-            instance._ttk_show(body.variant)
+        if body.variant is not self.case.variant and isinstance(instance, KitClass):
+            self.instance._ttk_show(body.variant)
         shadows[name] = self._through(body, method)
         shadows["__unittest_expecting_failure__"] = False  # The judge applies this mark instead.
         result, self._result = self._result, None  # The runner must not hear of triage's reruns.
@@ -89,6 +113,8 @@ class MethodTest(Test):
         return dataclasses.replace(ranks, backend=own.backend, auto_init=bool(own.auto_init))
 
     def address(self) -> Address:
+        if self._host is not None:
+            return self._host.address()
         name = importable_name(type(self.instance))
         if name is None or (module := module_file(namespace_of(name.module))) is None:
             raise UsageError(
@@ -97,14 +123,20 @@ class MethodTest(Test):
             )
         return Address(module, name.qualname, front_end=f"{__package__}.front_end")
 
+    def _rules_of_params(self) -> Iterable[Rule]:
+        """Returns the rules that stand for a `pytest.param`'s marks, unless pytest applies them."""
+        marks = self.case.pytest_marks
+        return rules_of(marks) if marks and self._host is None else ()
+
     def _through(self, body: Body, method: Callable[..., Any]) -> Callable[[], Any]:
         """Returns what `unittest` calls in place of `method`."""
+        fixtures = {} if self._host is None else self._host.fixtures()
 
         def test() -> Any:
-            return body.call(method)
+            return body.call(method, **fixtures)
 
         async def async_test() -> Any:
-            return await body.call_async(method)
+            return await body.call_async(method, **fixtures)
 
         can_await = hasattr(self.instance, "asyncSetUp")
         is_async = can_await and inspect.iscoroutinefunction(self.case.source.function)

@@ -102,7 +102,8 @@ class Reporter:
     def _prepare(self, test: unittest.TestCase, event: Event, error: BaseException) -> None:
         tracebacks.trim(error)
         if error.__traceback__ is None:
-            error.with_traceback(tracebacks.rebuild(_definition(test)))
+            method = getattr(test, test._testMethodName)
+            error.with_traceback(tracebacks.rebuild(definition(method)))
         if isinstance(error, DeadDevice):
             self.stop(test, error)
         if event.is_problem:
@@ -155,9 +156,9 @@ class _outcome_in_place:
         self.test._outcome = None
 
 
-def _definition(test: unittest.TestCase) -> list[tracebacks.Place]:
+def definition(test: Callable[..., Any]) -> list[tracebacks.Place]:
     """Finds the `def` of a test, as the line to show for an error that no user code raised."""
-    function = inspect.unwrap(getattr(test, test._testMethodName))
+    function = inspect.unwrap(test)
     try:
         lines, first = inspect.getsourcelines(function)
         code = function.__code__

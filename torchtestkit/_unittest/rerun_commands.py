@@ -10,6 +10,7 @@ import unittest
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._base.kit_class import KitClass, case_of
 from .._base.paths import short_path
 from .._outcomes.rerun import command
 from .class_names import importable_name, own_name
@@ -20,9 +21,11 @@ def for_test(test: unittest.TestCase) -> str:
     module, qualname = importable_name(cls) or own_name(cls)
     name, *narrowed = _selection(qualname, method)
     file = getattr(sys.modules.get(module), "__file__", None)
+    is_adopted = case_of(test) is not None and not isinstance(test, KitClass)
     if file is not None and module == "__main__":
         return command(short_path(file), name, *narrowed)
-    arguments = ("-m", "unittest", f"{module}.{name}", *narrowed)
+    runner = ("torchtestkit", "run") if is_adopted else ("unittest",)  # Only `run` adopts a test.
+    arguments = ("-m", *runner, f"{module}.{name}", *narrowed)
     if file is None:
         return command(*arguments)
     # `discover -s tests` puts a folder on the path that a run by name would lack.

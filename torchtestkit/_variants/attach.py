@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class, own_catalog
+from .._base.module_files import namespace_of
 from .wrapping import preceded
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -34,8 +35,7 @@ class Mark:
 
     def guard(self, test: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps `test`, so that a call which expansion did not see cannot ignore this mark."""
-        name = getattr(test, "__qualname__", repr(test))
-        guarded = preceded(test, functools.partial(require_seen, self, name))
+        guarded = preceded(test, functools.partial(require_seen, self, test))
         setattr(guarded, _GUARDS, test)
         return guarded
 
@@ -122,16 +122,14 @@ def _attach_to_class(mark: Mark, cls: type) -> type:
     return cls
 
 
-def require_seen(mark: Mark, name: str, *call: object) -> None:
+def require_seen(mark: Mark, test: object, *call: object) -> None:
     """Runs before a marked test, and refuses a call for which expansion did not see `mark`."""
+    name = getattr(test, "__qualname__", None) or repr(test)
     if _Running.marks is None:
         raise UsageError(_outside_the_kit(mark, name))
-    if mark in _Running.marks:
-        return
     # One test may call another, as `super().test_x()` does. Expansion saw that test's marks too.
-    for base in getattr(_Running.cls, "__mro__", ()):
-        if any(mark in marks_on(getattr(base, test)) for test in names_of_tests(base)):
-            return
+    if mark in _Running.marks or _is_on_another_test(mark, test):
+        return
     raise UsageError(
         f"{name}: {mark.spelling} was not applied. If a decorator above it hides it, give that "
         "decorator functools.wraps or move the mark to the top. A mark has no effect on a method "
@@ -139,8 +137,18 @@ def require_seen(mark: Mark, name: str, *call: object) -> None:
     )
 
 
+def _is_on_another_test(mark: Mark, test: object) -> bool:
+    """Whether a test of the running test's class, or a function in `test`'s module, has `mark`."""
+    for base in getattr(_Running.cls, "__mro__", ()):
+        if any(mark in marks_on(getattr(base, name)) for name in names_of_tests(base)):
+            return True
+    module = namespace_of(getattr(test, "__module__", ""))
+    return any(mark in marks_on(module[name]) for name in module if name.startswith("test"))
+
+
 def _outside_the_kit(mark: Mark, name: str) -> str:
     return (
-        f"{name}: {mark.spelling} works only on the tests of a torchtestkit class. Derive the "
-        "class from torchtestkit.TestCase, DeviceTestCase or MultiProcessTestCase."
+        f"{name}: {mark.spelling} works on the tests of a torchtestkit class, and under pytest on "
+        "functions and plain classes. Derive a unittest class from torchtestkit.TestCase, "
+        "DeviceTestCase or MultiProcessTestCase."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,9 @@ from .names import identifier, stable_text
 
 Choice = tuple[str, Mapping[str, Any]]
 """A choice is one step along an axis: what it adds to the id, and the values that it sets."""
+
+MARKS_OF = "marks of "
+"""A choice keeps the marks of its `pytest.param` under a key that begins so."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,22 @@ class Parametrize(Mark):
             return self.ids(value)
         except Exception as error:
             raise UsageError(f"ids= raised {error!r} when it was given {value!r}.") from None
+
+
+@dataclass(eq=False)
+class PytestParametrize(Parametrize):
+    """Stands for `pytest.mark.parametrize` on a kit class, which pytest itself would ignore."""
+
+    marks: Sequence[tuple[Any, ...]]
+    """These are the marks of each value's `pytest.param`."""
+
+    def _choices(self) -> Iterable[Choice]:
+        choices = list(super()._choices())
+        uses = Counter(text for text, _ in choices)
+        for index, (text, params) in enumerate(choices):
+            # pytest too tells equal ids apart by a number.
+            unique = text if uses[text] == 1 else f"{text}_{index}"
+            yield unique, {**params, MARKS_OF + self.names[0]: self.marks[index]}
 
 
 @dataclass(eq=False)

@@ -28,6 +28,8 @@ class Source:
     """Registered devices add these rules, each for the variants on its own device."""
     is_amended: bool = False
     """Whether `function` was made for one case, and so is not what the class holds."""
+    is_adopted: bool = False
+    """Whether the test knows nothing of the kit, and only `TORCHTESTKIT_ADOPT` brings it here."""
 
     marks: tuple[Mark, ...] = field(init=False)
     rules: tuple[Rule, ...] = field(init=False)
@@ -78,10 +80,14 @@ class Case:
     variant: Variant
     source: Source
     keywords: tuple[str, ...] = ()
-    """The body takes these keywords, out of `device`, `dtype` and the parameters."""
+    """The body takes these keywords, out of the parameters and the fields of its variant."""
     obstacle: Obstacle | None = None
     known_patterns: tuple[str, ...] = ()
     """These patterns of the known-failures file match this case. The journal records them."""
+    fixtures: tuple[str, ...] = ()
+    """The test cannot run without these fixtures, which only pytest can supply."""
+    pytest_marks: tuple[Any, ...] = ()
+    """These are the marks of each `pytest.param` that this case was made from."""
 
     @property
     def runs_in_children(self) -> bool:

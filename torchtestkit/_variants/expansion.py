@@ -1,4 +1,4 @@
-"""Folds the axes of a class's tests into cases with unique ids."""
+"""Folds the axes of a class's tests, or of one function, into cases with unique ids."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -13,13 +14,25 @@ import torch
 
 from .._base.errors import UsageError
 from . import arguments, misuse
-from .attach import marks_by_class, marks_on
-from .axes import Axis, Compilation, Devices, Dtypes, Parametrize, WorldSizes, axis_over
+from .attach import Mark, is_decorated_by_others, marks_by_class, marks_on
+from .axes import (
+    MARKS_OF,
+    Axis,
+    Compilation,
+    Devices,
+    Dtypes,
+    Parametrize,
+    PytestParametrize,
+    WorldSizes,
+    axis_over,
+)
 from .case import Case, Obstacle, Source
+from .pytest_style import Indirect, marks_of
 from .rules import Rule
 from .variant import Variant
 
-_COMPILED = {"off": (False,), "only": (True,), "both": (False, True)}
+COMPILED = {"off": (False,), "only": (True,), "both": (False, True)}
+"""For each mode of `TORCHTESTKIT_COMPILE`, this says whether each variant is compiled."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +55,8 @@ def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case
     families: dict[str, list[Case]] = {}
     sources_by_id: dict[str, Source] = {}
     for name in names:
-        function = getattr(cls, name)
-        levels = [marks_on(function), *marks_by_class(cls, name)]
-        source = Source(cls.__name__, name, function, levels, scope.device_rules(name))
+        levels = _levels(cls, name, scope)
+        source = Source(cls.__name__, name, getattr(cls, name), levels, scope.device_rules(name))
         try:
             families[name] = _expand_source(cls, source, scope)
             _claim_ids(families[name], sources_by_id)
@@ -58,14 +70,61 @@ def expand(cls: type, names: Iterable[str], scope: Scope) -> dict[str, list[Case
     return families
 
 
-def _expand_source(cls: type, source: Source, scope: Scope) -> list[Case]:
-    misuse.check_marks(source, scope.known_devices)
-    misuse.check_no_pytest_parametrize(source.function, *cls.__mro__)
-    parametrized = _parametrized(source)
-    offered = [name for mark in parametrized for name in mark.names]
-    offered += ["device"] if scope.devices is not None else []
+def expand_function(source: Source, scope: Scope) -> list[Case]:
+    """Returns the cases of a pytest function, or one case that says what is wrong with it."""
+    try:
+        _claim_ids(cases := _expand_source(None, source, scope), {})
+    except UsageError as error:
+        return [_stand_in(source, Obstacle(f"{source}: {error}", is_error=True))]
+    return cases
+
+
+def _levels(cls: type, name: str, scope: Scope) -> list[Sequence[Mark]]:
+    """Returns the marks of a method, and then those of its class and of each base."""
+    function, of_pytest = getattr(cls, name), partial(marks_of, has_ranks=scope.has_ranks)
+    return [
+        (*marks_on(function), *of_pytest(function)),
+        *marks_by_class(cls, name),
+        *(of_pytest(base) for base in _marked_for_pytest(cls)),
+    ]
+
+
+def _marked_for_pytest(cls: type) -> list[type]:
+    return [b for b in cls.__mro__ if "pytestmark" in vars(b)] if hasattr(cls, "pytestmark") else []
+
+
+def _arguments(
+    cls: type | None, source: Source, scope: Scope
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Returns the keywords that the kit passes to the body, and the fixtures that it needs."""
+    offered = [name for mark in _parametrized(source) for name in mark.names]
+    if scope.devices is not None and not _is_a_pytest_parameter("device", source):
+        offered.append("device")
     offered += ["dtype"] if source.nearest(Dtypes) else []
     keywords = misuse.keywords_taken(source, offered)
+    if cls is None:  # pytest passes a function the arguments that have no default.
+        return tuple(name for name in keywords if misuse.is_optional(source, name)), ()
+    fixtures = [name for mark in source.marks if isinstance(mark, Indirect) for name in mark.names]
+    if not is_decorated_by_others(source.function):  # A decorator may supply arguments itself.
+        for name in misuse.arguments_needed(source):
+            if name in ("rank", "world_size") and scope.has_ranks and name not in offered:
+                keywords += (name,)
+            elif name not in offered:
+                fixtures.append(name)
+    return keywords, tuple(dict.fromkeys(fixtures))
+
+
+def _is_a_pytest_parameter(name: str, source: Source) -> bool:
+    return any(isinstance(mark, PytestParametrize) and name in mark.names for mark in source.marks)
+
+
+def _expand_source(cls: type | None, source: Source, scope: Scope) -> list[Case]:
+    misuse.check_marks(source, scope.known_devices)
+    parametrized = _parametrized(source)
+    keywords, fixtures = _arguments(cls, source, scope)
+    for mark in parametrized:
+        if isinstance(mark, PytestParametrize) and not mark.values:  # pytest skips such a test.
+            return [_stand_in(source, Obstacle(f"has no values for {mark.names[0]}", False))]
 
     devices = _devices(source, scope)
     compiled = _compiled(source, scope)
@@ -87,13 +146,16 @@ def _expand_source(cls: type, source: Source, scope: Scope) -> list[Case]:
     tails = [tail for grid in grids for tail in _fold(grid)]
     cases = []
     for head, values in _fold(parameters):
+        keys = [key for key in values if key.startswith(MARKS_OF)]
+        marks = tuple(mark for key in keys for mark in values.pop(key))
         params = MappingProxyType(values)
         # `@parametrize("dtype", ...)` must reach `self.dtype` and the rules, as `@dtypes` does.
         implied = {"dtype": values["dtype"]} if isinstance(values.get("dtype"), torch.dtype) else {}
-        cases += [
-            Case(source.name + head + tail, Variant(params, **implied, **fields), source, keywords)
-            for tail, fields in tails
-        ]
+        if scope.has_ranks and not ranks:
+            implied["world_size"] = _world_size(values["world_size"])
+        for tail, fields in tails:
+            name, variant = source.name + head + tail, Variant(params, **implied, **fields)
+            cases.append(Case(name, variant, source, keywords, None, (), fixtures, marks))
     if scope.amend is not None:
         cases = list(map(scope.amend, cases))
     if source.name == "runTest" and [case.name for case in cases] != ["runTest"]:
@@ -145,21 +207,29 @@ def _device_axes(source: Source, device: str | None) -> list[Axis]:
     return [*axes, mark.axis(device)] if (mark := source.nearest(Dtypes)) else axes
 
 
-def _world_size_axes(cls: type, source: Source, scope: Scope) -> list[Axis]:
+def _world_size_axes(cls: type | None, source: Source, scope: Scope) -> list[Axis]:
     mark = source.nearest(WorldSizes)
     if mark and not scope.has_ranks:
         raise UsageError(f"{mark.spelling} needs a MultiProcessTestCase.")
     if mark or not scope.has_ranks:
         return [mark.axis()] if mark else []
+    if _is_a_pytest_parameter("world_size", source):
+        return []  # As under DeepSpeed's harness, the parameter is the number of ranks.
+    given = getattr(cls, "world_size", None)
+    if isinstance(given, list | tuple):
+        return [WorldSizes(tuple(dict.fromkeys(map(_world_size, given)))).axis()]
+    return [axis_over("world_size", [_world_size(given)], lambda size: "")]
+
+
+def _world_size(given: object) -> int:
     try:
-        size = arguments.count(getattr(cls, "world_size", None))
+        return arguments.count(given)
     except UsageError as error:
         raise UsageError(f"world_size {error} Write it as in world_size = 2.") from None
-    return [axis_over("world_size", [size], lambda size: "")]
 
 
 def _compiled(source: Source, scope: Scope) -> Axis | Obstacle:
-    modes: Sequence[bool] = _COMPILED[scope.compile]
+    modes: Sequence[bool] = COMPILED[scope.compile]
     if mark := source.nearest(Compilation):
         if scope.compile == "only" and not mark.always:
             return Obstacle(f"is never compiled: {mark.reason}", is_error=False)

@@ -7,9 +7,9 @@ import inspect
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
+from unittest import mock
 
 from .._base.errors import UsageError, suggest
-from .attach import is_decorated_by_others
 from .axes import Compilation, Devices, Dtypes, Parametrize, WorldSizes
 from .case import Source
 from .rules import Misuse, Timeout
@@ -40,21 +40,11 @@ def check_marks(source: Source, known_devices: Collection[str]) -> None:
                 raise UsageError(f'@parametrize gives "{name}" twice. Keep one.')
 
 
-def check_no_pytest_parametrize(*holders: object) -> None:
-    for holder in holders:
-        marks: Any = getattr(holder, "pytestmark", ())
-        for mark in marks if isinstance(marks, list | tuple) else [marks]:
-            if getattr(mark, "name", None) == "parametrize":
-                raise UsageError(
-                    "pytest.mark.parametrize has no effect on a unittest class. Write "
-                    '@torchtestkit.parametrize("name", [...]).'
-                )
-
-
 def keywords_taken(source: Source, offered: Sequence[str]) -> tuple[str, ...]:
     """Returns the `offered` keywords that the body takes.
 
-    The body must take every parameter that a `@parametrize` on the method itself gives.
+    The body must take every parameter that a `@parametrize` on the method itself gives. A parameter
+    of `pytest.mark.parametrize` may be for a fixture instead.
     """
     for name, times in Counter(offered).items():
         if times > 1:
@@ -66,18 +56,34 @@ def keywords_taken(source: Source, offered: Sequence[str]) -> tuple[str, ...]:
         return tuple(offered)
     names = [parameter.name for parameter in parameters]
     for mark in source.levels[0]:
-        for name in mark.names if isinstance(mark, Parametrize) else ():
+        for name in mark.names if type(mark) is Parametrize else ():
             if name not in names:
                 raise UsageError(
                     f'@parametrize gives "{name}", which the signature ({", ".join(names)}) '
                     "lacks. Add it there; a decorator in between needs functools.wraps."
                 )
-    if hidden is None and not is_decorated_by_others(source.function):
-        for parameter in parameters[0 if inspect.ismethod(source.function) else 1 :]:
-            needed = parameter.default is parameter.empty
-            if needed and parameter.kind is not parameter.VAR_POSITIONAL:
-                _check_supplied(parameter.name, offered)
     return tuple(name for name in offered if name in names)
+
+
+def is_optional(source: Source, name: str) -> bool:
+    parameter = inspect.signature(source.function).parameters.get(name)
+    return parameter is None or parameter.default is not parameter.empty
+
+
+def arguments_needed(source: Source) -> list[str]:
+    """Returns the arguments of a method that have no default, other than `self` and its mocks."""
+    function = source.function
+    if _hidden_by_a_wrapper(function) is not None:
+        return []
+    parameters = list(inspect.signature(function).parameters.values())
+    patches = getattr(function, "patchings", ())
+    mocks = sum(not patch.attribute_name and patch.new is mock.DEFAULT for patch in patches)
+    return [
+        parameter.name
+        for parameter in parameters[mocks + (not inspect.ismethod(function)) :]
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
 
 
 def _hidden_by_a_wrapper(function: Any) -> Any:
@@ -97,9 +103,9 @@ def _hidden_by_a_wrapper(function: Any) -> Any:
     return None
 
 
-def _check_supplied(name: str, offered: Sequence[str]) -> None:
-    if name not in offered:
-        hint = _HOW_TO_SUPPLY.get(
-            name, f'Add @parametrize("{name}", [...]); a unittest method cannot take a fixture.'
-        )
-        raise UsageError(f'nothing supplies its argument "{name}". {hint}')
+def not_supplied(source: Source, name: str) -> UsageError:
+    """Returns the error for an argument that neither a mark nor a fixture gives."""
+    hint = _HOW_TO_SUPPLY.get(
+        name, f'Add @parametrize("{name}", [...]). If it is a fixture, only pytest can supply it.'
+    )
+    return UsageError(f'{source}: nothing supplies its argument "{name}". {hint}')

@@ -11,11 +11,13 @@ from ._accepting import Accepting
 from ._collection import Collection
 from ._dead_device import DeadDevices
 from ._debugging import Debugging
+from ._engaging import Engaging
 from ._header import Header
 from ._journal import Describing, Writing
-from ._options import pytest_addoption, pytest_load_initial_conftests
+from ._options import CHILD, pytest_addoption, pytest_load_initial_conftests
 from ._reporting import Reporting
 from ._shards import Shards
+from ._switches import Switches
 from ._turns import Turns
 
 __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftests"]
@@ -23,12 +25,15 @@ __all__ = ["pytest_addoption", "pytest_configure", "pytest_load_initial_conftest
 
 def pytest_configure(config: pytest.Config) -> None:
     program.leave_to_pytest()
+    if config.pluginmanager.has_plugin(CHILD):
+        config.pluginmanager.register(Collection(config))
+        return
     # Of two hooks that ask to run last, the one registered later runs later. So a shard is cut
     # before `--ttk-after` applies, and the journal sees a report once the report is final.
     plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]
     if config.getoption("usepdb", False):
         plugins.append(Debugging(config))
-    for plugin in (Accepting(), *plugins, DeadDevices(config), Turns(config)):
+    for plugin in (Accepting(), *plugins, Engaging(config), DeadDevices(config), Turns(config)):
         config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")
 
 
@@ -42,6 +47,7 @@ def _of_a_whole_run(config: pytest.Config) -> Iterator[object]:
                 return
             raise pytest.UsageError(str(error)) from None
         yield Header()
+        yield Switches(config)
         if program.is_needed():
             yield (shards := Shards(config))
         if settings.report is not None:

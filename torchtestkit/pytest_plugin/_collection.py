@@ -10,8 +10,9 @@ from typing import Any
 import pytest
 
 from .._base.errors import UsageError
-from .._base.kit_class import is_kit_class, own_catalog
+from .._base.kit_class import case_of, is_kit_class, own_catalog
 from .._ranks.protocol import repeats
+from . import _internals
 from ._wrappers import result_of
 
 Node = pytest.Item | pytest.Collector
@@ -19,8 +20,10 @@ Node = pytest.Item | pytest.Collector
 
 def case_of_node(node: Node) -> Any:
     """Returns the kit's `Case` behind a pytest item, or `None` if there is no such case."""
-    catalog = own_catalog(getattr(node, "cls", None) or object)
-    return catalog.cases.get(node.name) if catalog and isinstance(node, pytest.Item) else None
+    if not isinstance(node, pytest.Function):
+        return None
+    catalog = own_catalog(node.cls or object)
+    return catalog.cases.get(node.originalname) if catalog else case_of(node)
 
 
 class Selection(pytest.Collector):
@@ -65,6 +68,8 @@ class Collection:
             repeats.import_begins(str(collector.path))
         if (report := result_of((yield))) is None:
             return
+        if report.passed:
+            report.result[:] = _finished(collector, report.result)
         if not (self._asked_for and report.passed):
             return
         if isinstance(collector, Selection) and isinstance(
@@ -108,4 +113,13 @@ def _nodes_for(collector: Any, name: str, cls: type) -> list[Node]:
 
 def _children(classes: Sequence[Node]) -> list[Node]:
     collectors = [cls for cls in classes if isinstance(cls, pytest.Collector)]
-    return [item for cls in collectors for item in cls.collect()]
+    return [item for cls in collectors for item in _finished(cls, list(cls.collect()))]
+
+
+def _finished(collector: pytest.Collector, nodes: list[Node]) -> list[Node]:
+    if isinstance(collector, pytest.Class) and own_catalog(collector.obj):
+        from ._methods import in_pytests_style
+
+        nodes = list(in_pytests_style(collector, nodes))
+    _internals.drop_placeholders(nodes)
+    return nodes

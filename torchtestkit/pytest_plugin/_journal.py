@@ -45,7 +45,9 @@ class Describing:
         told = item.stash.get(_TOLD, None) if call.when == "call" else None
         report.ttk_journal = _phases.describe(report, call.excinfo and call.excinfo.value, told)
         if call.when == "setup":
-            report.ttk_journal |= records.about(case_of(getattr(item, "instance", None)))
+            report.ttk_journal |= records.about(
+                case_of(item) or case_of(getattr(item, "instance", None))
+            )
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect":

@@ -13,6 +13,9 @@ from .. import _settings
 from .._base.errors import UsageError
 from .._settings.table import BOOLEANS
 
+CHILD = "torchtestkit-child"
+"""The pytest session of a server or a rank has a plugin of this name."""
+
 
 @contextmanager
 def as_usage_errors() -> Iterator[None]:
@@ -57,4 +60,5 @@ def pytest_load_initial_conftests(
         early_config.known_args_namespace.file_or_dir = known.file_or_dir
     given = {s.name: getattr(known, f"ttk_{s.name}", None) for s in _settings.SWITCHES}
     flags = {name: text for name, text in given.items() if text is not None}
-    _settings.configure(flags, (Path.cwd(), early_config.rootpath))
+    if not early_config.pluginmanager.has_plugin(CHILD):  # A child has its parent's settings.
+        _settings.configure(flags, (Path.cwd(), early_config.rootpath))

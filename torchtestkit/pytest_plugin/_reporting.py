@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from .._base import paths
-from .._base.kit_class import is_kit_class
+from .._base.kit_class import case_of, is_kit_class
 from .._base.words import counted
 from .._outcomes import rerun, tracebacks
 from .._outcomes.events import DeadDevice, Event, Kind
@@ -23,6 +23,18 @@ from .._processes import watchdog
 from .._unittest.reporter import REPORTER_ATTRIBUTE, Reporter
 from ._phases import is_retried
 from ._wrappers import result_of
+
+
+def fold(problems: Sequence[Event]) -> Event:
+    """Returns the first problem with the later ones as notes, since pytest shows only one."""
+    first = problems[0]
+    assert first.error is not None
+    for later in problems[1:]:
+        assert later.error is not None
+        tracebacks.trim(later.error)
+        text = "".join(traceback.format_exception(later.error)).rstrip()
+        tracebacks.add_note(first.error, f"\nAnd then:\n{text}")
+    return dataclasses.replace(first, subtest=None)
 
 
 class PytestReporter(Reporter):
@@ -57,26 +69,17 @@ class PytestReporter(Reporter):
             own = [
                 Event(Kind.FAILURE, AssertionError(f"{counted(len(subtests), 'subtest')} failed."))
             ]
-        super().report(test, [*subtests, self._fold(test, own)])
-
-    def _fold(self, test: unittest.TestCase, problems: list[Event]) -> Event:
-        first = problems[0]
-        assert first.error is not None
-        for later in problems[1:]:
-            assert later.error is not None
-            tracebacks.trim(later.error)
-            if isinstance(later.error, DeadDevice):
-                self.stop(test, later.error)
-            text = "".join(traceback.format_exception(later.error)).rstrip()
-            tracebacks.add_note(first.error, f"\nAnd then:\n{text}")
-        return dataclasses.replace(first, subtest=None)
+        self.killed_device |= any(isinstance(event.error, DeadDevice) for event in own)
+        super().report(test, [*subtests, fold(own)])
 
     def add_expected_failure(self, test: unittest.TestCase, info: object, reason: str) -> None:
         self.result.addExpectedFailure(test, info, reason)
 
     def count(self, standing: str, evidence: Evidence) -> None:
         self.compiled = standing, vars(evidence)
-        self.result.user_properties.append(("torch.compile", str(evidence)))
+        properties = self.result.user_properties
+        properties[:] = [each for each in properties if each[0] != "torch.compile"]
+        properties.append(("torch.compile", str(evidence)))
 
     def let_go(self, reset: Callable[[], None], events: Sequence[Event]) -> None:
         # The report, a debugger and fixtures may still read what the test put on `self`.
@@ -99,7 +102,7 @@ class PytestReporter(Reporter):
             if capture is not None:
                 capture.resume()
 
-    def rerun_command(self, test: unittest.TestCase) -> str:
+    def rerun_command(self, test: unittest.TestCase | None = None) -> str:
         names = self.result.nodeid.partition("::")[2]
         return rerun.command("-m", "pytest", f"{paths.short_path(self.result.path)}::{names}")
 
@@ -118,7 +121,7 @@ class Reporting:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        if not is_kit_class(getattr(item, "cls", None)):
+        if not (is_kit_class(getattr(item, "cls", None)) or case_of(item)):
             yield
             return
         reporter = PytestReporter(item)
@@ -132,6 +135,7 @@ class Reporting:
         """A plugin may try a test several times in one protocol, on the same instance."""
         if (reporter := getattr(item, REPORTER_ATTRIBUTE, None)) is not None:
             reporter.finish()
+            reporter.inexcusable = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

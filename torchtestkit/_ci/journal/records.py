@@ -42,6 +42,7 @@ def outcome(events: Sequence[Event], test: object = None) -> dict[str, Any]:
 
 
 def of_kit_test(test: Any, verdict: Sequence[Event], evidence: Evidence) -> dict[str, Any]:
+    """`test` is an instance of a `unittest` class, or a pytest item that has a case."""
     fields = outcome(verdict, test) | about(case_of(test))
     return fields | {"compile": vars(evidence)} if "compiled" in fields["variant"] else fields
 

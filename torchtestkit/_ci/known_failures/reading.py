@@ -65,6 +65,9 @@ def with_known_failures(case: Case, ids: Callable[[], Sequence[str]]) -> Case:
 
 
 def _matches(name: str, pattern: str) -> bool:
+    """Brackets in a pattern may be a set of characters, or the brackets of a pytest id."""
+    if "[" in pattern and fnmatchcase(name, pattern.replace("[", "[[]")):
+        return True
     is_glob = "*" in pattern or "?" in pattern or "[" in pattern
     return fnmatchcase(name, pattern) if is_glob else name == pattern
 

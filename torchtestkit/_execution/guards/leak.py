@@ -29,7 +29,8 @@ def _checked(execution: running.Execution) -> Iterator[None]:
 
     yield
     # The traceback of a failure or a skip holds the test's tensors until it has been reported.
-    if not execution.recorder.events and (leaked := baseline.leaked(let_go)):
+    is_excused = execution.recorder.events or execution.has_lasting_fixture
+    if not is_excused and (leaked := baseline.leaked(let_go)):
         raise AssertionError(f"{case.source.owner}.{case.name} leaked {leaked}.")
 
 

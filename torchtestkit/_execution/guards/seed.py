@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pickle
 import random
 import sys
 from contextlib import AbstractContextManager
@@ -11,11 +12,13 @@ import torch
 
 from ... import _devices, _settings
 from ..._variants.variant import Variant
+from .. import running
 from ..plugins import IDLE
 
 
 def seed_generators(test_id: str, variant: Variant) -> AbstractContextManager[None]:
-    reseed()
+    if not running.current().test.is_seeded:
+        reseed()
     return IDLE
 
 
@@ -28,6 +31,41 @@ def reseed() -> None:
         torch.default_generator.manual_seed(seed)  # This is 100 times cheaper.
     if (numpy := sys.modules.get("numpy")) is not None:
         numpy.random.seed(seed % 2**32)
+
+
+class Generators:
+    """Remembers where the generators stand, after a project's own code has seeded or used them."""
+
+    def __init__(self) -> None:
+        numpy = sys.modules.get("numpy")
+        self._seed, self._torch = torch.initial_seed(), torch.default_generator.get_state()
+        self._python, self._numpy = random.getstate(), numpy and numpy.random.get_state()
+
+    def have_moved(self) -> bool:
+        now = Generators()
+        return (
+            now._python != self._python
+            or not torch.equal(now._torch, self._torch)
+            or pickle.dumps(now._numpy) != pickle.dumps(self._numpy)
+        )
+
+    def restore(self) -> None:
+        """An accelerator goes back to its seed, since reading its state would initialise it."""
+        if _has_accelerator():
+            torch.manual_seed(self._seed)
+        torch.default_generator.set_state(self._torch)
+        random.setstate(self._python)
+        if self._numpy is not None:
+            sys.modules["numpy"].random.set_state(self._numpy)
+
+
+def is_seeded_by_the_project() -> bool:
+    """Whether torch has a seed that someone chose, other than the kit's.
+
+    Left alone, torch draws a seed of 53 bits or more. People write shorter ones.
+    """
+    seed = torch.initial_seed()
+    return seed < 2**32 and seed != _settings.current().seed
 
 
 @functools.cache

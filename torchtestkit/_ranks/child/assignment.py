@@ -34,8 +34,12 @@ class Assignment:
 
     def execute(self, test: Test) -> None:
         """Runs `test` inside the guards. The parent handles the gate, the timeout and the judge."""
-        test.id = self.job.test_id
+        execute_guarded(self.prepare(test))
+
+    def prepare(self, test: Test) -> Execution:
+        """Does all that must precede the guards, for a front end that enters them itself."""
+        test.id, test.rank = self.job.test_id, self.place.rank if self.place else None
         registrations.require(self.job.registrations, loading.load)
         self.recorder.failure_type = test.failure_type
         self.recorder.expected_failures = test.expected_failures()
-        execute_guarded(Execution(test, self.recorder, seconds=None, is_in_child=True))
+        return Execution(test, self.recorder, seconds=None, is_in_child=True)

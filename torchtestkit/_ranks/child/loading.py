@@ -10,15 +10,35 @@ import operator
 import os
 import sys
 import traceback
+from collections.abc import Iterable
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from ..._base import pytest_asserts
 from ..._base.errors import UsageError
 from ..._base.module_files import SCRIPT, ModuleFile
-from ..._outcomes.events import Kind, kind_of
+from ..._outcomes.events import Event, Kind, kind_of
 from ..protocol import repeats
 from ..protocol.job import Job
+
+
+class Session(Protocol):
+    """Is a child's own copy of the runner's session, for a runner that does more than import.
+
+    If a job has a `session`, its front end has a function `start_session(job)` that returns one.
+    """
+
+    def find(self, job: Job) -> Any:
+        """Collects the job's file, and returns the holder for the front end's `run_in_child`."""
+
+    def set_up_shared(self, holder: Any, job: Job) -> bool:
+        """Sets up, in the server, what many tests share. Returns whether a fork is still safe."""
+
+    def tear_down(self) -> list[Event]:
+        """Tears down all that `set_up_shared` has set up, and returns what went wrong."""
+
+
+session: Session | None = None
 
 is_importing = False
 """Whether this process is a child, and is importing a test module at this moment."""
@@ -29,13 +49,16 @@ _failed: set[str] = set()
 
 def import_holder(job: Job) -> Any:
     """Repeats the runner's imports, and returns the class or the function that has the test."""
-    global is_importing
+    global is_importing, session
     is_importing = True
     repeats.repeat(job.steps)
     try:
+        if job.session is not None:
+            session = session or importlib.import_module(job.front_end).start_session(job)
+            return session.find(job)
         for module in job.imports:
             if module.file != job.module.file:
-                _load_for_its_registrations(module)
+                load_for_its_registrations(module)
             else:
                 load(module)
         return operator.attrgetter(job.holder)(load(job.module))
@@ -53,7 +76,7 @@ def import_holder(job: Job) -> Any:
         is_importing = False
 
 
-def _load_for_its_registrations(module: ModuleFile) -> None:
+def load_for_its_registrations(module: ModuleFile) -> None:
     """The import may fail or skip after it has registered something, as it did in the runner.
 
     That is no verdict of this test. A registration that is missing will be, in due course.
@@ -65,6 +88,13 @@ def _load_for_its_registrations(module: ModuleFile) -> None:
             _failed.add(module.file)
             if kind_of(error) is not Kind.SKIP:
                 traceback.print_exc()
+
+
+def note_loaded(modules: Iterable[object]) -> None:
+    """Keeps `load` from repeating an import that a session has made."""
+    for module in modules:
+        if isinstance(module, ModuleType) and (file := getattr(module, "__file__", None)):
+            _loaded.setdefault(os.path.abspath(file), module)
 
 
 def load(module: ModuleFile) -> ModuleType:

@@ -14,7 +14,8 @@ from typing import NoReturn
 from ..._processes import fork_safety, libraries
 from ..._processes.channel import Message
 from ..._processes.starter import Order, Starter
-from ..protocol.job import Job
+from ..protocol import wire
+from ..protocol.job import START_AFRESH, Job
 from . import loading
 
 
@@ -24,6 +25,9 @@ def main(port: int, token: str) -> NoReturn:
 
 class _Server(Starter):
     def prepare(self, order: Order) -> Message:
+        if not order.children:  # The runner is done with this file, for now.
+            events = loading.session.tear_down() if loading.session else []
+            return {"events": list(map(wire.encode, events))}
         folder = Path(order.children[0]["arguments"][0])
         return _import_for(Job.load(folder), order) if order.fork else {}
 
@@ -35,7 +39,7 @@ def _import_for(job: Job, order: Order) -> Message:
     importlib.import_module(job.front_end)
     before, known = fork_safety.Footprint.take(), set(sys.modules)
     try:
-        loading.import_holder(job)
+        holder = loading.import_holder(job)
     except BaseException as error:
         return {"refused": f"importing {job.module.file} raises {type(error).__name__}"}
     imported = [name for name in list(sys.modules) if name not in known]
@@ -43,5 +47,7 @@ def _import_for(job: Job, order: Order) -> Message:
         return {"refused": f"importing {job.module.file} {hazard}"}
     if libraries.preload(order.preload) and fork_safety.hazard(before):
         return {"refused": "preload"}
+    if loading.session is not None and not loading.session.set_up_shared(holder, job):
+        return {"refused": START_AFRESH}
     project = {module.name.partition(".")[0] for module in (*job.imports, job.module)}
     return {"libraries": libraries.among(imported, project)}

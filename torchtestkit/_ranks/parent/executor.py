@@ -136,6 +136,7 @@ def _describe(test: Test, listener: Listener) -> Job:
         module=address.module,
         holder=address.holder,
         front_end=address.front_end,
+        session=address.session,
         case=test.case.name,
         imports=list(dict.fromkeys(imports)),
         registrations=registrations.describe(),

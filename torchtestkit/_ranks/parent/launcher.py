@@ -12,9 +12,10 @@ from pathlib import Path
 from ... import _settings
 from ..._base.errors import UsageError
 from ..._processes import fork_safety, libraries
+from ..._processes.channel import Message
 from ..._processes.remote import ChildOfWarm, Refused, Remote, WarmProcess
 from ..._processes.starter import Order
-from ..protocol.job import Job, rank_file
+from ..protocol.job import START_AFRESH, Job, rank_file
 
 _CHILD = f"{__name__.rpartition('.parent.')[0]}.child"
 
@@ -65,6 +66,16 @@ class Launcher:
         if self._of_ranks is not None:
             self._of_ranks |= dict.fromkeys(filter(libraries.is_core, modules))
 
+    def tear_down_session(self) -> list[Message]:
+        """Has the server tear down the fixtures that it holds. Returns the events of that."""
+        if self._server is None or not self._server.answers():
+            return []
+        try:
+            return list(self._server.start(Order("", [], False, [], {}))["events"])
+        except BaseException:
+            self.close()
+            raise
+
     def discard_server(self) -> None:
         if self._server is not None and self._owner == os.getpid():
             self._server.close()
@@ -104,7 +115,8 @@ class Launcher:
 
     def _give_way(self, job: Job, refusal: str) -> None:
         if refusal != "preload":
-            self._hazards[job.module.file] = refusal
+            if refusal != START_AFRESH:
+                self._hazards[job.module.file] = refusal
             self.discard_server()
             return
         if self._of_servers and self._server is None:  # It was the warm process that refused.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from ..._base.module_files import ModuleFile
 from ..._processes.channel import LOOPBACK
 from ..._processes.surroundings import Surroundings
 from .repeats import Changes
+
+START_AFRESH = "start afresh"
+"""With this refusal a server asks to be replaced, because a fixture has made it unsafe to fork."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,8 @@ class Job:
     module: ModuleFile
     holder: str
     front_end: str
-    """With `module` and `holder`, this is the test's `Address`."""
+    session: Mapping[str, Any] | None
+    """With `module`, `holder` and `front_end`, this is the test's `Address`."""
     case: str
     """This is the name of the case to run."""
     imports: list[ModuleFile]

@@ -12,6 +12,7 @@ free_port())` then finds the runner's value, so that every rank has the same one
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -83,6 +84,29 @@ def import_reaches_a_class(file: str) -> None:
         before = _before_import.pop(file, None) or after | {_FOLDER: str(paths.START)}
         # The folder is always noted, since a module that is imported later may leave it for good.
         _noted[file] = _changes(before, after) | {_FOLDER: (before[_FOLDER], after[_FOLDER])}
+
+
+class Kept:
+    """Keeps what a server's fixtures change in its surroundings, which each new job overwrites."""
+
+    def __init__(self) -> None:
+        self._state: State = {}
+        self._path: list[str] = []
+
+    def apply(self) -> None:
+        for key, value in self._state.items():
+            _set(key, value)
+        sys.path[:0] = [entry for entry in self._path if entry not in sys.path]
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        self.apply()
+        before, path = _state(), set(sys.path) - set(self._path)
+        try:
+            yield
+        finally:
+            self._state |= {key: new for key, (_, new) in _changes(before, _state()).items()}
+            self._path = [entry for entry in sys.path if entry not in path]
 
 
 def _changes(before: State, after: State) -> Changes:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..._outcomes.evidence import Evidence, Summary
+from ..._settings import Settings, reach
 
 _SET_UP = re.compile(r".*setUp(?P<fixture>Class|Module) \((?P<owner>.+)\)")
 _PROBLEMS = ("FAIL", "ERROR", "UNEXPECTED SUCCESS")
@@ -58,6 +59,9 @@ class Ledger:
     is_an_empty_shard: bool = False
     stops_at_a_failure: bool = False
     attempt: Attempt = field(default_factory=Attempt)
+    settings: Settings = field(default_factory=Settings)
+    traits: set[str] = field(default_factory=set)
+    """These are the traits of the tests that have started, which tell the switches that acted."""
 
     def note(self, record: dict[str, Any]) -> None:
         match record:
@@ -65,7 +69,10 @@ class Ledger:
                 self.remaining, self.journal_ids = ids, names
                 self.stops_at_a_failure, self.is_an_empty_shard = failfast, is_empty
                 self.attempt.is_loaded = True
-            case {"start": test}:
+            case {"settings": fields}:
+                self.settings = Settings(**fields)
+            case {"start": test, "traits": traits}:
+                self.traits.update(traits)
                 self.attempt.latest, self.attempt.in_test = test, True
                 self.attempt.reported, self.attempt.unreported = [], []
                 self.attempt.started[test["id"]] += 1
@@ -109,7 +116,8 @@ class Ledger:
         for problem in self.problems:
             lines += ["=" * 70, f"{problem.kind}: {problem.title}"]
             lines += ["-" * 70, problem.text] if problem.text else []
-        for extra in (self.compiled.lines(), [notice] if notice else []):
+        idle = reach.notice(self.settings, self.traits) if self.ran else []
+        for extra in (self.compiled.lines(), idle, [notice] if notice else []):
             lines += ["-" * 70, *extra] if extra else []
         kinds = Counter(outcome.kind for outcome in self.outcomes)
         tally = ", ".join(f"{name}={kinds[k]}" for k, name in _TALLIED.items() if kinds[k])

@@ -23,6 +23,7 @@ from ..._execution.guards import timeout
 from ..._outcomes import tracebacks
 from ..._outcomes.events import DeadDevice, Event, Kind, Timeout
 from ..._outcomes.evidence import Evidence
+from ..._settings import reach
 from .. import rerun_commands, subtest_conversion
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
 
@@ -67,7 +68,10 @@ class Result(unittest.TextTestResult):
     def startTest(self, test: unittest.TestCase) -> None:
         self._test = test
         fields = {"rerun": rerun_commands.for_test(test), **records.about(case_of(test))}
-        self.record(start={"id": test.id(), "title": self.getDescription(test), "fields": fields})
+        self.record(
+            start={"id": test.id(), "title": self.getDescription(test), "fields": fields},
+            traits=reach.traits_of(case_of(test)),
+        )
         super().startTest(test)
         self._status(
             f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed] {test.id()} "

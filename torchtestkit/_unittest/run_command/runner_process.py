@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import faulthandler
@@ -16,13 +17,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._base.errors import suggest
+from ... import _settings
+from ..._base.errors import UsageError, suggest
+from ..._base.kit_class import case_of
 from ..._ci.journal.writer import Journal
 from ..._processes import watchdog
-from .. import program
+from .. import demands, program
 from ..class_names import tell_apart
 from ..ids import id_of
 from ..suites import prune, tests_in
+from . import adopting
 
 _LOADING_SECONDS = 600.0
 _PR_SET_PDEATHSIG = 1
@@ -66,13 +70,31 @@ def main(folder: Path) -> None:
 
 class _Program(unittest.TestProgram):
     test: unittest.TestSuite
+    testLoader: unittest.TestLoader
 
     def __init__(self, orders: dict[str, Any], record: Callable[..., None]) -> None:
         self._orders, self._record = orders, record
         self._journal = Journal(Path(orders["journal"])) if orders["journal"] else None
         is_partial = orders["after"] is not None or orders["remaining"] is not None
         program.adopt(self, self._journal, is_partial=is_partial, begins_journal=False)
-        super().__init__(module=None, exit=False)
+        with _settings.previewed():
+            self._adopts = _settings.current().adopt
+        loader = adopting.Loader() if self._adopts else unittest.defaultTestLoader
+        super().__init__(module=None, testLoader=loader, exit=False)
+
+    def createTests(self, *args: Any, **kwargs: Any) -> None:
+        with _settings.previewed(), contextlib.suppress(UsageError):
+            demands.install_simulator()
+        super().createTests(*args, **kwargs)
+        try:
+            if self._adopts:
+                adopting.adopt_all(self.test)
+            # A kit class that has failed to import has said the same already.
+            if not self.testLoader.errors:
+                demands.check(has_cases=any(map(case_of, tests_in(self.test))))
+        except UsageError as error:
+            print(f"torchtestkit: {error}", file=sys.stderr)
+            sys.exit(2)
 
     def runTests(self) -> None:
         from .result import Result, TextRunner  # Late, so that the tests are first to import torch.
@@ -97,6 +119,7 @@ class _Program(unittest.TestProgram):
         super().runTests()
         if self._journal is not None and self._journal.problem is not None:
             self._record(journal_problem=self._journal.problem)
+        self._record(settings=vars(_settings.own()))
         self._record(ending=self.result.ending)  # type: ignore[attr-defined]
 
     def _wanted(self, ids: list[str]) -> list[str]:

@@ -5,6 +5,6 @@
 torch's values are tracked. To track one more, add a row to the file that has its kind.
 """
 
-from .guard import restore_state
+from .guard import lasting, restore_state
 
-__all__ = ["restore_state"]
+__all__ = ["lasting", "restore_state"]

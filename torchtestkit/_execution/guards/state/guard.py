@@ -6,8 +6,8 @@ import functools
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from ... import plugins, running
 from ...plugins import State
 from . import compiler, configs, flags, modes, process, third_parties, tracking, variables
 from .changes import UNKNOWN, describe, replay, same, unless_undone
-from .imports import Import, Watch, WatchedLock
+from .imports import Import, Watch, WatchedLock, innermost
 
 _Step = tuple[object, Callable[[], list[str]]]
 """What an error calls a state, and a function that restores the state and describes its leaks."""
@@ -27,7 +27,7 @@ class _Restoring(Watch):
     """Reads the states when it is entered, and puts them back when it is left."""
 
     def __enter__(self) -> None:
-        self.others = _others_steps() if plugins.others_states else ()
+        self.others = _others_steps() if plugins.others_states else []
         self.before = self.read()
         super().__enter__()
 
@@ -54,6 +54,24 @@ def restore_state(test_id: str, variant: Variant) -> AbstractContextManager[None
     """Restores the states, and under `STRICT_STATE` fails a test that left any of them changed."""
     # A rank rightly leaves its process group and its device set, and then its process ends.
     return _Restoring(list if running.current().is_in_child else _kits_reader())
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """Lets what the block changes outlive the running test, as a module's fixture must."""
+    guard = innermost()
+    if not isinstance(guard, _Restoring):
+        yield
+        return
+    starts, imports = guard.read(), guard.imports[:]
+    theirs = [(state, third_parties.read(state)) for state in plugins.others_states.values()]
+    try:
+        yield
+    finally:
+        guard.before = list(map(replay, starts, guard.read(), guard.before))
+        guard.imports = imports  # What the block has imported is among those changes.
+        changed = [state for state, start in theirs if third_parties.has_changed(state, start)]
+        guard.others = [step for step in guard.others if all(step[0] is not s for s in changed)]
 
 
 @functools.cache

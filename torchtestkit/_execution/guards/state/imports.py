@@ -55,6 +55,10 @@ class Watch:
 _watches: list[Watch] = []  # There are several while one test runs another.
 
 
+def innermost() -> Watch | None:
+    return _watches[-1] if _watches else None
+
+
 class WatchedLock(_Lock):  # type: ignore[misc]
     """Python's lock around the import of one module, which also tells the watches."""
 

@@ -25,6 +25,10 @@ def read(state: State) -> Reading:
         return Reading(value := state.get(), independent_copy(value))
 
 
+def has_changed(state: State, before: Reading) -> bool:
+    return not _is_equal(read(state).copy, before.copy)
+
+
 def restore(state: State, before: Reading) -> list[str]:
     """Puts back what `read` returned, and describes the leak if there was one."""
     after = read(state).copy

@@ -1,0 +1,37 @@
+"""Adds the hooks that need torch, once a mark has been imported or tests are to be adopted."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import pytest
+
+from .. import _settings
+from .._base.errors import UsageError
+
+
+class Engaging:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._adopts = config, False
+        self._seeds: Any = None
+        with _settings.previewed(), contextlib.suppress(UsageError):  # Another hook reports that.
+            self._adopts = _settings.current().adopt
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector) -> None:
+        """Is first called just after a test module's import, so the project imports torch first."""
+        if self._seeds is None and (self._adopts or "torchtestkit._variants.attach" in sys.modules):
+            self._engage()
+        if self._seeds is not None and isinstance(collector, pytest.Module):
+            self._seeds.note_import(collector)
+
+    def _engage(self) -> None:
+        from ._running import Running
+        from ._seeds import Seeds
+        from ._variants import Variants
+
+        self._seeds = Seeds()
+        self._config.pluginmanager.register(Variants(adopts=self._adopts), "torchtestkit-variants")
+        self._config.pluginmanager.register(Running(self._seeds), "torchtestkit-running")
