@@ -24,7 +24,16 @@ class TestGuards(UnderPytest):
             def test_seeded_at_import(): assert torch.initial_seed() == 9
         """,
         "conftest.py": """
-            import pytest
+            import os, pytest, torch
+
+            def pytest_runtest_setup(item):
+                if item.name == "test_between_hooks":
+                    os.environ["FROM_A_HOOK"] = "1"
+                    torch.manual_seed(6)
+
+            def pytest_runtest_teardown(item):
+                if item.name == "test_between_hooks":
+                    del os.environ["FROM_A_HOOK"]
 
             @pytest.hookimpl(hookwrapper=True)
             def pytest_runtest_makereport(item, call):
@@ -50,6 +59,10 @@ class TestGuards(UnderPytest):
 
     def test_what_a_fixture_tidies_is_no_leak(self):
         self.check("test_x.test_tidied_by_a_fixture", "pass")
+
+    def test_a_conftests_hooks_keep_their_effects(self):
+        self.check("test_x.test_between_hooks", "pass")
+        self.check("test_x.test_after_the_hooks", "pass")
 
     def test_each_test_is_seeded(self):
         for run in self.runs:

@@ -53,6 +53,7 @@ class TestForked(UnderPytest):
     def test_a_named_fixture_that_cannot_be_shared_is_an_error(self):
         name = "test_x.test_names_what_cannot_be_shared"
         self.check(name, "error", '"threaded", because it starts threads', 'scope="function"')
+        self.check("test_x.test_records", "error", "cannot reach the report")
 
     def test_an_unnamed_one_is_set_up_in_each_rank_with_one_warning(self):
         self.check("TestUnnamedCPU.test_first_cpu", "pass")

@@ -22,6 +22,8 @@ class TestMarks(UnderPytest):
     def test_the_two_kinds_of_parameters_combine(self):
         self.check_all("test_x.test_both_kinds", ["[1-b_3]", "[2-b_3]"])
         self.check_log("both", ["1 3", "2 3"])
+        verdicts = {"1-dtype0]": "skip", "1-dtype1]": "pass", "2-dtype2]": "xfail"}
+        self.check_all("test_x.test_rules_see_pytests_values[", verdicts)
 
     def test_plain_classes(self):
         self.check_all("TestPlain.test_", ["method[float16]", "method[float32]", "own[int8]"])

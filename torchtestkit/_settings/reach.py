@@ -25,7 +25,7 @@ _NEEDS = {
 _ADVICE = {
     "any": "Only the kit's classes and marked functions obey its switches. To bring in other "
     "tests, under pytest or python -m torchtestkit run, set TORCHTESTKIT_ADOPT=1.",
-    "adopted": "Every test that ran is the kit's already.",
+    "adopted": "It needs pytest or python -m torchtestkit run, and tests that are not the kit's.",
     "compiled": "No compiled variant ran. TORCHTESTKIT_ADOPT=1 gives other tests twins too.",
     "device": "No test has variants by device, and TORCHTESTKIT_ADOPT adds none. See @devices.",
     "dtype": "No test has variants by dtype, and TORCHTESTKIT_ADOPT adds none. See @dtypes.",
@@ -43,7 +43,7 @@ def traits_of(case: Any) -> list[str]:
         "adopted": case.source.is_adopted,
         "compiled": variant.compiled,
         "device": variant.device is not None,
-        "dtype": variant.dtype is not None,
+        "dtype": variant.dtype is not None and not case.source.is_adopted,
         "children": case.runs_in_children,
     }
     return [trait for trait, holds in traits.items() if holds]

@@ -9,9 +9,11 @@ from typing import Any
 
 from .. import _settings
 from .._base.errors import UsageError
+from .._base.kit_class import case_of
 from .._ci import shards
 from .._ci.journal.writer import Journal
 from .._ci.known_failures.due import due
+from .._settings import reach
 from . import suites
 from .class_names import tell_apart
 from .ids import id_of
@@ -24,11 +26,32 @@ _is_adopted = False
 
 def adopt_running_program() -> None:
     """Hooks into the running `unittest.TestProgram`, which is on the stack while tests load."""
-    if not _is_adopted and is_needed():
+    if not _is_adopted and (is_needed() or _has_switches()):
         for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame.f_code is unittest.TestProgram.createTests.__code__:
-                adopt(frame.f_locals["self"])
+                adopt(program := frame.f_locals["self"])
+                _end_with_idle_switches(program)
                 return
+
+
+def _has_switches() -> bool:
+    """Whether a switch is set that the simplest of the kit's tests would leave idle."""
+    return bool(reach.notice(_settings.current(), traits=["any"]))
+
+
+def _end_with_idle_switches(program: Any) -> None:
+    run_tests = program.runTests
+
+    def runTests() -> None:
+        cases = map(case_of, suites.tests_in(program.test))
+        traits = {trait for case in cases for trait in reach.traits_of(case)}
+        try:
+            run_tests()
+        finally:
+            for line in reach.notice(_settings.own(), traits):
+                print(line, file=sys.stderr)
+
+    program.runTests = runTests
 
 
 def leave_to_pytest() -> None:

@@ -65,6 +65,9 @@ class Attempt:
     def tearing_down(self, nextitem: pytest.Item | None) -> Iterator[None]:
         own = _internals.finalizers(self.item.session).get(self.item, [])
         if self._execution is not None:
+            # A conftest's hook may now undo what its set-up hook did before the guards began.
+            (hooks := ExitStack()).enter_context(guards.state.lasting())
+            self.item.addfinalizer(hooks.close)  # The last finalizer runs first.
             self._start_clock()
         yield
         if own:  # A timeout is no `Exception`, and has ended pytest's loop over the finalizers.

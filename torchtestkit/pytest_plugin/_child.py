@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import time
 import unittest
 import warnings
 from contextlib import AbstractContextManager, nullcontext
@@ -20,7 +21,7 @@ import pytest
 
 from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class
-from .._outcomes.events import Event, Kind
+from .._outcomes.events import Event, Kind, Subtest
 from .._outcomes.tracebacks import add_note
 from .._processes import fork_safety
 from .._ranks.child import loading
@@ -39,6 +40,9 @@ from ._surrounding import Surrounding
 from ._variants import case_to_run
 
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
+_PAUSES = (0.0, 0.05, 0.5)  # A thread that has been joined takes a moment to leave the process.
+_FOR_THE_REPORT = ("record_property", "record_testsuite_property", "record_xml_attribute")
+_OF_XDIST = {"worker_id": "PYTEST_XDIST_WORKER", "testrun_uid": "PYTEST_XDIST_TESTRUNUID"}
 
 
 def start_session(job: Job) -> Child:
@@ -112,7 +116,11 @@ class Child(Surrounding):
             add_note(error, note, replacing=note)
             self._failure = error
         is_new = _internals.definitions(item, name)[-1].cached_result is not held
-        return fork_safety.hazard(before) if is_new else None
+        for pause in _PAUSES if is_new else ():
+            time.sleep(pause)
+            if (hazard := fork_safety.hazard(before)) is None:
+                break
+        return hazard if is_new else None
 
     def _tear_down(self, keep: object) -> None:
         try:
@@ -153,10 +161,19 @@ class Child(Surrounding):
     def _check_fixtures(self, item: pytest.Function, job: Job) -> None:
         """Refuses, or warns of, each fixture that cannot be what it would be in the runner."""
         assert job.session is not None
-        named = _internals.with_dependencies(item, _internals.argument_names(item))
+        arguments = _internals.argument_names(item)
+        named = _internals.with_dependencies(item, arguments)
         for name in job.session["fixtures"]:
+            if name in _FOR_THE_REPORT and name in arguments:
+                raise UsageError(
+                    f'{item.name}: the fixture "{name}" cannot reach the report from a child '
+                    "process. Print the value, since the report has what children print."
+                )
             if not _internals.definitions(item, name):
-                self._warn(item, name, "does not reach child processes: no file defines it")
+                text = "does not reach child processes, which cannot load its plugin"
+                if name in named:
+                    raise UsageError(f'{item.name}: the fixture "{name}" {text}. Use a conftest.')
+                self._warn(item, name, text)
         for name in _wide(item):
             why = self._why_unshared(item, name) if self._has_a_server else None
             if why is not None and name in named:
@@ -203,14 +220,17 @@ class Child(Surrounding):
         return True
 
     @pytest.hookimpl(specname="pytest_fixture_setup", tryfirst=True)
-    def pytest_fixture_setup_shared_folder(self, fixturedef: Any, request: Any) -> Path | None:
-        """Gives all ranks one `tmp_path`, and with that one `tmpdir`."""
-        place = self._assignment and self._assignment.place
-        is_pytests = fixturedef.func.__module__.startswith("_pytest.")
-        if not (place and is_pytests and fixturedef.argname == "tmp_path"):
-            return None
-        _internals.give_value(fixturedef, request, place.shared_dir)
-        return place.shared_dir
+    def pytest_fixture_setup_from_the_runner(self, fixturedef: Any, request: Any) -> object:
+        """Gives all ranks one `tmp_path`, and so one `tmpdir`, and the runner's xdist worker."""
+        name, plugin = fixturedef.argname, fixturedef.func.__module__
+        value: object = None
+        if (name, plugin) == ("tmp_path", "_pytest.tmpdir") and self._assignment is not None:
+            value = self._assignment.place and self._assignment.place.shared_dir
+        elif name in _OF_XDIST and plugin == "xdist.plugin":
+            value = os.environ.get(_OF_XDIST[name])
+        if value is not None:
+            _internals.give_value(fixturedef, request, value)
+        return value
 
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         assert self._assignment is not None
@@ -218,7 +238,9 @@ class Child(Surrounding):
         if call.when == "setup":
             os.environ.update(self._meeting)  # A fixture may have chosen a port for each rank.
         if call.excinfo is not None:
-            recorder.raised(call.excinfo.value, in_body=recorder.in_body)
+            # During the body, only the `subtests` fixture has anything to report.
+            subtest = Subtest(None, {}) if recorder.in_body else None
+            recorder.raised(call.excinfo.value, in_body=recorder.in_body, subtest=subtest)
 
 
 def _wide(item: pytest.Function) -> list[str]:

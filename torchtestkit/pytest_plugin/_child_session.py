@@ -25,7 +25,7 @@ from ._seeds import Seeds
 from ._variants import Variants
 
 _OF_THE_RUNNER = (
-    *("debugging", "faulthandler", "junitxml", "pastebin", "stepwise", "warnings"),
+    *("debugging", "faulthandler", "pastebin", "stepwise", "warnings"),
     *("threadexception", "unraisableexception"),
     *("html", "pytest-testmon", "pytest_reportlog", "randomly", "rerunfailures", "timeout"),
 )
@@ -34,7 +34,7 @@ _OPTIONS: dict[str, object] = {
     "capture": "no",
     "log_file": os.devnull,
     **dict.fromkeys(("cacheclear", "failedfirst", "lf", "newfirst", "setupshow"), False),
-    "debug": None,
+    **dict.fromkeys(("debug", "xmlpath")),
     "maxfail": 0,
     "cov_source": [],
     "dist": "no",

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import unittest
 from collections.abc import Generator
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import pytest
+import torch
 
 from .. import _devices, _expect
 from .._base.kit_class import is_kit_class
@@ -125,8 +128,24 @@ def case_to_run(item: pytest.Item) -> Case | None:
     if (case := vars(item).get(CASE)) is None:
         return None
     if not case.known_patterns:  # The item may have been tried before.
+        case = _with_pytests_parameters(case, item)
         setattr(item, CASE, case := with_known_failures(case, partial(_spellings, item, case)))
-    return case
+    return case  # type: ignore[no-any-return]
+
+
+def _with_pytests_parameters(case: Case, item: pytest.Item) -> Case:
+    """Lets a rule's `when=` and `dtype=` see the values of `pytest.mark.parametrize` too."""
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    if not (theirs := given.keys() - {CASE, SUPPLIED, *given.get(SUPPLIED, ())}):
+        return case
+    params = {name: value for name, value in given.items() if name in theirs}
+    dtype = params.get("dtype")
+    variant = dataclasses.replace(
+        case.variant,
+        params=MappingProxyType({**params, **case.variant.params}),
+        dtype=dtype if isinstance(dtype, torch.dtype) else case.variant.dtype,
+    )
+    return dataclasses.replace(case, variant=variant)
 
 
 def _claimed(source: Source, case: Case | None, metafunc: pytest.Metafunc) -> list[str]:

@@ -32,6 +32,14 @@ def test_tidied_by_a_fixture(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+def test_between_hooks():
+    assert os.environ["FROM_A_HOOK"] and torch.initial_seed() == 6
+
+
+def test_after_the_hooks():
+    assert "FROM_A_HOOK" not in os.environ
+
+
 @pytest.fixture
 def own_seed():
     torch.manual_seed(7)

@@ -84,6 +84,10 @@ def test_bad_teardown(bad_teardown): ...
 
 
 @kit.isolated
+def test_records(record_property): ...
+
+
+@kit.isolated
 def test_no_such_fixture(nowhere): ...
 
 

@@ -51,6 +51,13 @@ def test_both_kinds(a, b=0):
     log("both", a, b)
 
 
+@kit.skip("no halves", dtype=torch.float16)
+@kit.xfail("too large", when=lambda variant: variant.params["n"] > 1)
+@pytest.mark.parametrize("n,dtype", [(1, torch.float16), (1, torch.float32), (2, torch.float32)])
+def test_rules_see_pytests_values(n, dtype):
+    assert n == 1
+
+
 @kit.devices("cuda")
 def test_elsewhere(device):
     log("never")
