@@ -21,6 +21,7 @@ HERE = Path(__file__).parent
 BENCHMARKS = {
     "overhead": [],
     "memory": [],
+    "suites": [],
     "ranks": [],
     "checker": [],
     "compiling": [],

@@ -11,14 +11,16 @@ if TYPE_CHECKING:
     from ._base.errors import UsageError
     from ._cases.common import TestCase
     from ._cases.device import DeviceTestCase
+    from ._cases.module import ModuleTestCase
     from ._cases.multiprocess import MultiProcessTestCase
     from ._cases.operator import OperatorTestCase
+    from ._cases.optimizer import OptimizerTestCase
     from ._compile.explicit import capture_graph
     from ._devices.vendors import register_device
     from ._execution.plugins import register_guard, register_state
     from ._ranks.child.recording import mismatch_allowed
     from ._ranks.fake_world import fake_world
-    from ._suites.operators.sample import Sample
+    from ._suites.sample import Sample
     from ._values.snapshot import snapshot
     from ._variants.dtype_groups import (
         ALL_DTYPES,
@@ -55,8 +57,10 @@ __all__ = [
     "INTEGRAL",
     "LOW_PRECISION",
     "DeviceTestCase",
+    "ModuleTestCase",
     "MultiProcessTestCase",
     "OperatorTestCase",
+    "OptimizerTestCase",
     "Sample",
     "TestCase",
     "UsageError",
@@ -87,9 +91,11 @@ __all__ = [
 
 _MODULES = {
     "DeviceTestCase": "_cases.device",
+    "ModuleTestCase": "_cases.module",
     "MultiProcessTestCase": "_cases.multiprocess",
     "OperatorTestCase": "_cases.operator",
-    "Sample": "_suites.operators.sample",
+    "OptimizerTestCase": "_cases.optimizer",
+    "Sample": "_suites.sample",
     "TestCase": "_cases.common",
     "UsageError": "_base.errors",
     "Variant": "_variants.variant",

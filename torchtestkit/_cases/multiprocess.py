@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,8 +12,13 @@ import torch.distributed as dist
 
 from .. import _devices
 from .._base.errors import UsageError
+from .._numerics.derivatives import outside_inference_mode
+from .._numerics.precision import full_precision
 from .._ranks.child.assignment import Assignment
 from .._ranks.child.gather import from_every_rank, own_and_first
+from .._suites.sample import Sample
+from .._values.compare import render
+from .._values.walk import tensors_in
 from .._variants.expansion import Scope
 from .._variants.variant import Variant
 from .device import DeviceTestCase
@@ -80,6 +85,71 @@ class MultiProcessTestCase(DeviceTestCase):
             if text:
                 sides = f"rank {rank} (actual) differs from rank {next(iter(problems))} (expected)"
                 raise self.failureException(f"{sides}: {text.decode()}")
+
+    def assertMatchesOneProcess(
+        self,
+        module: torch.nn.Module,
+        wrap: Callable[[Any], Any],
+        /,
+        *inputs: Any,
+        batch_dim: int = 0,
+        split_batch: bool | None = None,
+        after_backward: Callable[[Any], object] | None = None,
+        atol: float | None = None,
+        rtol: float | None = None,
+        msg: Any = None,
+    ) -> None:
+        """Fails on every rank unless the wrapped module gives one process's outputs and gradients.
+
+        It is a collective, so every rank must call it, with the same module and inputs.
+
+        Args:
+            module: The plain module. It is left as it is.
+            wrap: Takes a copy of the module, and returns it spread over the ranks.
+            inputs: The arguments for the whole batch, or one `Sample`, which can hold keywords.
+            batch_dim: The dimension along which the inputs are cut into slices.
+            split_batch: Whether each rank gets a slice of its own, or all get the whole batch. By
+                default the ranks that share a layer by tensor parallelism get the same slice.
+            after_backward: Is called with the wrapped module before its gradients are read.
+            atol, rtol: An error that is allowed even where rounding does not explain it.
+            msg: A text to add to the failure.
+
+        Example:
+            self.assertMatchesOneProcess(model, DistributedDataParallel, self.make_tensor(8, 4))
+        """
+        from .._suites.modules.one_process import OneProcess  # Few tests need so much code.
+
+        if not dist.is_initialized():
+            raise UsageError(
+                "assertMatchesOneProcess needs init_process_group() to be called first."
+            )
+        if (
+            not isinstance(module, torch.nn.Module)
+            or isinstance(wrap, torch.nn.Module)
+            or not callable(wrap)
+        ):
+            raise UsageError(
+                "assertMatchesOneProcess takes the plain module, then a function that wraps it. "
+                "Write assertMatchesOneProcess(model, DistributedDataParallel, x)."
+            )
+        is_a_sample = len(inputs) == 1 and isinstance(inputs[0], Sample)
+        sample = inputs[0] if is_a_sample else Sample(*inputs)
+        given = {"inputs": tensors_in(sample), "module": tensors_in(module.state_dict())}
+        try:
+            self.assertEqualAcrossRanks(given, equal_nan=True)
+        except self.failureException as error:
+            raise UsageError(
+                "assertMatchesOneProcess needs the same module and the same whole batch on every "
+                f"rank, and cuts the batch itself. But {error}"
+            ) from None
+        with full_precision(), outside_inference_mode(), torch.enable_grad():
+            found = OneProcess(module, sample, batch_dim).differences(
+                wrap, split_batch, after_backward, self._ttk_options(atol, rtol, equal_nan=True)
+            )
+        for rank, text in from_every_rank(render(found).encode(), None, self.device).items():
+            if text:
+                sides = "the wrapped module (actual) differs from one process (expected)"
+                self.fail(self._formatMessage(msg, f"On rank {rank}, {sides}\n{text.decode()}"))
 
     def make_tensor(
         self, /, *shape: int | Sequence[int], per_rank: bool = False, **options: Any

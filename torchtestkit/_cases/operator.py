@@ -16,26 +16,25 @@ from .._numerics.derivatives import outside_inference_mode
 from .._numerics.precision import full_precision
 from .._outcomes.evidence import NOTHING_COMPILED
 from .._outcomes.tracebacks import add_note
-from .._suites.operators import suite
+from .._suites import given
+from .._suites.framing import framed
 from .._suites.operators.calls import Call
 from .._suites.operators.oracle import Oracle
 from .._suites.operators.registered import opcheck
-from .._suites.operators.sample import Sample
 from .._suites.operators.scale import Doubts, ScaleCheck
-from .._suites.operators.trial import Findings, Trial
-from .._values.compare import Options, render
-from .._values.compare.options import EXACT
-from .._variants.axes import Compilation
+from .._suites.operators.trial import Trial
+from .._suites.rules import Findings
+from .._suites.sample import Sample
+from .._values.compare import render
 from .._variants.marks import never_compile
-from .._variants.rules import Tolerance
-from .device import DeviceTestCase
+from .suite import SuiteTestCase
 
 Check = Callable[[Trial], Findings]
 
 _eager_only = never_compile("it checks the operator's own kernel")
 
 
-class OperatorTestCase(DeviceTestCase):
+class OperatorTestCase(SuiteTestCase):
     """Tests an operator against a reference. A subclass inherits the tests.
 
     The subclass gives `op`, `reference` and `samples`, and names its dtypes with `@dtypes`.
@@ -118,12 +117,8 @@ class OperatorTestCase(DeviceTestCase):
         self._ttk_check(Trial.same_result_twice)
 
     def test_same_when_compiled(self) -> None:
-        # It compiles in its eager variant too, where a mark would not stop it.
-        mark = self._ttk_bound_case().source.nearest(Compilation)
-        if mark is not None and not mark.always:
-            self.skipTest(f"is never compiled: {mark.reason}")
-        backends.require(self._ttk_variant.device, self.id())
-        if not self._ttk_check(self._ttk_same_when_compiled, self.max_compiled_samples, eager=True):
+        check = partial(self._ttk_same_when_compiled, self._ttk_backend())
+        if not self._ttk_check(check, self.max_compiled_samples, eager=True):
             self.skipTest(f"{NOTHING_COMPILED} in the operator")
 
     @never_compile("opcheck traces the operator itself")
@@ -131,13 +126,12 @@ class OperatorTestCase(DeviceTestCase):
         if not self._ttk_check(partial(opcheck, dtype=self.dtype)):
             self.skipTest("the operator calls nothing that is registered with torch.library")
 
-    def _ttk_same_when_compiled(self, trial: Trial) -> Findings:
+    def _ttk_same_when_compiled(self, backend: str, trial: Trial) -> Findings:
         """Compares compiled with eager, and allows for rounding, since fused kernels round less."""
-        backend = backends.backend_for(self._ttk_variant.device)
         if backend == backends.NOT_COMPILED:
             return []
         with explicit.from_scratch() as evidence:
-            found = trial.same_as(explicit.compiled(_framed(self.op), backend))
+            found = trial.same_as(explicit.compiled(framed(self.op), backend))
         return found if found or evidence.graphs else None
 
     def _ttk_check(self, check: Check, limit: int | None = None, *, eager: bool = False) -> bool:
@@ -171,17 +165,15 @@ class OperatorTestCase(DeviceTestCase):
     def _ttk_trials(
         self, limit: int | None, eager: bool, doubts: Doubts
     ) -> Iterator[tuple[str, Trial]]:
-        given = self.samples(self.device, self.dtype)
-        try:
-            op = suite.checked_function("op", getattr(self, "op", None))
-            suite.checked_function("reference", getattr(self, "reference", None))
-            samples = suite.checked_samples(given, self.device_type, self._ttk_variant.dtype)
-            mutated = suite.mutated_paths(samples, self.mutates)
-            chosen = suite.chosen(len(samples), limit)
-        except UsageError as error:
-            raise UsageError(f"{self._ttk_bound_case().source.owner}.{error}") from None
+        yielded = self.samples(self.device, self.dtype)
+        with self._ttk_misuse_named():
+            op = given.checked_function("op", getattr(self, "op", None))
+            given.checked_function("reference", getattr(self, "reference", None))
+            samples = given.checked_samples(yielded, self.device_type, self._ttk_variant.dtype)
+            mutated = given.mutated_paths(samples, self.mutates)
+            chosen = given.chosen(len(samples), limit)
         if self._ttk_compiles and not eager:
-            op = self.compile(_framed(op))
+            op = self.compile(framed(op))
         for n in chosen:
             reference = Call(self._ttk_reference, samples[n], mutated[n])
             label, options = (
@@ -192,7 +184,7 @@ class OperatorTestCase(DeviceTestCase):
                 Call(op, samples[n], mutated[n]),
                 Oracle(reference, self.reference_in_float64),
                 options,
-                Options(equal_nan=True, override=self._ttk_own_tolerance() or EXACT),
+                self._ttk_exactly(),
                 self.differentiable,
                 ScaleCheck(options, doubts, label),
             )
@@ -201,17 +193,3 @@ class OperatorTestCase(DeviceTestCase):
     def _ttk_reference(self, /, *args: Any, **kwargs: Any) -> Any:
         with self.eager():
             return self.reference(*args, **kwargs)
-
-    def _ttk_own_tolerance(self) -> tuple[float | None, float | None] | None:
-        """Returns the `@tolerance` of the test method itself.
-
-        A mark on the class is meant for accuracy, and must not excuse a race or a mutation.
-        """
-        case = self._ttk_bound_case()
-        own = [rule for rule in case.rules(Tolerance) if rule in case.source.levels[0]]
-        return (own[0].atol, own[0].rtol) if own else None
-
-
-def _framed(op: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps `op`, since torch 2.8 compiles a function such as `F.relu` only inside another."""
-    return lambda *args, **kwargs: op(*args, **kwargs)

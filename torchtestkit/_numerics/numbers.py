@@ -29,6 +29,11 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
     return dense(whole(tensor)).cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
+def placed_like(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Casts and then moves, so that float64 never reaches a device that lacks it."""
+    return values.to(like.dtype).to(like.device)
+
+
 def largest(tensor: torch.Tensor) -> float:
     """Returns the largest finite magnitude, or 0."""
     return float(tensor.abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0.0
@@ -43,4 +48,4 @@ def weights_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tens
     drawn = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu") - 0.5
     drawn += drawn.sign() / 2
     drawn = torch.view_as_complex(drawn) if tensor.is_complex() else drawn
-    return drawn.to(tensor.dtype).to(tensor.device)
+    return placed_like(drawn, tensor)

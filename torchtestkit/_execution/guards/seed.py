@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
 import random
 import sys
@@ -10,7 +9,8 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from ... import _devices, _settings
+from ... import _settings
+from ..._numerics.seeds import has_accelerator, seed_all
 from ..._variants.variant import Variant
 from .. import running
 from ..plugins import IDLE
@@ -23,14 +23,7 @@ def seed_generators(test_id: str, variant: Variant) -> AbstractContextManager[No
 
 
 def reseed() -> None:
-    seed = _settings.current().seed
-    random.seed(seed)
-    if _has_accelerator():
-        torch.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)  # This is 100 times cheaper.
-    if (numpy := sys.modules.get("numpy")) is not None:
-        numpy.random.seed(seed % 2**32)
+    seed_all(_settings.current().seed)
 
 
 class Generators:
@@ -51,7 +44,7 @@ class Generators:
 
     def restore(self) -> None:
         """An accelerator goes back to its seed, since reading its state would initialise it."""
-        if _has_accelerator():
+        if has_accelerator():
             torch.manual_seed(self._seed)
         torch.default_generator.set_state(self._torch)
         random.setstate(self._python)
@@ -66,10 +59,3 @@ def is_seeded_by_the_project() -> bool:
     """
     seed = torch.initial_seed()
     return seed < 2**32 and seed != _settings.current().seed
-
-
-@functools.cache
-def _has_accelerator() -> bool:
-    built_for = torch.accelerator.current_accelerator()
-    unknown = built_for is not None and built_for.type not in _devices.KNOWN
-    return unknown or bool(_devices.present_accelerators())

@@ -10,17 +10,11 @@ import torch
 
 from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors
-from ..._numerics.stored import dense_parts, inexact_in, stored_values, with_stored_values
+from ..._numerics.stored import stored_values, with_stored_values
 from ..._values.copies import copy_tensors, replace_tensors
-from ..._values.foreign import from_array
 from ..._values.walk import classes_in, leaves, require_visible, tensors_in
-from .sample import Sample
-
-Result = dict[str, Any]
-"""What a call returned and the arguments that it was meant to change, by path."""
-
-CLASS = ".__class__"
-"""The last step of the path at which a result names the class of an object."""
+from ..results import CLASS, Result, flattened, inexact_of, shown
+from ..sample import Sample
 
 
 @dataclass(frozen=True)
@@ -47,10 +41,7 @@ class Call:
         returned = self.function(*sample.args, **sample.kwargs)
         require_visible(returned, "An operator suite", "output")
         after = [(f"{shown(path)} after the call", tensor) for path, tensor in changed.items()]
-        result: Result = {}
-        for path, leaf in [*leaves(returned, "output"), *after]:
-            leaf = _as_tensor(leaf)
-            result |= dense_parts(path, leaf) if isinstance(leaf, torch.Tensor) else {path: leaf}
+        result = flattened([*leaves(returned, "output"), *after])
         classes = classes_in(returned, "output")
         return result | {path + CLASS: name for path, name in classes.items()}
 
@@ -71,19 +62,3 @@ class Call:
 
     def gradients(self, paths: Collection[str], weights: Tensors) -> Tensors:
         return derivatives.backward(self.inexact_result, self.tracked(paths), copy_tensors(weights))
-
-
-def inexact_of(result: Result) -> Tensors:
-    """Returns the floating and complex tensors of a result."""
-    return {k: x for k, x in result.items() if isinstance(x, torch.Tensor) and inexact_in(x)}
-
-
-def shown(path: str) -> str:
-    """Returns the path of an argument as a failure shows it: `args[0]`."""
-    return path.removeprefix(".")
-
-
-def _as_tensor(leaf: Any) -> Any:
-    """Copies an array into a tensor, since a reference may answer in numpy."""
-    converted = from_array(leaf) if hasattr(leaf, "__array_interface__") else None
-    return leaf if converted is None else converted.clone()

@@ -16,7 +16,8 @@ from ..._numerics.stored import inexact_in, stored_values
 from ..._outcomes.tracebacks import add_note
 from ..._values.copies import map_tensors
 from ..._values.plain import is_encoded
-from .calls import Call, Result
+from ..results import Result
+from .calls import Call
 from .rounding import Rounding
 
 _STEP = 1e-6

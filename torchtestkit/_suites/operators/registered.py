@@ -12,7 +12,8 @@ from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import DEFAULT_BOUNDS, Bounds
 from ..._values.copies import copy_tensors
 from ..._values.walk import tensors_in
-from .trial import Findings, Trial
+from ..rules import Findings
+from .trial import Trial
 
 # What `torch.ops` holds: an operator with all its overloads, and one of them.
 _REGISTERED = (type(torch.ops.aten.add), type(torch.ops.aten.add.Tensor))

@@ -15,10 +15,11 @@ from typing import Any
 import torch
 
 from ..._numerics.derivatives import Function, Tensors
+from ..._numerics.noise import unequal
 from ..._numerics.numbers import is_double, largest, widened
-from ..._values.compare import Options, mismatches
+from ..._values.compare import Options
 from ..._values.compare.elements import compare_dense
-from ..._values.compare.mismatch import Mismatch, differ
+from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import EXACT, is_inexact
 
 _TRIALS = 8
@@ -34,28 +35,15 @@ def differences(
 ) -> list[Mismatch]:
     """Compares two results path by path. `rounding` is costly, and called only if it could help."""
     if actual.keys() != expected.keys():
-        return plain_differences(actual, expected, options)
+        return unequal(actual, expected, options)
     found: list[Mismatch] = []
     for path, a in actual.items():
         e = expected[path]
         if _are_comparable(a, e):
             found += _beyond_rounding(path, a, e, options, rounding)
         else:
-            found += plain_differences({path: a}, {path: e}, options)
+            found += unequal({path: a}, {path: e}, options)
     return found
-
-
-def plain_differences(
-    actual: Mapping[str, Any], expected: Mapping[str, Any], options: Options
-) -> list[Mismatch]:
-    """Compares two results path by path, by `assertEqual`'s rules alone."""
-    if actual.keys() != expected.keys():
-        return [differ("", "the parts of the results", list(actual), list(expected))]
-    return [
-        Mismatch(path + each.path, each.finding)
-        for path in actual
-        for each in mismatches(actual[path], expected[path], options)
-    ]
 
 
 def _are_comparable(*pair: Any) -> bool:

@@ -17,6 +17,7 @@ import torch
 from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors, incoming, to_differentiate
 from ..._numerics.layouts import rearranged
+from ..._numerics.noise import unequal
 from ..._numerics.numbers import largest, weights_like, widened
 from ..._numerics.stored import stored_values
 from ..._outcomes.tracebacks import add_note
@@ -24,12 +25,12 @@ from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch, differ
 from ..._values.copies import copy_tensors, replace_tensors
 from ..._values.walk import tensors_in
-from .calls import CLASS, Call, Result, inexact_of, shown
+from ..results import Result, inexact_of, says_something, shown
+from ..rules import Findings, headed
+from .calls import Call
 from .oracle import Oracle
-from .rounding import Rounding, differences, plain_differences
+from .rounding import Rounding, differences
 from .scale import ScaleCheck
-
-Findings = list[Mismatch] | None
 
 _NOISE = 1e-8  # The error of a reference's finite differences.
 
@@ -53,7 +54,7 @@ class Trial:
             for path, dtype in self.oracle.dtypes().items()
             if getattr(self._result.get(path), "dtype", dtype) != dtype
         ]
-        return found if found or _says_something(self.oracle.result) else None
+        return found if found or says_something(self.oracle.result) else None
 
     def gradients(self) -> Findings:
         """Compares the gradients of a random weighted sum of the outputs with the reference's."""
@@ -70,7 +71,7 @@ class Trial:
         found = self._unlike_gradients(actual, expected)
         if found and not self.op.is_tracked(self._wrt):
             return [Mismatch("", "no output requires grad: the operator is cut off from autograd")]
-        return found if found or _says_something(expected) else None
+        return found if found or says_something(expected) else None
 
     def in_layouts(self, layouts: Sequence[str]) -> Findings:
         """Checks that the result and the gradients do not depend on how tensors lie in memory."""
@@ -83,7 +84,7 @@ class Trial:
                 add_note(error, f"With {what}")
                 raise
             if found:
-                return _headed(f"the result changes with {what}", found)
+                return headed(f"the result changes with {what}", found)
         return [] if was_tried else None
 
     def inputs_unchanged(self) -> Findings:
@@ -107,15 +108,15 @@ class Trial:
     def same_result_twice(self) -> Findings:
         """Checks that a second call gives exactly what the first gave."""
         first = self._result
-        found = plain_differences(self.op.result(), first, self.exactly)
-        return _headed("the second call (actual) differs from the first (expected)", found)
+        found = unequal(self.op.result(), first, self.exactly)
+        return headed("the second call (actual) differs from the first (expected)", found)
 
     def same_as(self, compiled: Callable[..., Any]) -> Findings:
         """Checks that the compiled operator gives the eager one's result and gradients."""
         op = replace(self.op, function=compiled)
         # With inputs that require grad, one compilation serves both the result and the gradients.
         found = self._unlike_own(op, op.result(self.tracked_inputs()), self._weights)
-        return _headed("compiled (actual) differs from eager (expected)", found)
+        return headed("compiled (actual) differs from eager (expected)", found)
 
     def tracked_inputs(self) -> Tensors:
         """Returns copies of the tensors to differentiate by, which require grad."""
@@ -163,8 +164,8 @@ class Trial:
 
     def _changes(self, cause: str, after: Tensors, before: Tensors) -> list[Mismatch]:
         actual, expected = ({shown(path): side[path] for path in after} for side in (after, before))
-        found = plain_differences(actual, expected, self.exactly)
-        return _headed(f"{cause} changed its input: actual is after it, expected before", found)
+        found = unequal(actual, expected, self.exactly)
+        return headed(f"{cause} changed its input: actual is after it, expected before", found)
 
     def _unlike_own(self, op: Call, result: Result, weights: Tensors) -> list[Mismatch]:
         """Compares another way to make the call, such as compiled, with the plain way."""
@@ -211,19 +212,6 @@ class Trial:
         if atol >= min(self.options.bounds(dtype)[0] for dtype in dtypes):
             return self.options
         return replace(self.options, override=(atol, None))
-
-
-def _headed(heading: str, found: list[Mismatch]) -> list[Mismatch]:
-    return [Mismatch("", heading), *found] if found else []
-
-
-def _says_something(result: Result | Tensors) -> bool:
-    """Says whether a result holds anything but `None`, NaN and empty tensors."""
-    return any(
-        not widened(leaf).isnan().all() if isinstance(leaf, torch.Tensor) else leaf is not None
-        for path, leaf in result.items()
-        if not path.endswith(CLASS)
-    )
 
 
 def _shapes(tensors: Tensors) -> dict[str, torch.Size]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from ..._base.errors import UsageError
-from ..._values.copies import copy_tensors
-from ..._values.walk import leaves, require_visible, tensors_in
+from .._base.errors import UsageError
+from .._values.copies import copy_tensors
+from .._values.walk import leaves, require_visible, tensors_in
 from .sample import Sample
 
 _MOST_SAMPLES = 10_000
@@ -40,12 +40,19 @@ def checked_samples(given: Any, device_type: str, dtype: torch.dtype | None) -> 
     if len(samples) > _MOST_SAMPLES:
         raise UsageError(f"samples() gave more than {_MOST_SAMPLES:,}. Draw them with hypothesis.")
     # Otherwise every variant would test the same thing, each under its own name.
-    values = [leaf for sample in samples for _, leaf in leaves((sample.args, sample.kwargs))]
-    if not any(_device_type(value) == device_type for value in values):
+    if not any(_device_type(value) == device_type for value in _values(samples)):
         raise UsageError(f"samples() gave nothing on {device_type}. Pass its device argument on.")
-    if dtype is not None and not any(getattr(value, "dtype", value) is dtype for value in values):
-        raise UsageError(f"samples() gave nothing of {dtype}. Pass its dtype argument on.")
+    require_dtype(samples, dtype)
     return samples
+
+
+def require_dtype(samples: Sequence[Sample], dtype: torch.dtype | None) -> None:
+    if dtype is not None and not any(getattr(x, "dtype", x) is dtype for x in _values(samples)):
+        raise UsageError(f"samples() gave nothing of {dtype}. Pass its dtype argument on.")
+
+
+def _values(samples: Sequence[Sample]) -> list[Any]:
+    return [leaf for sample in samples for _, leaf in leaves((sample.args, sample.kwargs))]
 
 
 def _many(given: object) -> Iterable[object]:

@@ -1,4 +1,4 @@
-"""The arguments of one call to an operator."""
+"""The arguments of one call to an operator or a module."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..._values.copies import map_tensors
+from .._values.copies import map_tensors
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -18,7 +18,7 @@ class Sample:
     """The arguments of one call: `Sample(x, dim=1)` stands for `op(x, dim=1)`.
 
     Args:
-        args, kwargs: What the operator and its reference are called with.
+        args, kwargs: What the operator and its reference, or the module, are called with.
 
     Example:
         def samples(self, device, dtype):

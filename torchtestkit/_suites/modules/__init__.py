@@ -1,0 +1,1 @@
+"""The checks of `ModuleTestCase`: one file for each family of rules, and what they share."""

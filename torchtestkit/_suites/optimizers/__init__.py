@@ -1,0 +1,1 @@
+"""The checks of `OptimizerTestCase`, and the small problem that they have the optimizer solve."""

@@ -1,0 +1,191 @@
+"""Rules on which parameters an optimizer moves, and by whose settings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..._numerics.noise import unequal
+from ..._numerics.numbers import widened
+from ..._values.compare.mismatch import Mismatch
+from ..rules import Findings, headed, rule
+from .learning import is_half
+from .problem import Problem, Run
+
+_STEPS = 10
+_NOTICEABLE = 0.05
+_NO_RATE = "the optimizer's groups have no learning rate"
+
+# For each common setting, how to get another value that is as valid.
+_CHANGES: dict[str, Callable[[Any], Any]] = {
+    "weight_decay": lambda decay: decay + 0.5,
+    "momentum": lambda momentum: momentum / 2,
+    "betas": lambda betas: tuple(beta and beta / 2 for beta in betas),
+    "maximize": lambda is_on: not is_on,
+}
+
+
+def _confirmed_in_float32(check: Callable[[Problem], Findings]) -> Callable[[Problem], Findings]:
+    """In half precision, rounding alone can hide a step. So only what float32 shows too counts."""
+
+    @functools.wraps(check)
+    def confirmed(problem: Problem) -> Findings:
+        found = check(problem)
+        return (
+            check(problem.but(dtype=torch.float32)) if found and is_half(problem.dtype) else found
+        )
+
+    return confirmed
+
+
+@rule(
+    "Each parameter group is stepped with its own settings.",
+    remedy='Loop over self.param_groups, and read group["lr"] and the others there, not from self '
+    "or self.defaults.",
+    idle=_NO_RATE,
+)
+@_confirmed_in_float32
+def groups_are_obeyed(problem: Problem) -> Findings:
+    halves = _halves(problem)
+
+    def run_with(index: int, **settings: Any) -> Run:
+        def grouped(parameters: list[nn.Parameter]) -> list[Any]:
+            groups = [{"params": [parameters[n] for n in half]} for half in halves]
+            groups[index] |= settings
+            return groups
+
+        return problem.start(grouped).go(_STEPS)
+
+    if (rate := _rate(problem)) is None:
+        return None
+    usual = run_with(0)
+    for index, (own, others) in enumerate([halves, halves[::-1]]):
+        slower = run_with(index, lr=rate / 10)
+        effect, side_effect = (_effect(slower, usual, half) for half in (own, others))
+        if not effect > _NOTICEABLE:
+            return [Mismatch(f"group {index}", "a tenth of the lr made no difference")]
+        if side_effect > 0.9 * effect:
+            return [Mismatch(f"group {1 - index}", f"it follows the lr of group {index}")]
+    settings = problem.start().optimizer.param_groups[0]
+    for key in filter(lambda key: settings.get(key) is not None, _CHANGES):
+        changed = _CHANGES[key](settings[key])
+        if changed != settings[key] and not _effect(
+            run_with(1, **{key: changed}), usual, halves[1]
+        ):
+            return [Mismatch("group 1", f"{key}={changed!r} made no difference")]
+    return []
+
+
+@rule(
+    "A group that is added later is stepped too, with its own learning rate.",
+    remedy="Read self.param_groups in every step, and make a parameter's state when the step first "
+    "meets it, not in __init__.",
+    idle=_NO_RATE,
+)
+@_confirmed_in_float32
+def added_group_is_obeyed(problem: Problem) -> Findings:
+    early, late = _halves(problem)
+
+    def run_with(**settings: Any) -> Run:
+        run = problem.start(lambda parameters: [parameters[n] for n in early]).go(3)
+        run.optimizer.add_param_group({"params": [run.parameters[n] for n in late], **settings})
+        return run.go(_STEPS)
+
+    if (rate := _rate(problem)) is None:
+        return None
+    usual = run_with()
+    if found := _unmoved(usual, late):
+        return headed("a group was added after 3 steps", found)
+    if not _effect(run_with(lr=rate / 10), usual, late) > _NOTICEABLE:
+        return [Mismatch("the added group", "a tenth of the lr made no difference")]
+    return []
+
+
+@rule(
+    "The learning rate that a scheduler sets is obeyed.",
+    remedy='Read group["lr"] in every step, and keep no copy of it.',
+    idle=_NO_RATE,
+)
+@_confirmed_in_float32
+def scheduler_is_obeyed(problem: Problem) -> Findings:
+    def run_with(factor: float) -> Run:
+        run = problem.start()
+        scheduler = torch.optim.lr_scheduler.MultiStepLR(run.optimizer, [2], gamma=factor)
+        for _ in range(2 + _STEPS):
+            run.go(1)
+            scheduler.step()
+        return run
+
+    if _rate(problem) is None:
+        return None
+    slower, usual = run_with(0.1), run_with(1)
+    return [
+        Mismatch(problem.label(n), "a tenth of the lr, from step 3 on, made no difference")
+        for n in range(len(problem.shapes))
+        if not _effect(slower, usual, [n]) > _NOTICEABLE
+    ]
+
+
+@rule(
+    "A parameter whose gradient is None is left alone, and the others are stepped.",
+    remedy="Start the loop over the parameters with: if p.grad is None: continue. Weight decay and "
+    "momentum come after that.",
+)
+@_confirmed_in_float32
+def none_gradients_are_skipped(problem: Problem) -> Findings:
+    run, everyone = problem.start(), range(len(problem.shapes))
+    run.idle = frozenset([0])
+    if found := _moved_in(run, [0]) or _unmoved(run, everyone[1:]):
+        return headed("parameter 0 has never had a gradient", found)
+    run.idle = frozenset([1])
+    if found := _moved_in(run, [1]) or _unmoved(run, [0]):
+        return headed("now parameter 0 has gradients, and parameter 1 has none any more", found)
+    return []
+
+
+@rule(
+    "A frozen parameter is left alone, and the others are stepped.",
+    remedy="Skip a parameter whose grad is None, and do not take requires_grad for granted.",
+)
+@_confirmed_in_float32
+def frozen_parameters_are_skipped(problem: Problem) -> Findings:
+    run = problem.start(lambda parameters: [parameters[0].requires_grad_(False), *parameters[1:]])
+    found = _moved_in(run, [0]) or _unmoved(run, range(1, len(problem.shapes)))
+    return headed("parameter 0 is frozen", found)
+
+
+def _halves(problem: Problem) -> tuple[range, range]:
+    count = len(problem.shapes)
+    return range(count // 2), range(count // 2, count)
+
+
+def _rate(problem: Problem) -> Any:
+    return problem.start().optimizer.param_groups[0].get("lr")
+
+
+def _effect(changed: Run, usual: Run, numbers: Iterable[int]) -> float:
+    """Returns how far apart two runs have ended, as a share of the way that the usual one went."""
+    apart = way = 0.0
+    for n in numbers:
+        end = widened(usual.parameters[n])
+        apart += float((widened(changed.parameters[n]) - end).norm())
+        way += float((widened(usual.problem.first_values(n)) - end).norm())
+    return apart / way if way else 0
+
+
+def _moved_in(run: Run, numbers: list[int]) -> list[Mismatch]:
+    """Takes some steps, and returns how they changed the parameters that should have stayed."""
+    before = run.values(numbers)
+    return unequal(run.go(_STEPS).values(numbers), before, run.problem.exactly)
+
+
+def _unmoved(run: Run, numbers: Iterable[int]) -> list[Mismatch]:
+    return [
+        Mismatch(run.problem.label(n), "it has gradients, and has not moved")
+        for n in numbers
+        if torch.equal(run.parameters[n], run.problem.first_values(n))
+    ]
