@@ -65,7 +65,7 @@ def operator_worker(options):
     import torch
     from torch.testing._internal.common_methods_invocations import op_db
 
-    from torchtestkit._sim import context, generators
+    from torchtestkit._sim import context, findings, generators
 
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # The samples are small, and threads would only wait for each other.
@@ -77,7 +77,7 @@ def operator_worker(options):
         print(json.dumps([info.full_name, which, "crash", "", following]), flush=True)
         try:
             outcome, detail = compare(info, which, getattr(torch, options.dtype or "", None)), ""
-        except context.Unsupported as error:
+        except findings.Unsupported as error:
             outcome, detail = "unsupported", str(error)
         except Exception as error:
             outcome = "wrong" if isinstance(error, Wrong) else "error"

@@ -108,6 +108,11 @@ _MODULES = {
     "snapshot": "_values.snapshot",
 }
 
+if os.environ.get("TORCHTESTKIT_SIMULATE"):  # For this, torchtestkit.pth imports the package.
+    from ._sim import startup
+
+    startup.follow_variable()
+
 if not TYPE_CHECKING:
     # Names load on first use, so that the pytest plugin costs other projects no import of torch.
     def __getattr__(name: str) -> object:

@@ -49,7 +49,7 @@ class TestRanks(SimScenario):
 
         class Apart(MultiProcessTestCase):
             @world_sizes(3)
-            def test_many(self): pass
+            def test_many(self): assert self.device in ("cpu", f"sim:{self.rank}")
 
             @devices("sim")
             def test_assert(self):
@@ -63,7 +63,7 @@ class TestRanks(SimScenario):
             self.check_all(f"Ranks{device.upper()}.test_", [f"{n}_{device}" for n in names])
 
     def test_a_device_for_each_rank(self):
-        self.check("ApartSIM.test_many_sim_ws3", "skip", "needs 3 sim devices, one per rank")
+        self.check("ApartSIM.test_many_sim_ws3", "pass")
         self.check("ApartCPU.test_many_cpu_ws3", "pass")
 
     def test_a_dead_device_in_a_rank(self):
@@ -148,7 +148,7 @@ class TestCpuVariants(unittest.TestCase):
 class TestWhereItCannotInstall(unittest.TestCase):
     def test_it_says_why_and_changes_nothing(self):
         source = """
-            from torchtestkit import _sim as sim
+            from torchtestkit._sim import device
 
             for obstacle in (
                 mock.patch.object(torch, "__version__", "2.9.1"),
@@ -156,7 +156,7 @@ class TestWhereItCannotInstall(unittest.TestCase):
                 mock.patch.object(torch._C, "_acc", None),
             ):
                 with obstacle, unittest.TestCase().assertRaises(UsageError) as caught:
-                    sim.register()
+                    device.register_sim()
                 log(caught.exception, hasattr(torch, "sim"))
             torch.utils.rename_privateuse1_backend("npu")
 
@@ -181,4 +181,4 @@ class TestExamples(unittest.TestCase):
         self.assertEqual(run.verdicts["TestTrainingSIM.test_learns_the_text_sim"], "pass")
         for name, verdict in run.verdicts.items():
             if verdict != "pass":
-                self.assertRegex(run.texts[name], "needs 4 sim dev|sim does not sim|transformers")
+                self.assertRegex(run.texts[name], "sim does not sim|transformers")

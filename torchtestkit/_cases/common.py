@@ -18,6 +18,7 @@ from .._execution import engine, plugins
 from .._execution.interfaces import Executor
 from .._ranks.child.assignment import Assignment
 from .._ranks.choose_executor import choose_executor
+from .._sim import startup
 from .._unittest import program
 from .._unittest.class_names import all_names
 from .._unittest.front_end import run_and_report
@@ -29,6 +30,9 @@ from .._variants.variant import Variant
 from .compiling import Compiling
 from .device_faults import DeviceFaults
 from .numerics import Numerics
+
+# A test module imports this file before its decorators ask whether CUDA is available.
+startup.follow_readable_settings()
 
 
 class TestCase(Compiling, DeviceFaults, Numerics, KitClass):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from .. import _devices
 from .._base.errors import UsageError
 from .._compile.pause import Paused
-from .._devices import health, leaks
+from .._devices import health, host_sync, leaks
 from .._outcomes.events import DeadDevice
 from .assertions import Assertions
 
@@ -50,6 +50,20 @@ class DeviceFaults(Assertions):
             )
         return Paused(self._ttk_device_assert(match))
 
+    def assertNoHostSync(self) -> AbstractContextManager[None]:
+        """Returns a context that fails the test at the line where the host waits for the device.
+
+        `.item()`, a boolean mask, `nonzero` and a blocking copy all wait. CUDA finds them with
+        torch's sync debug mode, and so does the simulator. On the CPU the block just runs. On
+        another device the test runs on, and is then reported as skipped.
+
+        Example:
+            x = self.make_tensor(8)
+            with self.assertNoHostSync():
+                torch.where(x > 0, x, 0).sum()
+        """
+        return self._ttk_no_host_sync()
+
     @property
     def _ttk_device_type(self) -> str | None:
         return self._ttk_case and self._ttk_case.variant.device  # type: ignore[return-value]
@@ -64,6 +78,19 @@ class DeviceFaults(Assertions):
         yield
         if leaked := baseline.leaked():
             self.fail(f"The block leaked {leaked}. Its variables count, until they are deleted.")
+
+    @contextmanager
+    def _ttk_no_host_sync(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for device in _devices.present_accelerators():
+                if self._ttk_device_type not in (None, device.type):
+                    continue
+                if host_sync.can_be_seen(device):
+                    stack.enter_context(host_sync.refused(device, self.failureException))
+                else:
+                    why = f"waits were not checked: {device.type} has no sync debug mode"
+                    self.addCleanup(self.skipTest, why)
+            yield
 
     @contextmanager
     def _ttk_device_assert(self, match: str) -> Iterator[None]:

@@ -47,6 +47,8 @@ class Call:
     inputs: list[torch.Tensor]
     outputs: list[torch.Tensor]
     """The tensors that the call may write. Those of a call that works in place are inputs too."""
+    shows_wait: bool = False
+    """Whether observers will hear of a wait for this call. If not, C++ may wait for it unseen."""
     notes: dict[Observer, Any] = field(default_factory=dict)
     """What an observer leaves here, under itself, it gets back when the call is waited for."""
 
@@ -123,6 +125,8 @@ def _kernel(name: str, names: list[str], redispatch: Callable[..., Any]) -> Call
         arguments = dict(zip(names, args, strict=False))  # Defaults at the end are left out.
         inputs, outputs = (_flat([arguments[n] for n in side]) for side in (reads, writes))
         call = Call(name, arguments, unbox_group(arguments["process_group"]), inputs, outputs)
+        caller = _getframe().f_back
+        call.shows_wait = caller is not None and caller.f_globals is torchs_functions
         told, error = [], None
         _thread.is_in_a_call = True
         try:
@@ -140,10 +144,9 @@ def _kernel(name: str, names: list[str], redispatch: Callable[..., Any]) -> Call
                 for observer in told:
                     observer.call_ended(call, error)
             del error  # It refers to this frame, and so to the tensors.
-        caller = _getframe().f_back
         if _thread.batch is not None:
             _thread.batch.append(call.notes)
-        elif result is not None and caller is not None and caller.f_globals is torchs_functions:
+        elif result is not None and caller is not None and call.shows_wait:
             work = unbox_work(result[-1] if isinstance(result, tuple) else result)
             if work is not None:
                 # The caller gets this very object if it is still alive when C++ returns. Kept in

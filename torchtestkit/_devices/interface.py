@@ -34,6 +34,13 @@ class Device(ABC):
         """Returns the rules that the device adds to `test`, a source's name as `Class.test`."""
         return ()
 
+    def count_for(self, ranks: int) -> int:
+        """Returns how many devices each of so many `ranks` on this machine would see."""
+        return self.count()
+
+    def serve_ranks(self, ranks: int) -> None:  # noqa: B027
+        """Tells the device that this process is one of so many `ranks` on this machine."""
+
     # These four methods initialise nothing, so they are safe during collection and before a fork.
 
     @abstractmethod

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint
 
+from .. import _settings
 from .._base import entry_points
 from .._base.errors import UsageError
 from .registry import KNOWN, registrations
@@ -13,7 +14,8 @@ from .registry import KNOWN, registrations
 GROUP = "torchtestkit.devices"
 
 # sim is not in the package's metadata, so that a checkout which was never installed has sim too.
-_SIM = EntryPoint("sim", "torchtestkit._sim:register", GROUP)
+_SIM = EntryPoint("sim", "torchtestkit._sim.device:register_sim", GROUP)
+_SIMULATED_CUDA = EntryPoint("cuda", "torchtestkit._sim.device:register_cuda", GROUP)
 
 
 @functools.cache
@@ -24,6 +26,8 @@ def offered() -> dict[str, EntryPoint]:
 
 def load(named: Sequence[str]) -> None:
     """Loads the `named` plugins or, if none is named, every plugin but the simulated device."""
+    if _settings.current().simulate == "cuda" and not KNOWN["cuda"].is_simulated:
+        _SIMULATED_CUDA.load()()
     for name, entry in offered().items():
         is_wanted = name in named if named else entry is not _SIM
         if is_wanted and name not in KNOWN and (problem := _try(name)) is not None:

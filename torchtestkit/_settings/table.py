@@ -24,6 +24,7 @@ class Settings:
     skip_fast: bool = False
     adopt: bool = False
     devices: Sequence[str] = ()
+    simulate: str = "off"
     compile: str = "off"
     compile_backend: str = "inductor"
     compile_paths: Sequence[str] = ()
@@ -153,6 +154,12 @@ SWITCHES = (
         "adopt", ("TORCHTESTKIT_ADOPT",), boolean, "guard and compile tests that are not the kit's"
     ),
     Switch("devices", ("TORCHTESTKIT_DEVICES",), _names, "device types, such as cpu,cuda"),
+    Switch(
+        "simulate",
+        ("TORCHTESTKIT_SIMULATE",),
+        _one_of("off", "cuda"),
+        "cuda: simulate GPUs for the whole process",
+    ),
     Switch(
         "compile",
         ("TORCHTESTKIT_COMPILE",),

@@ -9,6 +9,7 @@ import torch
 
 from . import guard
 from .dispatcher import untraced_itself
+from .ordering import lanes
 
 
 def install() -> None:
@@ -22,7 +23,7 @@ def install() -> None:
     @functools.wraps(run_engine)
     def run_here(*args: Any, **kwargs: Any) -> Any:
         try:
-            with torch.autograd.set_multithreading_enabled(False):
+            with torch.autograd.set_multithreading_enabled(False), lanes.backward_pass():
                 return run_engine(*args, **kwargs)
         finally:
             guard.raise_caught()  # This replaces autograd's complaint that its exception is gone.

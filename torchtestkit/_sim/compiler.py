@@ -36,4 +36,4 @@ def _let_generators_break_graphs() -> None:
     """Extends dynamo's exemption for an opaque `Generator`, which omits subclasses, to sim's."""
     opaque = getattr(sys.modules.get("torch._library.opaque_object"), "_OPAQUE_TYPES", {})
     if generators.Native in opaque:
-        opaque[generators.SimGenerator] = None
+        opaque[generators.SimGenerator] = opaque[generators.CountingGenerator] = None

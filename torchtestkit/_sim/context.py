@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import unittest
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,26 +13,20 @@ from . import guard
 from .dispatcher import untraced
 
 TYPE = "sim"
-COUNT = 2
+"""This is the name that the simulator answers to. `install` may change it to "cuda"."""
+FEWEST, MOST = 2, 8
 COMPILE_BACKEND = "aot_eager"
 
-DEVICES = [torch.device("privateuseone", index) for index in range(COUNT)]
+DEVICES = [torch.device("privateuseone", index) for index in range(MOST)]
 """These devices are spelt as torch knows them before sim is installed."""
 INDICES = {device: index for index, device in enumerate(DEVICES)}
 
 DeviceLike = torch.device | str | int | None
 
 
-class Unsupported(unittest.SkipTest):
-    """Skips a test that meets a limit of sim. It is no `RuntimeError`, which a test may expect."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"sim does not simulate {what}")
-
-
 @dataclass
 class State:
-    current: int = 0
+    count: int = FEWEST
     initialised: bool = False
     in_bad_fork: bool = False
     fault: str | None = None
@@ -40,28 +34,48 @@ class State:
     fault_seen: bool = False
 
 
+class _OfThisThread(threading.local):
+    current = 0
+    """This is the index of the current device."""
+
+
 state = State()
+thread = _OfThisThread()
 
 
 def install() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
+    if (ranks := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():  # torchrun sets this.
+        state.count = count_for(int(ranks))
 
 
 def _after_fork() -> None:
     state.in_bad_fork = state.initialised
 
 
+def count_for(ranks: int) -> int:
+    """Returns how many devices one of so many `ranks` has."""
+    return max(FEWEST, min(ranks, MOST))
+
+
+def label() -> str:
+    """Returns the name of the device type as torch's messages spell it."""
+    return "CUDA" if TYPE == "cuda" else TYPE
+
+
 def index_of(device: DeviceLike) -> int:
     if isinstance(device, str | torch.device):
         device = torch.device(device)
         if device.type != TYPE:
-            raise ValueError(f"Expected a sim device, but got: {device}")
+            raise ValueError(f"Expected a {TYPE} device, but got: {device}")
         device = device.index
+    elif isinstance(device, torch.cuda.device):
+        device = device.idx
     if device is None:
-        return state.current
-    if not 0 <= device < COUNT:
-        raise torch.AcceleratorError(f"sim error: invalid device ordinal {device}")
+        return thread.current
+    if not 0 <= device < state.count:
+        raise torch.AcceleratorError(f"{label()} error: invalid device ordinal {device}")
     return device
 
 
@@ -76,21 +90,21 @@ def launch() -> None:
     """Initialises the device, or raises if it is unusable. All work on the device begins here."""
     if state.in_bad_fork:
         raise RuntimeError(
-            "Cannot re-initialize sim in forked subprocess. As with CUDA, a process that has used "
-            "the device must start others with the 'spawn' method."
+            f"Cannot re-initialize {label()} in forked subprocess. As with a GPU, a process that "
+            "has used the device must start others with the 'spawn' start method."
         )
     state.initialised = True
     guard.raise_caught()
     if state.fault_seen:
-        wait()
+        raise_fault()
 
 
 @untraced
-def wait() -> None:
+def raise_fault() -> None:
     """Raises a pending device-side assert. sim calls this wherever a host would wait for a GPU."""
     if state.fault is not None:
         state.fault_seen = True
         raise torch.AcceleratorError(
-            f"sim error: device-side assert triggered\n{state.fault}\n"
-            "As on CUDA, this is reported at a later call, and the device stays unusable."
+            f"{label()} error: device-side assert triggered\n{state.fault}\n"
+            "As on a GPU, this is reported at a later call, and the device stays unusable."
         ) from None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,19 +14,27 @@ from .dispatcher import AUTOGRAD_KEY, KEY, operator, untraced
 # `Module.to`.
 _CONVERSIONS = ("aten::to.device", "aten::to.dtype_layout")
 
-_corrections = ExitStack()
+_corrections: list[Callable[[], None]] = []
+"""While the kernels are registered, this holds the function that removes them."""
+_threads_elsewhere: set[int] = set()
+"""These threads have a current device other than 0."""
+_lock = threading.Lock()
 
 
 def exchange(index: int) -> int:
     """Makes the device at `index` current, and returns the index that was current before."""
-    previous, context.state.current = context.state.current, index
-    if index and not previous:
-        # These kernels slow the CPU's conversions too, so they stay only while they are needed.
-        kernels = {name: partial(_convert, name) for name in _CONVERSIONS}
-        keys = ("CPU", "AutogradCPU", KEY, AUTOGRAD_KEY)
-        _corrections.enter_context(dispatcher.temporarily(kernels, keys))
-    elif not index:
-        _corrections.close()
+    previous, context.thread.current = context.thread.current, index
+    if bool(index) != bool(previous):
+        with _lock:
+            # These kernels slow the CPU's conversions too, so they stay only while they are needed.
+            if index and not _corrections:
+                kernels = {name: partial(_convert, name) for name in _CONVERSIONS}
+                keys = ("CPU", "AutogradCPU", KEY, AUTOGRAD_KEY)
+                _corrections.append(dispatcher.removable(kernels, keys))
+            (_threads_elsewhere.add if index else _threads_elsewhere.discard)(threading.get_ident())
+            # Another thread might be inside a kernel as it is removed.
+            if not _threads_elsewhere and threading.active_count() == 1:
+                _corrections.pop()()
     return previous
 
 

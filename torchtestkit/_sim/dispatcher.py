@@ -59,6 +59,18 @@ def cpu_kernel(name: str) -> Kernel:
     return functools.partial(operator(name)._handle.redispatch_boxed, keys("CPU"))
 
 
+def registered_kernel(name: str, key: str) -> Kernel:
+    """Returns the kernel that is under `key` now, even after another has replaced it.
+
+    Its first argument is a set of dispatch keys.
+    """
+    return torch.library.get_kernel(name, key).call_boxed
+
+
+def is_written_in_python(name: str, key: str) -> bool:
+    return f"{name.replace('::', '/')}/{key}" in torch.library._impls
+
+
 def places_that_refuse_numbers(operator: Operator) -> list[int]:
     """Returns the positions of the arguments that must be tensors and not numbers.
 
@@ -98,16 +110,18 @@ def overriding() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def temporarily(kernels: Mapping[str, Kernel], under: tuple[str, ...]) -> Iterator[None]:
+def removable(kernels: Mapping[str, Kernel], under: tuple[str, ...]) -> Callable[[], None]:
+    """Registers `kernels`, and returns the function that removes them."""
     library = Library("aten", "IMPL")
     for name, kernel in kernels.items():
         for key in under:
             library.impl(name, kernel, key)
-    try:
-        yield
-    finally:
-        library._destroy()
+    return library._destroy
+
+
+def generic_kernel(name: str) -> Kernel:
+    """Returns the kernel that was written for all devices. It releases the GIL, so it may block."""
+    return functools.partial(operator(name)._op_dk, _C.DispatchKey.CompositeExplicitAutograd)
 
 
 def decompose(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:

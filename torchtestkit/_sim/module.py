@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 
-from . import context, current, generators, guard, memory
+from . import context, current, generators, guard
 from .context import DeviceLike, index_of, state
 from .dispatcher import untraced
+from .ordering import host
+from .statistics import empty_cache as empty_cache
+from .statistics import max_memory_allocated as max_memory_allocated
+from .statistics import max_memory_reserved as max_memory_reserved
+from .statistics import memory_allocated as memory_allocated
+from .statistics import memory_reserved as memory_reserved
+from .statistics import reset_peak_memory_stats as reset_peak_memory_stats
 from .streams import Event as Event
 from .streams import Stream as Stream
+from .streams import StreamContext as StreamContext
+from .streams import current_stream as current_stream
+from .streams import default_stream as default_stream
+from .streams import set_stream as set_stream
 
 _initialized = True
 """Without this flag, activation checkpointing would recompute with other random numbers."""
@@ -30,11 +41,11 @@ def _is_in_bad_fork() -> bool:
 
 
 def device_count() -> int:
-    return context.COUNT
+    return state.count
 
 
 def current_device() -> int:
-    return state.current
+    return context.thread.current
 
 
 @untraced
@@ -54,17 +65,13 @@ def device(device: DeviceLike) -> Iterator[None]:
 
 @untraced
 def synchronize(device: DeviceLike = None) -> None:
-    index_of(device)
+    index = index_of(device)
     guard.forget_caught()  # This follows every test, whose timeout must not reach the next one.
-    context.wait()
+    host.wait_for_device(index)
 
 
-def current_stream(device: DeviceLike = None) -> Stream:
-    return Stream(device)
-
-
-def stream(stream: Stream | None) -> AbstractContextManager[None]:
-    return nullcontext()
+def stream(stream: Stream | None) -> StreamContext:
+    return StreamContext(stream)
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
@@ -73,18 +80,17 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
 
 @untraced
 def manual_seed(seed: int) -> None:
-    generators.default(state.current).manual_seed(seed)
+    generators.default(context.thread.current).manual_seed(seed)
 
 
 @untraced
 def manual_seed_all(seed: int) -> None:
-    for index in range(context.COUNT):
-        generators.default(index).manual_seed(seed)
+    generators.seed_defaults(seed)
 
 
 @untraced
 def initial_seed() -> int:
-    return generators.default(state.current).initial_seed()
+    return generators.default(context.thread.current).initial_seed()
 
 
 @untraced
@@ -97,24 +103,13 @@ def set_rng_state(new_state: torch.Tensor, device: DeviceLike = None) -> None:
     generators.default(index_of(device)).set_state(new_state)
 
 
-@untraced
-def memory_allocated(device: DeviceLike = None) -> int:
-    return memory.ledgers[index_of(device)].used()
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    if debug_mode not in (*host.MODES, *range(len(host.MODES))):
+        raise RuntimeError(
+            "invalid value of debug_mode, expected one of `default`, `warn`, `error`"
+        )
+    host.debug_mode = host.MODES.index(debug_mode) if isinstance(debug_mode, str) else debug_mode
 
 
-@untraced
-def max_memory_allocated(device: DeviceLike = None) -> int:
-    return memory.ledgers[index_of(device)].peak
-
-
-@untraced
-def reset_peak_memory_stats(device: DeviceLike = None) -> None:
-    memory.ledgers[index_of(device)].peak = memory_allocated(device)
-
-
-def empty_cache() -> None:
-    """Does nothing, because sim has no cache."""
-
-
-memory_reserved = memory_allocated
-max_memory_reserved = max_memory_allocated
+def get_sync_debug_mode() -> int:
+    return host.debug_mode

@@ -1,4 +1,4 @@
-"""Implements storages, loading and pinned memory, which torch would ask an allocator for."""
+"""Implements storages and their loading, which torch would ask an allocator for."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import UntypedStorage
 
-from . import context, dispatcher, memory
+from . import context, findings, memory
 from .dispatcher import untraced
 from .memory import Storage
 
@@ -20,8 +20,6 @@ def install() -> None:
     for name, method in replacements.items():
         setattr(UntypedStorage, name, method)
     torch.serialization.register_package(_BEFORE_TORCHS_OWN, _location, _load)
-    dispatcher.implement("aten::_pin_memory", _pin, "CPU")
-    dispatcher.implement("aten::is_pinned", _is_pinned, "CPU")
 
 
 @untraced
@@ -30,7 +28,10 @@ def _create(cls: type, *args: Any, **kwargs: Any) -> Storage:
     if device is None or torch.device(device).type != context.TYPE:
         return _Native.__new__(cls, *args, **kwargs)
     context.launch()
-    return memory.adopt(UntypedStorage(*args), context.index_of(device))
+    host = UntypedStorage(*args)
+    if args and isinstance(args[0], int):
+        memory.poison(host)
+    return memory.adopt(host, context.index_of(device))
 
 
 @untraced
@@ -45,8 +46,8 @@ def _resize(storage: Storage, size: int) -> Storage:
     if storage.device.type != context.TYPE:
         return _Native.resize_(storage, size)
     if not memory.CAN_MOVE:
-        raise context.Unsupported(f"resizing a storage on torch {torch.__version__}")
-    memory.on_host(storage).resize_(size)
+        raise findings.limit(f"resizing a storage on torch {torch.__version__}")
+    memory.poison(memory.on_host(storage).resize_(size), start=storage.nbytes())
     return memory.follow(storage)
 
 
@@ -58,16 +59,3 @@ def _load(storage: Storage, location: str) -> Storage | None:
     if location.partition(":")[0] != context.TYPE:
         return None
     return UntypedStorage(storage.nbytes(), device=location).copy_(storage)
-
-
-@untraced
-def _pin(tensor: torch.Tensor, device: object = None) -> torch.Tensor:
-    """Pretends to pin, because a `DataLoader` pins whenever there is an accelerator."""
-    pinned = tensor.clone()
-    vars(pinned.untyped_storage())["_is_pinned"] = True
-    return pinned
-
-
-@untraced
-def _is_pinned(tensor: torch.Tensor, device: object = None) -> bool:
-    return "_is_pinned" in vars(tensor.untyped_storage())

@@ -23,16 +23,25 @@ def is_on_device(value: object) -> bool:
     return isinstance(value, Tensor) and value.device in context.INDICES
 
 
+def is_dense(tensor: Tensor) -> bool:
+    """Whether the elements fill one stretch of memory, in any order."""
+    order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return tensor.permute(order).is_contiguous()
+
+
 def on_host(tensor: Tensor) -> Tensor:
-    return over(memory.on_host(tensor.untyped_storage()), tensor)
+    host = memory.on_host(tensor.untyped_storage())
+    return over(host, tensor, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
-def over(host: memory.Storage, tensor: Tensor) -> Tensor:
-    """Returns the host's alias of `tensor`, given the storage `host` that holds its memory."""
+def over(host: memory.Storage, tensor: Tensor, *layout: Any) -> Tensor:
+    """Returns the host's alias of `tensor`, given its memory, offset, shape and strides."""
     if not host.nbytes() and tensor.numel():
-        raise RuntimeError("sim error: a tensor was used after its storage was freed")
+        raise RuntimeError(
+            f"{context.label()} error: a tensor was used after its storage was freed"
+        )
     alias = _blank_on_host(tensor.dtype).data
-    alias.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
+    alias.set_(host, *layout)
     return _with_lazy_bits(alias, tensor)
 
 

@@ -7,6 +7,7 @@ import pytest
 from .. import _settings
 from .._base.errors import UsageError
 from .._unittest import program
+from . import _simulated
 from ._accepting import Accepting
 from ._collection import Collection
 from ._dead_device import DeadDevices
@@ -48,6 +49,7 @@ def _of_a_whole_run(config: pytest.Config) -> Iterator[object]:
             raise pytest.UsageError(str(error)) from None
         yield Header()
         yield Switches(config)
+        yield from _simulated.plugins(settings)
         if program.is_needed():
             yield (shards := Shards(config))
         if settings.report is not None:

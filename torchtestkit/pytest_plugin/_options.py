@@ -12,6 +12,7 @@ import pytest
 from .. import _settings
 from .._base.errors import UsageError
 from .._settings.table import BOOLEANS
+from . import _simulated
 
 CHILD = "torchtestkit-child"
 """The pytest session of a server or a rank has a plugin of this name."""
@@ -62,3 +63,4 @@ def pytest_load_initial_conftests(
     flags = {name: text for name, text in given.items() if text is not None}
     if not early_config.pluginmanager.has_plugin(CHILD):  # A child has its parent's settings.
         _settings.configure(flags, (Path.cwd(), early_config.rootpath))
+    _simulated.install_early()

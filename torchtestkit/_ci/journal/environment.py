@@ -26,6 +26,9 @@ def describe(*, with_devices: bool) -> Environment:
         "channel": channel(build.get("__version__") or ""),
         "cuda": build.get("cuda") or (build.get("hip") and f"ROCm {build['hip']}") or "none",
     }
+    with _settings.previewed():
+        if _settings.current().simulate == "cuda":
+            found |= {"cuda": "simulated", "simulated": "cuda"}
     return found | (_from_torch() if with_devices and build else {})
 
 
@@ -111,13 +114,17 @@ def _from_torch() -> Environment:
     has_nccl = torch.distributed.is_available() and torch.distributed.is_nccl_available()
     try:
         present = _devices.present_accelerators()
-        counts = [f"{device.count()} {device.type}" for device in present]
+        counts = [
+            f"{device.count()} {device.type}{' (simulated)' * device.is_simulated}"
+            for device in present
+        ]
     except UsageError:  # Each test module that needs the plugin reports the error.
         present, counts = (), ["a plugin that cannot be loaded"]
     # Every reader keeps runs with different environments apart, so no reader can let a result
     # from a simulated device replace one from real hardware.
     simulated = ", ".join(device.type for device in present if device.is_simulated)
+    nccl = ".".join(map(str, torch.cuda.nccl.version())) if has_nccl else "none"
     return {
-        "nccl": ".".join(map(str, torch.cuda.nccl.version())) if has_nccl else "none",
+        "nccl": "simulated" if simulated == "cuda" else nccl,
         "devices": ", ".join(["cpu", *counts]),
     } | ({"simulated": simulated} if simulated else {})

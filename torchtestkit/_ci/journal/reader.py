@@ -37,7 +37,15 @@ class Result:
     flaky: list[dict[str, Any]] | None = None
     """The failures of the first attempt, if the test failed and then did not."""
     is_simulated: bool = False
+    poses_as_cuda: bool = False
+    """Whether the id says nothing of the simulation, since a real GPU's result has the same."""
     job: str = ""
+
+    @property
+    def device(self) -> str | None:
+        """Returns the variant's device as a report shows it."""
+        device = self.variant.get("device")
+        return f"simulated {device}" if device and self.poses_as_cuda else device
 
     @property
     def is_problem(self) -> bool:
@@ -131,6 +139,9 @@ def _take(run: Run, record: dict[str, Any], variants: dict[str, dict[str, Any]])
         run.pending[record["start"]] = True
     elif "finish" in record:
         result = _result(record, variants)
+        # A test that names no device may spell "cuda" in its own code.
+        if run.environment.get("simulated") == "cuda" and result.variant.get("device") != "cpu":
+            result.is_simulated = result.poses_as_cuda = True
         run.pending.pop(result.test, None)
         run.matched.update(record.get("known", ()))
         earlier = run.results.get(result.test)

@@ -86,7 +86,10 @@ def grouped(results: Sequence[Result]) -> list[Group]:
 
 def _axes(result: Result) -> Iterator[tuple[str, str]]:
     variant = result.variant
-    yield from ((axis, variant[axis]) for axis in ("device", "dtype") if axis in variant)
+    if result.device is not None:
+        yield "device", result.device
+    if "dtype" in variant:
+        yield "dtype", variant["dtype"]
     if result.source is not None:
         yield "compiled", "compiled" if variant.get("compiled") else "eager"
     if "world_size" in variant:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._outcomes.events import Kind
 from ..journal.reader import Result
@@ -32,6 +32,7 @@ class Limits:
 
 def compare(base: Merged, head: Merged, limits: Limits) -> tuple[list[Section], bool]:
     """Returns the sections that compare `head` with `base`, and whether `head` is acceptable."""
+    base, head = _told_apart(base), _told_apart(head)
     before, after = _by_test(base), _by_test(head)
     failed = {test for test, result in before.items() if result.is_problem}
     new = {test for test, result in after.items() if result.is_problem} - failed
@@ -70,6 +71,15 @@ def compare(base: Merged, head: Merged, limits: Limits) -> tuple[list[Section], 
         *listed("Environment", _differences(base, head), _MOST),
     ]
     return sections, not faults
+
+
+def _told_apart(merged: Merged) -> Merged:
+    """Renames the results of a simulated cuda, so that none can pass for a fix on a real GPU."""
+    results = [
+        replace(result, test=f"{result.test} (simulated)") if result.poses_as_cuda else result
+        for result in merged.results
+    ]
+    return replace(merged, results=results)
 
 
 def _by_test(merged: Merged) -> dict[str, Result]:

@@ -87,7 +87,10 @@ def _label(facts: dict[str, str], everyones: list[dict[str, str]]) -> str:
     others = [other for other in everyones if other and other is not facts]
     parts = [f"torch {facts.get('torch')}"]
     for key, value in facts.items():
-        if key not in ("torch", "channel") and any(other.get(key) != value for other in others):
+        is_telling = any(other.get(key) != value for other in others)
+        if (key, value) == ("simulated", "cuda") or (
+            is_telling and key not in ("torch", "channel")
+        ):
             parts.append(f"{key}={value}" if key.isupper() else f"{key} {value}")
     return ", ".join(parts)
 

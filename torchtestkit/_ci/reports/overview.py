@@ -48,6 +48,8 @@ def sections(merged: Merged) -> Iterator[Section]:
     ran = {result.test for result in results if result.verdict is not Kind.SKIP}
     never = sorted({result.test for result in results if result.test not in ran})
     yield from listed("Ran in none of the jobs", never, _MOST_LINES)
+    for_real = {r.test for r in results if r.verdict is not Kind.SKIP and not r.poses_as_cuda}
+    yield from listed("Never ran on CUDA, which was simulated", sorted(ran - for_real), _MOST_LINES)
     if slowest := heapq.nlargest(_SLOWEST, results, key=lambda result: result.seconds):
         yield Section("Slowest", ["\n".join(f"{r.seconds:9.3f} s  {r.test}" for r in slowest)])
 

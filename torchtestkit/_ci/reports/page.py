@@ -17,7 +17,7 @@ def as_page(merged: Merged) -> str:
     rows: dict[str, list[list[Any]]] = {}
     for result in merged.results:
         row, axes = _place(result)
-        column = " ".join(axes) or "test"
+        column = " ".join(axes) or ("simulated" if result.poses_as_cuda else "test")
         column += f" ({result.job})" if len(merged.jobs) > 1 else ""
         detail = "\n".join(failure["text"] for failure in result.failures or ()) or result.reason
         cell = [columns.setdefault(column, len(columns)), result.verdict.value, result.test]
@@ -45,4 +45,4 @@ def _place(result: Result) -> tuple[str, list[str]]:
     owner = result.source.rpartition(".")[0]
     if not cls.startswith(owner):  # A factory's class has been renamed.
         owner = cls.removesuffix(str(variant.get("device")).upper())
-    return ".".join([*module, owner, name]), list(filter(None, axes))
+    return ".".join([*module, owner, name]), list(filter(None, [result.device, *axes[1:]]))

@@ -28,6 +28,7 @@ _NO_TIMEOUT = timedelta(days=7)
 def become_rank(group: Group, rank: int) -> Place:
     """Takes this rank's device, and makes the default group unless the test will make it."""
     device = _devices.KNOWN[group.device]
+    device.serve_ranks(group.local_world_size)
     index = group.local_rank(rank) % device.count()
     device.set_index(index)
     _export_variables(group, rank)

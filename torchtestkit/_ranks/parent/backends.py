@@ -16,7 +16,12 @@ def why_not_served(backend: str | None, device: Device, ranks_here: int) -> str 
     name = _name_for(backend, device)
     if not _runs_on(name, device):
         return f"the {backend} backend does not run on {device.type}"
-    if device.one_per_rank and name and name == _own(device) and device.count() < ranks_here:
+    if (
+        device.one_per_rank
+        and name
+        and name == _own(device)
+        and device.count_for(ranks_here) < ranks_here
+    ):
         return _too_few(device, ranks_here)
     return next(missing_backend(backend), None)
 
@@ -48,7 +53,7 @@ def _runs_on(name: str | None, device: Device) -> bool:
 
 
 def _too_few(device: Device, ranks: int) -> str:
-    reason = f"needs {ranks} {device.type} devices, one per rank; found {device.count()}"
-    if device.type != "cuda":
+    reason = f"needs {ranks} {device.type} devices, one per rank; found {device.count_for(ranks)}"
+    if device.type != "cuda" or device.is_simulated:
         return reason
     return f'{reason}. @world_sizes(1) runs nccl on one GPU; with backend = "gloo" ranks share it'

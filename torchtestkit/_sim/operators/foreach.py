@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import dispatcher
-from .dispatcher import untraced
+from .. import dispatcher
+from ..dispatcher import untraced
 from .kernel import run_on_host
 
 

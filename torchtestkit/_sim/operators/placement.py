@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import context
+from .. import context
 
 _INDEXING = ("index", "index_put_", "_index_put_impl_")
 

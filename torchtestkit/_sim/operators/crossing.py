@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import context, memory, tensors
-from .context import INDICES
+from .. import context, findings, memory, tensors
+from ..context import INDICES
+from ..ordering.history import WRITES_ALL, History, Region
+from ..ordering.timelines import Launch
 
 _SEQUENCES = (list, tuple)
 _PLAIN = {type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format}
@@ -17,7 +19,7 @@ _PLAIN = {type(None), bool, int, float, str, torch.dtype, torch.layout, torch.me
 
 
 class Crossing:
-    __slots__ = ("_originals", "_storages", "devices")
+    __slots__ = ("_originals", "_regions", "_storages", "devices", "launch")
 
     def __init__(self) -> None:
         self.devices: set[torch.device] = set()
@@ -26,6 +28,10 @@ class Crossing:
         """This maps an alias's id to the sim tensor, and to the alias, which keeps the id taken."""
         self._storages: dict[memory.Storage, memory.Storage] = {}
         """This maps host storages to sim's, so that results share memory as on the host."""
+        self._regions: list[tuple[int, History, Region]] = []
+        """Each entry has an alias's id, and says where in which memory the alias lies."""
+        self.launch: Launch | None = None
+        """Once this is set, it is taken to have written each new result."""
 
     def to_host(self, values: Iterable[Any]) -> list[Any]:
         return [value if type(value) in _PLAIN else self._to_host(value) for value in values]
@@ -37,7 +43,10 @@ class Crossing:
                 return value
             storage = value.untyped_storage()
             self._storages[host := memory.on_host(storage)] = storage
-            alias = tensors.over(host, value)
+            layout = value.storage_offset(), value.shape, value.stride()
+            alias = tensors.over(host, value, *layout)
+            if (history := memory.history_of(storage)) is not None:
+                self._regions.append((id(alias), history, (*layout, value.itemsize)))
             self._originals[id(alias)] = value, alias
             return alias
         if isinstance(value, _SEQUENCES):
@@ -46,6 +55,13 @@ class Crossing:
             self.devices.add(context.with_index(value))
             return tensors.HOST
         return value
+
+    def order(self, launch: Launch, written: list[Any]) -> None:
+        """Tells the race checker that `launch` writes the `written` aliases, and reads the rest."""
+        self.launch = launch
+        ids = {id(x) for item in written for x in (item if type(item) is list else (item,))}
+        for key, history, region in self._regions:
+            history.add((key in ids, region), launch)
 
     def write_back(self, written: Any) -> None:
         """Copies a new size or layout from a written alias to its tensor. The data is shared."""
@@ -68,7 +84,7 @@ class Crossing:
             return self._originals[id(value)][0]
         if isinstance(value, Tensor):
             if value.layout is not torch.strided or value.is_quantized or value.is_nested:
-                raise context.Unsupported("sparse, quantized or nested tensors")
+                raise findings.limit("sparse, quantized or nested tensors")
             return tensors.on_device(value, self._storage_over(value, index), index)
         if isinstance(value, _SEQUENCES):
             return [self.to_device(item, index) for item in value]
@@ -77,6 +93,10 @@ class Crossing:
     def _storage_over(self, alias: Tensor, index: int) -> memory.Storage:
         host = alias.untyped_storage()
         known = self._storages.get(host)
+        before = memory.history_of(known)
         storage = memory.adopt(host, index) if known is None else memory.follow(known)
         self._storages[host] = storage
+        history = memory.history_of(storage)
+        if history is not before and history is not None and self.launch is not None:
+            history.add(WRITES_ALL, self.launch)
         return storage

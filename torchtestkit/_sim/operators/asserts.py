@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import context
-from .dispatcher import Operator
+from .. import context
+from ..dispatcher import Operator
 
 _BAD_INDEX = (
     r"index -?\d+ is out of bounds|index out of range in self|out of range: tried to access"
@@ -51,5 +51,5 @@ def trip(operator: Operator, error: Exception, arguments: Mapping[str, Any]) -> 
     try:
         shapes = operator(**tree_map_only(torch.Tensor, lambda x: x.to("meta"), dict(arguments)))
     except Exception:  # The shape depends on values, so a GPU would wait here too.
-        context.wait()
+        context.raise_fault()
     return tree_map_only(torch.Tensor, lambda x: torch.zeros_like(x, device="cpu"), shapes)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .dispatcher import untraced
+from ..dispatcher import untraced
 
 
 @untraced

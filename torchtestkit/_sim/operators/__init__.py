@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from . import context, dispatcher, foreach, recurrent, tensors
+from .. import dispatcher, findings, memory, streams, tensors
+from ..dispatcher import AUTOGRAD_KEY, KEY, Kernel, cpu_kernel, untraced
+from . import allocation, batch_norm, copies, foreach, recurrent
 from .attention import attention
-from .dispatcher import AUTOGRAD_KEY, KEY, Kernel, cpu_kernel, untraced
 from .kernel import run_on_host
 
 # These operators touch no data, so their CPU kernels work on sim tensors as they are.
@@ -32,21 +33,22 @@ def install() -> None:
     kernels: dict[str, Kernel] = {
         name: partial(run_on_host, name)
         for name in dispatcher.operator_names("aten")
-        if dispatcher.has_kernel(name, "CPU")
+        if dispatcher.has_kernel(name, "CPU") and name not in allocation.FACTORIES
     }
     kernels |= {name: partial(run_on_host, name) for name in _names(_CHOOSE_BY_DEVICE, _ONE_TRIP)}
     kernels |= {name: cpu_kernel(name) for name in _names(_METADATA_ONLY)}
-    kernels |= foreach.kernels()
+    kernels |= foreach.kernels() | batch_norm.kernels()
     kernels |= {
-        "aten::copy_": _copy,
-        "aten::_to_copy": _to_copy,
+        "aten::copy_": copies.copy,
+        "aten::_to_copy": copies.to_copy,
         "aten::_efficientzerotensor": torch.ops.aten.zeros.default,
         "aten::_lazy_clone": torch.ops.aten.clone.default,
-        "aten::record_stream": untraced(lambda tensor, stream: None),
+        "aten::record_stream": _record_stream,
     }
     for name, kernel in kernels.items():
         dispatcher.implement(name, kernel)
     dispatcher.implement_the_rest(run_on_host, KEY)
+    allocation.install()
     _refuse_other_layouts()
     for key in (KEY, AUTOGRAD_KEY):
         dispatcher.implement("aten::_has_compatible_shallow_copy_type", _can_swap_data, key)
@@ -69,27 +71,15 @@ def _refuse_other_layouts() -> None:
 
 
 @untraced
-def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
-    context.launch()
-    with dispatcher.without_function_modes():
-        ends = [tensors.on_host(x) if tensors.is_on_device(x) else x for x in (target, source)]
-        if ends[0] is target or (ends[1] is source and not non_blocking):
-            context.wait()
-        ends[0].copy_(ends[1])
-    return target
-
-
-@untraced
-def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> Any:
-    # A non-blocking copy to the host would ask for pinned memory, which sim cannot allocate.
-    non_blocking &= options.get("device") != tensors.HOST
-    with dispatcher.without_function_modes():
-        return cpu_kernel("aten::_to_copy")(tensor, non_blocking=non_blocking, **options)
+def _record_stream(tensor: Tensor, stream: torch.Stream) -> None:
+    history, lane = memory.history_of(tensor.untyped_storage()), streams.lane_of(stream)
+    if history is not None and lane not in history.recorded:
+        history.recorded += (lane,)
 
 
 @untraced
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
-    raise context.Unsupported("sparse, quantized or nested tensors")
+    raise findings.limit("sparse, quantized or nested tensors")
 
 
 @untraced

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
-from . import asserts, context, dispatcher, generators, placement
+from .. import context, dispatcher, findings, generators, memory
+from ..dispatcher import Operator, untraced
+from ..ordering import host, lanes
+from . import asserts, dtypes, placement, waits
 from .crossing import Crossing
-from .dispatcher import Operator, untraced
 
-_READ_BY_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_TOUCH_NO_DATA = ("resize_", "set_")
 _NUMBERS = (int, float, complex)
 
 
@@ -30,8 +32,6 @@ class _Kernel:
     def __init__(self, given: Operator | str) -> None:
         operator = dispatcher.operator(given) if isinstance(given, str) else given
         schema = operator._schema
-        if not dispatcher.can_run(operator.name(), "CPU"):
-            raise context.Unsupported(f"{operator}, which has no CPU kernel")
         self.operator = operator
         self.name = schema.name.partition("::")[2]
         self.is_custom = operator.namespace != "aten"
@@ -46,13 +46,17 @@ class _Kernel:
         self.is_random = (
             "generator" in self.names or torch.Tag.nondeterministic_seeded in operator.tags
         )
-        # Indexing is tagged as read by the host only for the sake of masks.
-        self.waits = bool(_READ_BY_HOST.intersection(operator.tags)) and self.name != "index"
+        self.waits = waits.rule_for(operator)
+        self.touches_data = self.is_custom or self.name not in _TOUCH_NO_DATA
+        self.bridge = None if self.is_custom else dtypes.bridge_for(self.name)
+        self.lacks_kernel = not dispatcher.can_run(operator.name(), "CPU")
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         context.launch()
-        if self.waits:
-            context.wait()
+        if self.is_custom and context.TYPE == "cuda" and (own := _cuda_kernel(self.operator)):
+            return own(*args, **kwargs)
+        if self.lacks_kernel:
+            raise findings.limit(f"{self.operator}, which has no CPU kernel")
         crossing = Crossing()
         values, options = crossing.to_host(args), kwargs
         if kwargs:
@@ -60,11 +64,23 @@ class _Kernel:
         index = context.INDICES.get(crossing.devices.pop()) if len(crossing.devices) == 1 else None
         if index is None:
             index = self._index_for_a_mix(self._by_name(args, kwargs))
+        written = [
+            values[place] if place < len(values) else options.get(name)
+            for name, place in self.written.items()
+        ]
+        if self.touches_data:
+            crossing.order(lanes.current(index).launch(self.name), written)
+        if self.waits is not None and self.waits(args, kwargs):
+            host.wait_for_stream(index)
         try:
             result = self._compute(values, options, index)
+            if self.name == "resize_" and not self.is_custom:
+                memory.poison(
+                    result.untyped_storage(), args[0].untyped_storage().nbytes(), result.dtype
+                )
         finally:
-            for name, place in self.written.items():
-                crossing.write_back(values[place] if place < len(values) else options.get(name))
+            if written:
+                crossing.write_back(written)
         result = crossing.to_device(result, index)
         return tuple(result) if self.returns_several else result
 
@@ -84,6 +100,8 @@ class _Kernel:
                 call, values, options = call.overloadpacket, [], self._by_name(values, options)
                 break
         try:
+            if self.bridge is not None:
+                return self.bridge(call, *values, **options)
             if not self.is_random:
                 return call(*values, **options)
             arguments = self._by_name(values, options)
@@ -92,8 +110,21 @@ class _Kernel:
         except (IndexError, RuntimeError) as error:
             if not self.is_custom and asserts.is_device_side(self.name, error):
                 return asserts.trip(self.operator, error, self._by_name(values, options))
-            context.wait()  # After an assert, this error may come from meaningless values.
+            context.raise_fault()  # After an assert, this error may come from meaningless values.
             raise
+
+
+def _cuda_kernel(operator: Operator) -> dispatcher.Kernel | None:
+    """Returns a custom operator's CUDA kernel if that is Python, which can run on sim tensors.
+
+    The CPU's kernel must not stand in for a native one, or a test of that kernel would pass.
+    """
+    name = operator.name()
+    if not dispatcher.has_kernel(name, "CUDA"):
+        return None
+    if not dispatcher.is_written_in_python(name, "CUDA"):
+        raise findings.limit(f"CUDA extensions' kernels, such as that of {operator}")
+    return functools.partial(dispatcher.registered_kernel(name, "CUDA"), dispatcher.keys("CUDA"))
 
 
 _kernel_of = functools.cache(_Kernel)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import dispatcher
-from .dispatcher import untraced
+from .. import dispatcher
+from ..dispatcher import untraced
 
 _aten = torch.ops.aten
 _FLASH = 1  # This value is from `torch.nn.attention.SDPBackend`.
@@ -25,7 +27,7 @@ def attention(
     **options: Any,
 ) -> Any:
     arguments = query, key, value, mask, dropout, is_causal
-    with dispatcher.without_function_modes():
+    with dispatcher.without_function_modes(), _with_a_fallback():
         if (
             not _may_fuse(*arguments[:4])
             or _aten._fused_sdp_choice(*arguments, **options) != _FLASH
@@ -37,6 +39,17 @@ def attention(
         return _aten._scaled_dot_product_flash_attention_for_cpu(
             query, key, value, dropout, is_causal, attn_mask=mask, scale=options.get("scale")
         )[0]
+
+
+@contextmanager
+def _with_a_fallback() -> Iterator[None]:
+    """Allows the generic path, since a test may have allowed only kernels that the CPU lacks."""
+    was_allowed = torch.backends.cuda.math_sdp_enabled()
+    torch.backends.cuda.enable_math_sdp(True)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_math_sdp(was_allowed)
 
 
 def _may_fuse(query: Tensor, key: Tensor, value: Tensor, mask: Any) -> bool:
