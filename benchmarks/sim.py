@@ -1,13 +1,15 @@
 """The simulated accelerator: how right it is, and what it and the health guard cost.
 
-    python benchmarks/sim.py [operators] [step] [health]
+    python benchmarks/sim.py [operators] [planted] [step] [flat] [health]
 
-`operators` takes minutes and is not timed. The other two take under a minute.
+`operators` and `planted` take minutes and are not timed. The others take about a minute.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
+import gc
 import json
 import os
 import statistics
@@ -17,10 +19,12 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from subprocess import PIPE
 
 from common import Claim, machine, readable
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+PROGRAMS = Path(__file__).parent.parent / "test/_sim/programs"
 PASSES = ("forward", "backward")
 OUTCOMES = ("same", "unsupported", "error", "wrong", "crash")
 
@@ -167,36 +171,110 @@ def evaluate(info, arguments, backward):
     return list(torch.autograd.grad(loss, inputs, allow_unused=True))
 
 
+def trainer(device, width, tokens):
+    """Returns a function that takes one training step, and returns its seconds."""
+    import torch
+
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 2).to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(8, tokens, width).to(device)
+
+    def run():
+        started = time.process_time()
+        optimizer.zero_grad()
+        loss = model(batch).pow(2).mean()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+        return time.process_time() - started
+
+    return run
+
+
+def step_worker(options):
+    """Takes a step for each line of input, which gives the width and the number of tokens."""
+    import torch
+
+    torch.set_num_threads(1)
+    trainers = functools.cache(trainer)
+    for line in sys.stdin:
+        print(trainers(options.stepper, *map(int, line.split()))(), flush=True)
+
+
 def step(options):
+    """The CPU has a process with no simulator in it. The two processes take turns."""
+
+    def start(device):
+        command = [sys.executable, __file__, f"--stepper={device}"]
+        env = os.environ | {"TORCHTESTKIT_SIMULATE": "cuda" if device == "cuda" else "off"}
+        return subprocess.Popen(command, env=env, text=True, stdin=PIPE, stdout=PIPE)
+
+    def seconds(worker, *sizes):
+        print(*sizes, file=worker.stdin, flush=True)
+        return float(worker.stdout.readline())
+
+    print(
+        "\n| Two-layer transformer, AdamW, batch of 8 | cpu | Simulated | Ratio |\n|---|---|---|---|"
+    )
+    with start("cpu") as plain, start("cuda") as simulated:
+        for width, tokens, most in ((32, 16, 3), (128, 64, 2), (256, 128, 2)):
+            rounds = [[seconds(w, width, tokens) for w in (plain, simulated)] for _ in range(33)]
+            cpu, sim = map(statistics.median, zip(*rounds[3:], strict=True))
+            times = f"{readable(cpu)} | {readable(sim)} | {sim / cpu:.2f}x"
+            print(f"| width {width}, {tokens} tokens | {times} |")
+            Claim(f"a step on sim over one on cpu, width {width}", sim / cpu, at_most=most).record()
+
+
+def flat(options):
+    """Counts Python's live blocks, which is all that the race checker allocates."""
     install_sim()
     import torch
 
-    def trainer(device, width, tokens):
-        torch.manual_seed(0)
-        layer = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
-        model = torch.nn.TransformerEncoder(layer, 2).to(device)
-        optimizer = torch.optim.AdamW(model.parameters())
-        batch = torch.randn(8, tokens, width).to(device)
+    torch.set_num_threads(1)
+    model, history = torch.nn.Linear(4, 1, device="sim"), torch.zeros(10_000, device="sim")
+    optimizer, counts = torch.optim.SGD(model.parameters(), lr=0.01), {}
+    for number in range(10_000):
+        with torch.sim.stream(side := torch.sim.Stream()):
+            batch = torch.ones(4, pin_memory=True).to("sim", non_blocking=True)
+        torch.sim.current_stream().wait_event(side.record_event())
+        batch.record_stream(torch.sim.current_stream())
+        optimizer.zero_grad()
+        (loss := model(batch).sum()).backward()
+        optimizer.step()
+        history[number] = loss.detach()
+        if number + 1 in (2_000, 10_000):
+            gc.collect()
+            counts[number + 1] = sys.getallocatedblocks()
+    growth = (counts[10_000] - counts[2_000]) / 8_000
+    print(f"\nLive blocks by step, with a new stream in each and no wait of the host: {counts}")
+    Claim("blocks that the race checker keeps for each step", growth, at_most=0.1, unit="").record()
 
-        def run():
-            started = time.perf_counter()
-            optimizer.zero_grad()
-            loss = model(batch).pow(2).mean()
-            loss.backward()
-            optimizer.step()
-            loss.item()
-            return time.perf_counter() - started
 
-        return run
+def planted(options):
+    """Runs the planted bugs again and again, and the right programs once."""
+    env = os.environ | {"TORCHTESTKIT_SIMULATE": "cuda"}
 
-    print("\n| Two-layer transformer, AdamW, batch of 8 | cpu | sim | Ratio |\n|---|---|---|---|")
-    for width, tokens in ((32, 16), (128, 64), (256, 128)):
-        runs = [trainer(device, width, tokens) for device in ("cpu", "sim")]
-        rounds = [[run() for run in runs] for _ in range(23)][3:]
-        cpu, sim = map(statistics.median, zip(*rounds, strict=True))
-        times = f"{readable(cpu)} | {readable(sim)} | {sim / cpu:.2f}x"
-        print(f"| width {width}, {tokens} tokens | {times} |")
-        Claim(f"a step on sim over one on cpu, width {width}", sim / cpu, at_most=3).record()
+    def endings(*modules):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "unittest", *modules]
+            report = env | {"TORCHTESTKIT_REPORT": folder}
+            subprocess.run(command, cwd=PROGRAMS, env=report, capture_output=True)
+            records = map(json.loads, next(Path(folder).iterdir()).read_text().splitlines())
+            return {record["finish"]: record for record in records if "finish" in record}
+
+    def is_found(record):
+        kinds = {failure["type"].rpartition(".")[2] for failure in record.get("failures", ())}
+        return "Race" in kinds or ("Refusals" in record["finish"] and bool(kinds - {"Timeout"}))
+
+    runs = [endings("bugs", "bugs_in_ranks") for _ in range(options.runs)]
+    always = sum(all(is_found(run[test]) for run in runs) for test in runs[0])
+    right = [record["verdict"] for record in endings("right", "right_in_ranks").values()]
+    print(f"\n{always} of {len(runs[0])} planted bugs failed in {len(runs)} runs of {len(runs)}.")
+    print(f"{right.count('pass')} of {len(right)} right programs passed.")
+    Claim("planted bugs that were missed", len(runs[0]) - always, 0, 0, unit="").record()
+    Claim("right programs that did not pass", len(right) - right.count("pass"), 0, 0, "").record()
 
 
 # Imported by each example in the runner and in every rank, to time all of the guard's runs.
@@ -245,17 +323,21 @@ def health(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (operators, step, health)}
+    parts = {part.__name__: part for part in (operators, planted, step, flat, health)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these operators alone")
     parser.add_argument("--dtype", help="by default float32, or one that the operator supports")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--runs", type=int, default=20, help="of the planted bugs")
+    parser.add_argument("--stepper", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"{unknown.pop()} is none of {', '.join(parts)}")
     if options.worker is not None:
         return operator_worker(options)
+    if options.stepper is not None:
+        return step_worker(options)
     print(machine())
     for name in options.parts or parts:
         parts[name](options)

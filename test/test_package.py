@@ -87,6 +87,7 @@ class TestShape(unittest.TestCase):
             {"variant", "compiled", "dtype", "make_tensor", "assertEqualAcrossRanks"}
             | {"compile", "eager", "capture_graph", "assertCompiledMatchesEager"}
             | {"assertNoGraphBreaks", "assertMaxCompiles", "assertNoLeaks", "assertDeviceAssert"}
+            | {"assertNoHostSync"}
             | {"assertGradcheck", "assertSQNR", "assertMostlyEqual", "assertAsAccurate"}
             | {"assertMatchesOneProcess", "world_size", "backend", "auto_init", "init_method"},
         )

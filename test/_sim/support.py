@@ -58,3 +58,14 @@ class ProgramScenario(Scenario):
                         self.assertRegex(
                             run.texts[variant], pattern if is_race else f"Error: .*{words}"
                         )
+
+
+def disagreements(simulated, real):
+    """Returns a line for each test that ends differently. A skip on hardware says nothing."""
+    words = {"failure": "fails", "error": "fails", "pass": "passes", "skip": "skips", None: "lacks"}
+    lines = []
+    for name in sorted(simulated | real):
+        ours, theirs = (words[verdicts.get(name)] for verdicts in (simulated, real))
+        if theirs not in (ours, "skips"):
+            lines.append(f"The simulator {ours} and hardware {theirs} {name}")
+    return lines

@@ -6,7 +6,7 @@ import unittest
 import torch
 
 from test._devices.support import needs_sim
-from test._sim.support import AS_SIM, ProgramScenario, programs
+from test._sim.support import AS_SIM, ProgramScenario, disagreements, programs
 from test.support import SLOW, slow_tier
 
 
@@ -57,6 +57,18 @@ class TestGloo(ProgramScenario):
 
     def test_right_programs_pass(self):
         self.check_program_passes("right_in_ranks", "Waits")
+
+
+class TestDisagreements(unittest.TestCase):
+    def test_make_gpu_lists_all_but_skips_and_kinds_of_failure(self):
+        simulated = {"a": "failure", "b": "failure", "c": "pass", "d": "pass"}
+        self.assertEqual(
+            disagreements(simulated, {"a": "error", "b": "pass", "c": "skip"}),
+            [
+                "The simulator fails and hardware passes b",
+                "The simulator passes and hardware lacks d",
+            ],
+        )
 
 
 @needs_sim

@@ -11,10 +11,8 @@ from torchtestkit import MultiProcessTestCase, devices
 class MissingWaits(MultiProcessTestCase):
     def setUp(self):
         dist.all_reduce(ready(self.device))  # NCCL's first call blocks, to connect.
-        with gpu().stream(gpu().Stream()):
-            if self.rank:  # A collective ends only when its last rank has joined.
-                stall()
-            gpu().synchronize()
+        if self.rank:  # A collective ends only when its last rank has joined.
+            stall()
 
     def test_handle_is_dropped(self, device):
         x = ready(device)
