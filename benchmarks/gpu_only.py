@@ -10,6 +10,7 @@ by an option or skips in a fixture. This file is also the pytest plugin that sel
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -69,7 +70,8 @@ def main():
         if not options.all:
             off = env | {"TORCHTESTKIT_SIMULATE": "off"}
             subprocess.run([*command, "--collect-only"], env=off, stdout=subprocess.DEVNULL)
-        subprocess.run(command, env=env | {"TORCHTESTKIT_SIMULATE": "cuda"})
+        with contextlib.suppress(KeyboardInterrupt):  # What has run is still counted.
+            subprocess.run(command, env=env | {"TORCHTESTKIT_SIMULATE": "cuda"})
         results = {}
         for test, outcome, why in map(json.loads, (folder / "results").read_text().splitlines()):
             if results.get(test, ("",))[0] != "failed":

@@ -215,9 +215,7 @@ def step(options):
         print(*sizes, file=worker.stdin, flush=True)
         return float(worker.stdout.readline())
 
-    print(
-        "\n| Two-layer transformer, AdamW, batch of 8 | cpu | Simulated | Ratio |\n|---|---|---|---|"
-    )
+    print("\n| Two-layer transformer, AdamW, batch of 8 | cpu | sim | Ratio |\n|---|---|---|---|")
     with start("cpu") as plain, start("cuda") as simulated:
         for width, tokens, most in ((32, 16, 3), (128, 64, 2), (256, 128, 2)):
             rounds = [[seconds(w, width, tokens) for w in (plain, simulated)] for _ in range(33)]

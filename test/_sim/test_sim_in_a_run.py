@@ -49,7 +49,7 @@ class TestRanks(SimScenario):
 
         class Apart(MultiProcessTestCase):
             @world_sizes(3)
-            def test_many(self): assert self.device in ("cpu", f"sim:{self.rank}")
+            def test_many(self): assert self.device in ("cpu", f"sim:{{self.rank}}")
 
             @devices("sim")
             def test_assert(self):

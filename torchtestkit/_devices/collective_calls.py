@@ -89,6 +89,11 @@ def observe(observer: Observer) -> None:
     _observers.append(observer)
 
 
+def notes_on(work: Any, observer: Observer) -> list[Any]:
+    """Returns what `observer` would get in a wait for `work`."""
+    return [notes[observer] for notes in _notes_of.get(work, ()) if observer in notes]
+
+
 @functools.cache
 def install() -> torch.library.Library:
     """Puts the hooks in place. The result is cached, as kernels last only as long as it does."""

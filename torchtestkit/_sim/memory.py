@@ -45,7 +45,11 @@ class Ledger:
 
     def used(self) -> int:
         while self._freed:
-            self._release(self._blocks.pop(self._freed.popleft()))
+            try:
+                allocation = self._blocks.pop(self._freed.popleft())
+            except LookupError:  # Another thread was quicker, or `enter` was interrupted.
+                continue
+            self._release(allocation)
         return self._used
 
     def blocks(self) -> int:

@@ -66,7 +66,7 @@ def _on_host(name: str, names: list[str], /, *args: Any) -> Any:
         return None
     work = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
     if flight.shows_wait:
-        flights.launched(flight, work)
+        flight.channel.add(work)
     elif name in ("c10d::allreduce_", "c10d::broadcast_"):
         work = _yielding(args[0], work)
     return (args[0], work.boxed()) if len(operator._schema.returns) > 1 else work.boxed()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,23 +27,17 @@ class _OfThisThread(threading.local):
 
 
 _thread = _OfThisThread()
-_flight_of: weakref.WeakKeyDictionary[Any, Flight] = weakref.WeakKeyDictionary()
 _gloos_channels = itertools.cycle([Channel("gloo") for _ in range(_GLOOS_CALLS)])
 
 
 def install() -> None:
-    collective_calls.observe(_Ordering())
+    collective_calls.observe(_ordering)
     _count_as_waits(dist.Work)
 
 
 def launching() -> Flight:
     """Returns the flight of the call that this thread is making."""
     return _thread.flight
-
-
-def launched(flight: Flight, work: Any) -> None:
-    _flight_of[work] = flight
-    flight.channel.add(work)
 
 
 class _Ordering(collective_calls.Observer):
@@ -92,6 +85,13 @@ class _Ordering(collective_calls.Observer):
             host.learn(flight.known_to_the_host)
 
 
+_ordering = _Ordering()
+
+
+def _flight_of(work: Any) -> Flight | None:
+    return next(iter(collective_calls.notes_on(work, _ordering)), None)
+
+
 def _is_written(call: Call) -> bool:
     """The root of a broadcast only reads its tensor."""
     return call.operator != "broadcast_" or call.arguments["root_rank"] != call.group.rank()
@@ -110,7 +110,7 @@ def _count_as_waits(cls: Any) -> None:
     # pybind11 knows by these names, and by `self`, that they are no subclass's overrides.
     @untraced
     def get_future(self: Any) -> Any:
-        if (flight := _flight_of.get(self)) is None:
+        if (flight := _flight_of(self)) is None:
             return native["get_future"](self)
         # A future's waits and callbacks are in C++, so the wait comes now. Each callback then runs
         # at once, on the caller's thread and stream.
@@ -121,7 +121,7 @@ def _count_as_waits(cls: Any) -> None:
 
     @untraced
     def is_completed(self: Any) -> bool:
-        if (flight := _flight_of.get(self)) is None:
+        if (flight := _flight_of(self)) is None:
             return bool(native["is_completed"](self))
         if not (native["is_completed"](self) or flight.ends_only_in_a_wait):
             return False
@@ -131,7 +131,7 @@ def _count_as_waits(cls: Any) -> None:
 
     @untraced
     def result(self: Any) -> Any:
-        flight = _flight_of.get(self)
+        flight = _flight_of(self)
         return native["result"](self) if flight is None else flight.outputs
 
     cls.get_future, cls.is_completed, cls.result = get_future, is_completed, result
