@@ -131,6 +131,8 @@ class TestTwins(UnderPytest):
     def test_triage_has_fresh_fixtures(self):
         for name in ("test_x.test_miscompiled[compiled]", "TestBase.test_replaced_compiled"):
             self.check(name, "failure", "Triage: it first fails at dynamo", "Compiled: 1 graph")
+            for run in self.runs:
+                self.assertRegex(run.texts[name], r"(?s)Triage: .*\nRerun: ")
 
     def test_the_summary(self):
         self.check_output("Compiled variants: 5 compiled, 1 compiled nothing, 2 failed")

@@ -11,6 +11,7 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _KITS_COMPILER = os.path.join(_KIT, "_compile") + os.sep
+_PYTESTS = (f"{os.sep}_pytest{os.sep}", f"{os.sep}pluggy{os.sep}")
 _COMPILE_WRAPPERS = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 
@@ -22,8 +23,9 @@ class Place:
 
 
 def is_plumbing(file: str) -> bool:
-    """Whether `file` is the kit's own, or holds the wrappers of `contextlib` or `torch.compile`."""
-    return file.startswith(_KIT) or file.endswith((contextlib.__file__, _COMPILE_WRAPPERS))
+    """Whether `file` is the kit's or pytest's, or has `contextlib`'s or the compiler's wrappers."""
+    is_a_runners = file.startswith(_KIT) or any(folder in file for folder in _PYTESTS)
+    return is_a_runners or file.endswith((contextlib.__file__, _COMPILE_WRAPPERS))
 
 
 def chain(error: BaseException) -> Iterator[BaseException]:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from .sources import as_text, load
-from .table import SHORTHANDS, SWITCHES, Settings
+from .table import SWITCHES, Settings
 
 __all__ = [
+    "SHARED",
     "SWITCHES",
     "Settings",
     "adopt",
@@ -23,6 +24,9 @@ __all__ = [
     "own",
     "previewed",
 ]
+
+SHARED = ("RUN_SLOW", "PYTORCH_TEST_")
+"""The variables that begin so belong to other test tools too."""
 
 _current: Settings | None = None
 _flags: Mapping[str, str] = {}
@@ -37,14 +41,10 @@ def current() -> Settings:
 
 
 def own() -> Settings:
-    """Returns the settings without what PyTorch's shorthands have set, which others read too."""
-    if SHORTHANDS.keys().isdisjoint(os.environ):
-        return current()
-    environ = {name: text for name, text in os.environ.items() if name not in SHORTHANDS}
-    plain = load(_flags, environ, _folders or (Path.cwd(),))
-    return dataclasses.replace(
-        current(), compile=plain.compile, compile_backend=plain.compile_backend
-    )
+    """Reads the settings anew, without the variables that other test tools read too."""
+    environ = {name: text for name, text in os.environ.items() if not name.startswith(SHARED)}
+    found = load(_flags, environ, _folders or (Path.cwd(),))
+    return found if _current is None else dataclasses.replace(found, seed=_current.seed)
 
 
 def configure(flags: Mapping[str, str], folders: tuple[Path, ...]) -> None:

@@ -23,7 +23,7 @@ def check(*, has_cases: bool) -> None:
 
     If some tests are the kit's or adopted, it does so for a bad plugin or known failure too.
     """
-    if set(_settings.current().devices) - {"cpu"}:
+    if set(_settings.own().devices) - {"cpu"}:
         from .. import _devices
 
         _devices.selected()

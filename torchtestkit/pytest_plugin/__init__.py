@@ -15,7 +15,7 @@ from ._debugging import Debugging
 from ._engaging import Engaging
 from ._header import Header
 from ._journal import Describing, Writing
-from ._options import CHILD, pytest_addoption, pytest_load_initial_conftests
+from ._options import CHILD, as_usage_errors, pytest_addoption, pytest_load_initial_conftests
 from ._reporting import Reporting
 from ._shards import Shards
 from ._switches import Switches
@@ -29,26 +29,28 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.pluginmanager.has_plugin(CHILD):
         config.pluginmanager.register(Collection(config))
         return
+    with as_usage_errors():
+        adopts = _settings.own().adopt
     # Of two hooks that ask to run last, the one registered later runs later. So a shard is cut
     # before `--ttk-after` applies, and the journal sees a report once the report is final.
-    plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config)]
+    plugins = [Collection(config), Reporting(config), *_of_a_whole_run(config, adopts)]
+    plugins += [Switches(config, adopts), Engaging(config, adopts)]
     if config.getoption("usepdb", False):
         plugins.append(Debugging(config))
-    for plugin in (Accepting(), *plugins, Engaging(config), DeadDevices(config), Turns(config)):
+    for plugin in (Accepting(), *plugins, DeadDevices(config), Turns(config)):
         config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")
 
 
-def _of_a_whole_run(config: pytest.Config) -> Iterator[object]:
+def _of_a_whole_run(config: pytest.Config, adopts: bool) -> Iterator[object]:
     with _settings.previewed():
         try:
             settings = _settings.current()
         except UsageError as error:
             # A project that does not use the kit may have its own idea of `RUN_SLOW`.
-            if str(error).startswith(("RUN_SLOW", "PYTORCH_TEST_")):
+            if str(error).startswith(_settings.SHARED) and not adopts:
                 return
             raise pytest.UsageError(str(error)) from None
         yield Header()
-        yield Switches(config)
         yield from _simulated.plugins(settings)
         if program.is_needed():
             yield (shards := Shards(config))

@@ -24,7 +24,7 @@ from .._execution.running import Execution
 from .._outcomes.events import Timeout
 from .._ranks.child.assignment import Assignment
 from . import _internals
-from ._item_test import calling_through, replaced
+from ._item_test import calling_through
 from ._variants import SUPPLIED
 
 
@@ -44,8 +44,8 @@ class Attempt:
     @contextmanager
     def setting_up(self) -> Iterator[None]:
         self._supply_arguments()
-        with replaced(self.item, "setup", partial(self._set_up, self.item.setup)):
-            yield
+        _internals.around_fixtures(self.item, self._set_up)
+        yield
         self._stop_clock()
 
     @contextmanager

@@ -150,8 +150,7 @@ class Child(Surrounding):
         if self._failure is not None:
             raise self._failure
         self._check_fixtures(item, assignment.job)
-        for inherited in _internals.finalizers(item.session).values():
-            inherited.clear()  # What the server has set up is the server's to tear down.
+        _internals.drop_finalizers(item)  # What the server has set up is the server's to tear down.
         if is_kit_class(item.cls):
             item.cls._ttk_enter_child(assignment)
             _internals.forget_instance(item)

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from typing import Any
 
 import pytest
 
-from .. import _settings
-from .._base.errors import UsageError
-
 
 class Engaging:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config, self._adopts = config, False
+    def __init__(self, config: pytest.Config, adopts: bool) -> None:
+        self._config, self._adopts = config, adopts
         self._seeds: Any = None
-        with _settings.previewed(), contextlib.suppress(UsageError):  # Another hook reports that.
-            self._adopts = _settings.current().adopt
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Collector) -> None:

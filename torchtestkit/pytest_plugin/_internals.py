@@ -68,10 +68,29 @@ def value_of(item: Any, name: str) -> Any:
     return item._request.getfixturevalue(name)
 
 
+def around_fixtures(item: Any, wrapper: Callable[[Callable[[], None]], None]) -> None:
+    """Has `wrapper` make the call that sets up the item's fixtures, in this attempt at the item."""
+    request = item._request
+    fill = request._fillfixtures
+
+    def fill_once() -> None:
+        del request._fillfixtures
+        wrapper(fill)
+
+    request._fillfixtures = fill_once
+
+
 def forget_fixture(metafunc: Any, name: str) -> None:
     """Takes a fixture from a function, along with those that only it asks for."""
     metafunc.definition._fixtureinfo.name2fixturedefs.pop(name, None)
     metafunc.definition._fixtureinfo.prune_dependency_tree()
+
+
+def has_no_value(metafunc: Any, name: str) -> bool:
+    """Whether a function needs `name`, and neither a fixture nor a parameter gives it."""
+    given = [getattr(call, "funcargs", call.params) for call in metafunc._calls[:1]]
+    is_given = definitions(metafunc.definition, name) or any(name in each for each in given)
+    return name in metafunc.fixturenames and not is_given
 
 
 def abandon_fixture(definition: Any, request: Any) -> None:
@@ -149,6 +168,15 @@ def tear_down(session: Any, keep: object) -> None:
 def finalizers(session: Any) -> dict[object, list[Callable[[], object]]]:
     """Returns pytest's own list of finalizers for each node that is set up, outermost first."""
     return {node: entry[0] for node, entry in session._setupstate.stack.items()}
+
+
+def drop_finalizers(item: Any) -> None:
+    """Forgets how to tear down all that is set up now, both its nodes and its fixtures."""
+    for pending in finalizers(item.session).values():
+        pending.clear()
+    for name in item.fixturenames:
+        for definition in definitions(item, name):
+            definition._finalizers.clear()
 
 
 # Sessions

@@ -30,6 +30,8 @@ class MethodWithFixtures(pytest.Function):
             self._instance = self._getinstance()
         return self._instance
 
+    _testcase = instance  # pytest 7 looks here for the instance that `setUpClass` needs.
+
     def teardown(self) -> None:
         _internals.forget_instance(self)
 

@@ -87,7 +87,9 @@ class Running(Surrounding):
         # pytest would log the subtests of each rerun.
         if attempt.test.case.variant.compiled and reporter.may_rerun and not verdicts.has_subtests:
             triage(attempt.test, attempt.recorder, execute)
+            self._verdicts = verdicts
             verdicts.remake()
+            self._verdicts = None
 
     def begin(self, item: pytest.Item) -> AbstractContextManager[object]:
         self._verdicts = self._elsewhere = None

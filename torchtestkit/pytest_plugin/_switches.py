@@ -16,9 +16,8 @@ from ._collection import case_of_node
 
 
 class Switches:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._adopts = _settings.current().adopt
+    def __init__(self, config: pytest.Config, adopts: bool) -> None:
+        self._config, self._adopts = config, adopts
         self._traits: set[str] | None = None
         """This has the traits of the tests that have run, or is `None` until one has."""
 

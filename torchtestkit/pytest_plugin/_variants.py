@@ -57,7 +57,7 @@ class Variants:
         outcome = yield
         wanted += supplied
         if outcome.excinfo is None:
-            if not case and not source.is_adopted and _is_unanswered("device", metafunc):
+            if not case and not source.is_adopted and _internals.has_no_value(metafunc, "device"):
                 supplied = list(dict.fromkeys([*supplied, "device"]))
             cases = [case] if case else _expand(source, metafunc, supplied)
             self._parametrize(metafunc, cases, supplied)
@@ -173,10 +173,6 @@ def _parametrized_by_pytest(metafunc: pytest.Metafunc) -> set[str]:
     marks = metafunc.definition.iter_markers("parametrize")
     given = [mark.args[0] if mark.args else mark.kwargs.get("argnames", ()) for mark in marks]
     return {n.strip() for each in given for n in (each.split(",") if type(each) is str else each)}
-
-
-def _is_unanswered(name: str, metafunc: pytest.Metafunc) -> bool:
-    return name in metafunc.fixturenames and not _internals.definitions(metafunc.definition, name)
 
 
 def _expand(source: Source, metafunc: pytest.Metafunc, supplied: list[str]) -> list[Case]:

@@ -84,6 +84,11 @@ def test_bad_teardown(bad_teardown): ...
 
 
 @kit.isolated
+def test_crashes():
+    os.abort()
+
+
+@kit.isolated
 def test_records(record_property): ...
 
 
