@@ -108,6 +108,10 @@ class TestTwins(UnderPytest):
     env = ADOPT | BOTH
     files = {
         "test_x.py": sample("twins.py"),
+        "test_y.py": """
+            import test_x, torchtestkit
+            class TestKit(test_x.TestBase, torchtestkit.TestCase): test_replaced = None
+        """,
         "conftest.py": """
             def pytest_collection_modifyitems(items):
                 items[:] = [item for item in items if "compile_" not in item.name]
@@ -127,15 +131,16 @@ class TestTwins(UnderPytest):
         verdicts = dict.fromkeys(["sum", "sum_compiled", "replaced"], "pass")
         self.check_all("TestBase.test_", verdicts | {"replaced_compiled": "failure"})
         self.check_all("TestDerived.test_", ["replaced", "replaced_compiled"])
+        self.check_all("TestKit.test_", ["sum", "sum_compiled"])
 
     def test_triage_has_fresh_fixtures(self):
         for name in ("test_x.test_miscompiled[compiled]", "TestBase.test_replaced_compiled"):
             self.check(name, "failure", "Triage: it first fails at dynamo", "Compiled: 1 graph")
             for run in self.runs:
-                self.assertRegex(run.texts[name], r"(?s)Triage: .*\nRerun: ")
+                self.assertRegex(run.texts[name], "(?s)E   Triage: .*E   Rerun: ")
 
     def test_the_summary(self):
-        self.check_output("Compiled variants: 5 compiled, 1 compiled nothing, 2 failed")
+        self.check_output("Compiled variants: 6 compiled, 1 compiled nothing, 2 failed")
 
 
 @needs("pytest")

@@ -32,6 +32,7 @@ class TestForked(UnderPytest):
     def test_verdicts_of_ranks(self):
         self.check("test_x.test_one_rank_fails[ws2]", "failure", "rank 1: assert [1] == [0]")
         self.check("test_x.test_one_rank_fails[ws2]", "failure", "At index 0 diff", "Rerun: ")
+        self.check_output("[rank 1] logged")
         self.check("test_x.test_crashes", "error", "SIGABRT", "os.abort()", absent=["pluggy"])
         self.check("test_x.test_skips[ws2]", "skip", "in a rank")
         self.check("test_x.test_xfails[ws2]", "xfail", "in a rank")

@@ -54,7 +54,7 @@ def notice(settings: Settings, traits: Collection[str]) -> list[str]:
     idle: dict[str, list[str]] = {}
     for switch in SWITCHES:
         name, value = switch.name, getattr(settings, switch.name)
-        if name in (*_OTHERS_TOO, *_OF_THE_WHOLE_RUN) or value == getattr(Settings, name):
+        if name in (*_OTHERS_TOO, *_OF_THE_WHOLE_RUN) or value in (getattr(Settings, name), []):
             continue
         need = _NEEDS.get(name, "any") if "any" in traits else "any"
         # Any test can use `sim` once this switch names it, and all have the CPU.

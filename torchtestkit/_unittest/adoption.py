@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import unittest
 from functools import partial
 from typing import Any
 
 from .. import _settings
+from .._base.overlay import Overlay
 from .._ci.known_failures.reading import with_known_failures
 from .._compile import backends
 from .._execution.guards.seed import Generators, is_seeded_by_the_project, reseed
@@ -38,20 +38,19 @@ def add_twins(cls: Any) -> None:
     """Gives a plain `unittest` class a second name for each of its tests, if the run compiles."""
     if _TWINS in vars(cls) or _settings.current().compile == "off":
         return
-    inherited = {twin for base in cls.__mro__ for twin in vars(base).get(_TWINS, ())}
-    written = [n for n in unittest.TestLoader().getTestCaseNames(cls) if n not in inherited]
-    if not written and hasattr(cls, "runTest"):
-        return  # A loader would not find a twin of this method.
-    for twin in inherited:
-        setattr(cls, twin, None)  # This class may have replaced or removed the twin's method.
     twins: dict[str, str] = {}
-    for name in written if backends.mode_for(cls.__module__) != "off" else ():
-        twin = f"{name}_compiled"
-        while twin in twins or getattr(cls, twin, None) is not None:
-            twin = f"{twin.removesuffix('_compiled')}_twin_compiled"
-        twins[twin] = name
-        setattr(cls, twin, inspect.getattr_static(cls, name))
+    if backends.mode_for(cls.__module__) != "off":
+        for name in unittest.TestLoader().getTestCaseNames(cls):
+            twin = f"{name}_compiled"
+            while getattr(cls, twin, None) is not None:
+                twin = f"{twin.removesuffix('_compiled')}_twin_compiled"
+            twins[twin] = name
+            Overlay(cls, twin, partial(_show, name))  # A subclass gets twins of its own.
     setattr(cls, _TWINS, twins)
+
+
+def _show(name: str, overlay: Overlay, instance: object, to_loader: bool) -> object:
+    return getattr(overlay.cls if instance is None else instance, name)
 
 
 def twins_of(cls: type) -> dict[str, str]:

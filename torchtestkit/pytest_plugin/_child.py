@@ -8,7 +8,9 @@ the function's fixtures. A child that is a fresh interpreter does all of that by
 from __future__ import annotations
 
 import atexit
+import logging
 import os
+import sys
 import time
 import unittest
 import warnings
@@ -154,6 +156,8 @@ class Child(Surrounding):
         if is_kit_class(item.cls):
             item.cls._ttk_enter_child(assignment)
             _internals.forget_instance(item)
+        if not logging.root.handlers:  # pytest would keep the records for a report that none sees.
+            logging.root.addHandler(logging.StreamHandler(sys.__stderr__))
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         unittest.case.doModuleCleanups()
 

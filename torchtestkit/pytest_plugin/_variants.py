@@ -203,12 +203,15 @@ def _adopted(item: pytest.Function) -> Case:
 
 
 def _eager(name: str) -> str:
-    return re.sub(r"\[compiled]$|[-_]compiled(?=]?$)", "", name)
+    """Takes the last `compiled` out of a twin's name, with the separator or brackets it brought."""
+    return re.sub(r"(\[compiled]|[-_]compiled)(?!.*compiled)", "", name)
 
 
 def _spellings(item: pytest.Item, case: Case) -> list[str]:
     """Returns the ids by which a known failure may name this item, or the test that it is of."""
-    names = {item.name, _eager(item.name), case.source.name}
+    names = {item.name, case.source.name}
+    if case.variant.compiled:
+        names.add(_eager(item.name))
     nodes = [f"{item.parent.nodeid}::{name}" for name in names]  # type: ignore[union-attr]
     ids = [id_of_node(item.config, node) for node in nodes]
     return [*nodes, *ids, *(f"{case.source.owner}.{name}" for name in names)]

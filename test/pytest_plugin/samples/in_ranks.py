@@ -1,5 +1,6 @@
 """Fixtures of every scope, around tests that run in processes of their own."""
 
+import logging
 import multiprocessing
 import os
 import threading
@@ -60,6 +61,7 @@ def test_isolated(costly, capsys, pytestconfig):
 
 @kit.world_sizes(2)
 def test_one_rank_fails(rank):
+    logging.getLogger("theirs").warning("logged")
     assert [rank] == [0]
 
 
