@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import collections
 import gc
+import importlib
 import io
 import os
 import random
@@ -80,7 +81,7 @@ def run(name: str) -> tuple[str, list[float]]:
     """Returns the text of a test's problems, and the numbers that rank 0 printed."""
     result, output = unittest.TestResult(), io.StringIO()
     with redirect_stdout(output), redirect_stderr(io.StringIO()):
-        sys.modules[__name__].CheckedCPU(name).run(result)
+        importlib.import_module("checker").CheckedCPU(name).run(result)
     numbers = [float(line.split()[-1]) for line in output.getvalue().splitlines()]
     return "".join(text for _, text in result.failures + result.errors), numbers
 

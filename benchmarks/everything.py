@@ -23,6 +23,7 @@ BENCHMARKS = {
     "memory": [],
     "suites": [],
     "ranks": [],
+    "rank_files": [],
     "checker": [],
     "compiling": [],
     "sim": [],

@@ -61,8 +61,14 @@ _VALUES = [
 _STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "refusal")
 TARGETS = [
     Target("_ranks/diagnosis/rank_log.py", _tests("_ranks", "rank_logs", "supervisor")),
-    Target("_ranks/diagnosis/merge.py", _tests("_ranks", "rank_logs")),
-    Target("_ranks/diagnosis/deadlock.py", _tests("_ranks", "deadlock_proof")),
+    Target("_ranks/diagnosis/merge.py", _tests("_ranks", "rank_logs", "findings")),
+    *(
+        Target(
+            f"_ranks/diagnosis/{name}.py",
+            _tests("_ranks", "deadlock_proof", "findings", "generated_programs"),
+        )
+        for name in ("deadlock", "waits", "ledger", "mismatch", "findings")
+    ),
     Target("_ranks/parent/supervisor.py", _tests("_ranks", "supervisor")),
     Target(
         "_ranks/parent/executor.py",

@@ -46,6 +46,9 @@ FAULTS = {
     "skip": (3, "skip", "planted"),
     "mismatch": (2, "failure", "Deadlock: the ranks disagree"),
     "early_return": (2, "failure", "Deadlock: rank {} finished"),
+    "receive": (2, "failure", "Deadlock: the ranks wait for each other"),
+    "dtype": (2, "failure", "the dtype of collective"),
+    "unmatched": (2, "failure", "Unmatched: "),
     "hang": (1, "failure", "rank {}: still running"),
     "server": (0.3, "error", "ended during the test"),
 }
@@ -87,6 +90,10 @@ def commit(test: MultiProcessTestCase, fault: str) -> None:
             test.skipTest("planted")
         case "mismatch":
             dist.broadcast(torch.ones(4), 0)
+        case "receive":
+            dist.recv(torch.ones(4))
+        case "unmatched":
+            test.work = dist.isend(torch.ones(4), (test.rank + 1) % test.world_size)
         case "hang":
             time.sleep(1000)
         case "server":
@@ -97,6 +104,8 @@ def commit(test: MultiProcessTestCase, fault: str) -> None:
 def body(test: MultiProcessTestCase, number: int) -> None:
     fault, size, culprit = plan(number)
     dist.barrier()
+    if fault == "dtype":
+        dist.all_reduce(torch.ones(4, dtype=torch.int32 if test.rank == culprit else torch.float32))
     if test.rank == culprit:
         if fault == "early_return":
             return
@@ -155,6 +164,12 @@ def descendants() -> list[int]:
     return found[1:]
 
 
+def is_a_spare(pid: int) -> bool:
+    """A rank that was forked ahead of its test has not yet sent its output to the test's folder."""
+    family = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1], pid
+    return len({os.readlink(f"/proc/{each}/fd/1") for each in family}) == 1
+
+
 def usage(pid: int) -> tuple[float, int]:
     """Resident megabytes, and open descriptors."""
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
@@ -174,6 +189,7 @@ def main() -> None:
     print(f"{machine()}, seed {arguments.seed}, {len(load)} busy processes beside it\n")
     print("| After test | Runner | Descriptors | Fork server | Descriptors | Other processes |")
     print("|---|---|---|---|---|---|")
+    settler = next(number for number in range(MOST) if plan(number)[0] == "none")
     lasting = {*load, janitor.start()}  # The janitor of temporary folders ends with the runner.
     problems, samples, slowest, started = [], [], 0.0, time.monotonic()
     for number in range(arguments.tests):
@@ -182,8 +198,10 @@ def main() -> None:
             problems.append(wrong)
         slowest = max(slowest, time.monotonic() - began)
         if (number + 1) % max(1, arguments.tests // 5) == 0:
+            problems += filter(None, [run_one(settler)])  # A fault may have ended the server.
             # The first descendant is the warm process, and its child is the server.
             _, server, *others = [pid for pid in descendants() if pid not in lasting]
+            others = [pid for pid in others if not is_a_spare(pid)]
             samples.append((*usage(os.getpid()), *usage(server), len(others)))
             print("| {} | {:.0f} MB | {} | {:.0f} MB | {} | {} |".format(number + 1, *samples[-1]))
 

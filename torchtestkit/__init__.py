@@ -121,6 +121,9 @@ if not TYPE_CHECKING:
         module = _MODULES.get(
             name, "_variants.dtype_groups" if name.isupper() else "_variants.marks"
         )
+        from ._ranks.parent import head_start
+
+        head_start.for_the_importer()
         # No name is kept here, so that each test module's import of the kit is heard of.
         if (caller := sys._getframe(1)).f_code.co_name == "<module>":
             from ._ranks.protocol import repeats

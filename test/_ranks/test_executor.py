@@ -92,6 +92,7 @@ class Sample(kit.MultiProcessTestCase):
 class TestVerdict(unittest.TestCase):
     def setUp(self):
         self.launcher = mock.Mock(**{"start.side_effect": self.start})
+        self.launcher.learn.return_value = []
         self.supervisor = mock.Mock(**{"finish.return_value": True})
         self.worker = None
 

@@ -88,7 +88,7 @@ class TestTheSwitch(unittest.TestCase):
             import os, sys
             import torchtestkit
             print("torch" in sys.modules)
-            from torchtestkit._sim.imports import after_import
+            from torchtestkit._base.imports import after_import
 
             def add_a_gpu(): sys.modules["torch.cuda"].device_count = lambda: 1
             after_import("torch.cuda", add_a_gpu)

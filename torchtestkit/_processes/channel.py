@@ -28,7 +28,8 @@ class Channel:
 
     @classmethod
     def connect(cls, port: int, token: str, name: object) -> Channel:
-        channel = cls(socket.create_connection((LOOPBACK, port), _SEND_DEADLINE))
+        channel = cls(connection := socket.socket())
+        connection.connect((LOOPBACK, port))
         channel.send(token=token, name=name)
         return channel
 

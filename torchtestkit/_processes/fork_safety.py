@@ -8,11 +8,15 @@ import select
 import stat
 import sys
 import threading
+import time
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import control
 
 _CANARY_SECONDS = 60.0
+_ENDING_SECONDS = 0.2
 
 _of_drivers: set[str] = set()
 """Counting the GPUs has started these threads, as NVML does on recent drivers.
@@ -69,7 +73,7 @@ def left_by_an_import(before: Footprint) -> str | None:
     from .. import _devices
 
     now = Footprint._now()
-    if now.threads - before.threads:
+    if now.threads - before.threads and _outlast_a_fork(now.threads - before.threads):
         return "starts threads"
     if opened := now.streams - before.streams:
         return f"keeps {min(opened)} open"
@@ -77,6 +81,24 @@ def left_by_an_import(before: Footprint) -> str | None:
         if device.is_initialized():
             return f"initialises {device.type}"
     return None
+
+
+def _outlast_a_fork(threads: frozenset[str]) -> bool:
+    """OpenBLAS ends its pool before each fork, and starts another when it needs one."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python objects to the threads.
+        if (pid := os.fork()) == 0:
+            os._exit(0)
+    os.waitpid(pid, 0)
+    return not have_ended(threads)
+
+
+def have_ended(threads: Iterable[str]) -> bool:
+    """The system may list a thread for a moment after it has been joined."""
+    deadline, listed = time.monotonic() + _ENDING_SECONDS, set(threads)
+    while (listed := listed & set(os.listdir("/proc/self/task"))) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return not listed
 
 
 def hazard(before: Footprint) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Collection, Iterable
@@ -43,6 +44,14 @@ def among(names: Iterable[str], project: Collection[str]) -> list[str]:
 def _is_installed(name: str) -> bool:
     file = namespace_of(name).get("__file__")
     return not name.startswith(_NEVER_AHEAD) and is_installed(str(file))
+
+
+def imported_since(count: int) -> list[str]:
+    """Returns the modules that were imported after the first `count`.
+
+    It looks at no other name, because a forked process must copy each page that it looks at.
+    """
+    return list(itertools.islice(reversed(sys.modules), max(len(sys.modules) - count, 0)))[::-1]
 
 
 def import_torch(order: Order) -> None:

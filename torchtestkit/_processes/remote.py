@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import IO
 
 from .._base import descriptors
-from . import control
+from . import control, runner_fork
 from .channel import Channel, Listener, Message
 from .starter import Order
 from .surroundings import Surroundings
@@ -41,6 +41,8 @@ class Remote(ABC):
         """These messages about the exits of the starter's children have not been handled yet."""
         self.output = output
         self._is_busy = False
+        self._unheard = 0
+        """This many answers are on their way that nobody waits for."""
 
     @abstractmethod
     def has_exited(self, within: float) -> bool:
@@ -52,6 +54,11 @@ class Remote(ABC):
         if "refused" in answer:
             raise Refused(answer["refused"])
         return answer
+
+    def tell(self, order: Order) -> None:
+        """Sends an order without waiting for the answer, which is dropped."""
+        self._is_busy, self._unheard = True, self._unheard + 1
+        self.channel.send(**vars(order))
 
     def answers(self) -> bool:
         """Pings the process, because a process that was killed a moment ago still looks alive."""
@@ -97,20 +104,26 @@ class Remote(ABC):
                 raise self.lost("ended while it was starting the ranks")
             self.exits += [message for message in messages if "exit_code" in message]
             for message in messages:
-                if "exit_code" not in message:
+                if "exit_code" not in message and self._unheard:
+                    self._unheard -= 1
+                elif "exit_code" not in message:
                     self._is_busy = False
                     return message
         raise self.lost(f"took over {START_SECONDS:g} s to import the test module")
 
 
 class WarmProcess(Remote):
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: Surroundings, *, may_fork: bool = False) -> None:
+        """If `may_fork`, the process is a fork of this one, provided that this one is clean."""
         descriptors.fill_standard_ones()
         super().__init__(tempfile.TemporaryFile())  # noqa: SIM115
         with contextlib.closing(Listener()) as listener:
             arguments: list[object] = [listener.port, listener.token]
             module = f"{__package__}.warm"
-            self._process = control.start_interpreter(module, arguments, surroundings, self.output)
+            fork = runner_fork.start(module, arguments, self.output) if may_fork else None
+            self._process = fork or control.start_interpreter(
+                module, arguments, surroundings, self.output
+            )
             self.pid = self._process.pid
             self._accept(listener)
 

@@ -17,11 +17,14 @@ import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
-from . import control, exit_handlers
+from . import control, exit_handlers, huge_pages
 from .channel import Channel, Message
+from .spares import Spares
 from .surroundings import Surroundings
 
 # A starter looks this often for a dead parent and, without SIGCHLD, for children that ended.
@@ -68,12 +71,16 @@ class Starter:
         self._parent = os.getppid()
         self._channel = Channel.connect(port, token, "starter")
         self._children: dict[object, _Child] = {}
+        self._spares, self._forks = Spares(), 0
         self._started_by_imports: set[int] = set()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
 
     def prepare(self, order: Order) -> Message:
-        """Gets ready for an order, and returns the first fields of the answer."""
+        """Gets ready for an order, and returns the first fields of the answer.
+
+        If one is `unchanged`, a child that was forked after the last order will do for this one.
+        """
         return {}
 
     def serve(self) -> NoReturn:
@@ -98,37 +105,52 @@ class Starter:
             self._woken.recv(4096)
         messages = self._channel.receive()
         for message in messages or ():
-            self._channel.send(**(message if "ping" in message else self._start(Order(**message))))
+            if "ping" in message:
+                self._channel.send(**message)
+                continue
+            self._channel.send(**(answer := self._start(order := Order(**message))))
+            if "unchanged" in answer:  # The next order is likely to be the same again.
+                self._spares.fill(len(order.children), partial(self._fork, order.module))
         return messages is not None
 
     def _start(self, order: Order) -> Message:
         answer = self.prepare(order)
+        if "unchanged" not in answer:
+            self._spares.discard()
         if hasattr(signal, "SIGCHLD"):  # An import may have taken the signal over.
             signal.signal(signal.SIGCHLD, lambda *_: None)
             signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         if "refused" in answer:
             return answer
         if not self._children:
-            self._started_by_imports = control.own_children()
-        start = self._fork if order.fork else self._spawn
+            self._started_by_imports = control.own_children() - self._spares.pids
+        start = self._forked if order.fork else self._spawn
         started = {child["name"]: start(order, child) for child in order.children}
         self._children |= started
         return answer | {"pids": [child.pid for child in started.values()]}
 
-    def _fork(self, order: Order, child: Message) -> _Child:
+    def _forked(self, order: Order, child: Message) -> _Child:
+        arguments = child["arguments"]
+        return _Child(self._spares.use(arguments) or self._fork(order.module, lambda: arguments))
+
+    def _fork(self, module: str, arguments: Callable[[], list[Any]]) -> int:
         sys.stdout.flush()
         sys.stderr.flush()
+        self._forks += 1
+        if self._forks == huge_pages.WORTHWHILE_AFTER:
+            huge_pages.collapse()
         gc.freeze()  # A collection in the child would copy every page that holds an object.
         if pid := os.fork():
-            return _Child(pid)
+            return pid
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (self._channel, self._woken, self._waker):
                 inherited.close()
+            self._spares.forget()
             exit_handlers.forget_inherited()
-            importlib.import_module(order.module).main(*child["arguments"])
+            importlib.import_module(module).main(*arguments())
         except BaseException:
             traceback.print_exc()
         finally:
@@ -145,10 +167,11 @@ class Starter:
             if (code := child.poll()) is not None:
                 control.end_descendants_of(self._children.pop(name).pid)
                 if not self._children:
-                    control.end_children(spared=self._started_by_imports)
+                    control.end_children(spared=self._started_by_imports | self._spares.pids)
                 self._channel.send(child=name, exit_code=code)
 
     def _end_children(self) -> None:
+        self._spares.discard()
         deadline = time.monotonic() + self.grace
         while self._children and time.monotonic() < deadline:
             time.sleep(0.005)

@@ -40,9 +40,10 @@ class Surroundings:
         )
 
     def enter(self) -> None:
-        for name in os.environ.keys() - self.environ.keys():
+        present = dict(os.environ)
+        for name in present.keys() - self.environ.keys():
             del os.environ[name]
-        os.environ.update(self.environ)
+        os.environ.update({k: v for k, v in self.environ.items() if present.get(k) != v})
         os.chdir(self.cwd)
         sys.path[:], sys.argv[:] = self.path, self.argv
         boot.pin(self.pinned)

@@ -19,6 +19,7 @@ def main(port: int, token: str) -> NoReturn:
 class _Warm(Starter):
     # A server hears of the runner's end too, and needs time to remove its children and files.
     grace = 5.0
+    _is_spoilt = False
 
     def prepare(self, order: Order) -> Message:
         if not order.fork:
@@ -30,5 +31,6 @@ class _Warm(Starter):
         libraries.preload(order.preload)
         # A library with a test class in it has chosen the devices, before a project could add a
         # device.
-        is_spoilt = fork_safety.left_by_an_import(before) or not _devices.registrations.is_open
-        return {"refused": "preload"} if is_spoilt else {}
+        if fork_safety.left_by_an_import(before) or not _devices.registrations.is_open:
+            self._is_spoilt = True
+        return {"refused": "preload"} if self._is_spoilt else {}

@@ -12,8 +12,8 @@ import sys
 
 from .. import _settings
 from .._base.errors import UsageError
+from .._base.imports import after_import
 from .._settings.table import SWITCHES
-from .imports import after_import
 
 _SWITCH = next(switch for switch in SWITCHES if switch.name == "simulate")
 VARIABLE = _SWITCH.variables[0]

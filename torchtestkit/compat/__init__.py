@@ -10,7 +10,9 @@ reads what it may move. The private modules hold the translation:
     _spawning          classes whose fixtures run in the parent, and whose bodies run in ranks
 """
 
+from .._ranks.parent import head_start
 from ._missing import explain_missing, explain_missing_modules
 
+head_start.for_the_importer()
 __getattr__ = explain_missing(__name__)
 explain_missing_modules(__path__)

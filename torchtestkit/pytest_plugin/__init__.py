@@ -13,6 +13,7 @@ from ._collection import Collection
 from ._dead_device import DeadDevices
 from ._debugging import Debugging
 from ._engaging import Engaging
+from ._head_start import HeadStart
 from ._header import Header
 from ._journal import Describing, Writing
 from ._options import CHILD, as_usage_errors, pytest_addoption, pytest_load_initial_conftests
@@ -37,7 +38,7 @@ def pytest_configure(config: pytest.Config) -> None:
     plugins += [Switches(config, adopts), Engaging(config, adopts)]
     if config.getoption("usepdb", False):
         plugins.append(Debugging(config))
-    for plugin in (Accepting(), *plugins, DeadDevices(config), Turns(config)):
+    for plugin in (Accepting(), HeadStart(), *plugins, DeadDevices(config), Turns(config)):
         config.pluginmanager.register(plugin, f"torchtestkit-{type(plugin).__name__.lower()}")
 
 

@@ -10,23 +10,23 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
+from ..._base import paths
 from ..._compile import dynamo
 from ..._execution.recorder import Recorder
-from ..._processes import control, exit_handlers
+from ..._processes import control, exit_handlers, libraries
 from ..._processes.channel import Channel
 from ..protocol import absl_flags, line_coverage, wire
 from ..protocol.job import Job, rank_file
-from . import debugger, loading, rendezvous
+from . import debugger, loading, recording, rendezvous
 from .assignment import Assignment
 from .link import Link
 from .peers import StorePeers
-from .recording import Recording
 
 
 def main(folder_name: str, rank: int) -> NoReturn:
@@ -36,7 +36,7 @@ def main(folder_name: str, rank: int) -> NoReturn:
     link = Link(Channel.connect(job.port, job.token, rank))
     report = partial(debugger.report_after_a_post_mortem, link) if job.post_mortem else link.report
     recorder = Recorder(on_event=report)
-    loaded = set(sys.modules)
+    loaded = len(sys.modules)
     try:
         run = _set_up(job, folder, rank, link, recorder)
         with line_coverage.measured(job.coverage, rank_file(folder, rank, "coverage")):
@@ -47,17 +47,27 @@ def main(folder_name: str, rank: int) -> NoReturn:
         recorder.raised(error)
     _flush()
     if link.is_ours:
-        imported = [name for name in list(sys.modules) if name not in loaded]
         link.finish(
             done=recorder.body_ended,
             events=len(recorder.events),
             evidence=vars(recorder.evidence),
-            imported=imported,
+            imported=libraries.imported_since(loaded),
         )
         with contextlib.suppress(Exception):  # The verdict stands, whatever the test has broken.
             exit_handlers.remove_temporary_files(seconds=2)
     # The group is not destroyed, since that hangs once a peer has died. Threads are not waited for.
     os._exit(0)
+
+
+def rehearse(job: Job) -> None:
+    """Does once, in the server, work that torch and Python then remember in every rank."""
+    with warnings.catch_warnings():
+        wire.apply_warning_filters(job.warning_filters)
+        rendezvous.hide_warnings()
+    paths.dotted(job.module.file)
+    _flush()
+    if job.group is not None:
+        recording.install()
 
 
 def _set_up(
@@ -72,7 +82,9 @@ def _set_up(
     dynamo.limit_workers(job.threads)
     place = None
     if job.group is not None:
-        link.recording = Recording(rank_file(folder, rank, "record"), rank, job.group.world_size)
+        link.recording = recording.Recording(
+            rank_file(folder, rank, "record"), rank, job.group.world_size
+        )
         place = rendezvous.become_rank(job.group, rank)
         recorder.peers = StorePeers(job.group, rank)
     debugger.install(link, "isolated" if job.group is None else f"rank {rank}")
@@ -104,4 +116,9 @@ def _flush() -> None:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
     if os.name == "posix":
-        ctypes.CDLL(None).fflush(None)  # `os._exit` would drop what native code has printed.
+        _libc().fflush(None)  # `os._exit` would drop what native code has printed.
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -33,6 +33,7 @@ from .places import users_place
 
 _SLOTS = 4096
 _encode = json.JSONEncoder().encode
+_c10d: Any = vars(dist).get("distributed_c10d")  # torch may have been built without it.
 _allowances = 0
 
 
@@ -76,6 +77,13 @@ class _Note:
             self.if_dropped(record.DROPPED, self.number)
 
 
+@functools.cache
+def install() -> Callable[..., inspect.BoundArguments]:
+    """Does the costly part of starting to record. Returns what names a new group's arguments."""
+    collective_calls.install()
+    return inspect.signature(_c10d._new_process_group_helper).bind
+
+
 class Recording(collective_calls.Observer):
     def __init__(self, file: Path, rank: int, world_size: int) -> None:
         """Starts recording, for the rest of this process's life."""
@@ -95,19 +103,14 @@ class Recording(collective_calls.Observer):
         self._is_renumbered = False
         self._unseen: set[str] = set()
         collective_calls.observe(self)
-        self._watch_new_groups()
-
-    def _watch_new_groups(self) -> None:
-        c10d: Any = dist.distributed_c10d
-        make = c10d._new_process_group_helper
-        bind = inspect.signature(make).bind
+        make, bind = _c10d._new_process_group_helper, install()
 
         @functools.wraps(make)
         @untraced
         def recorded(*args: Any, **kwargs: Any) -> Any:
             return self._make(bind(*args, **kwargs).arguments, lambda: make(*args, **kwargs))
 
-        c10d._new_process_group_helper = recorded
+        _c10d._new_process_group_helper = recorded
 
     # These are the observer's methods.
 
@@ -162,7 +165,7 @@ class Recording(collective_calls.Observer):
         if not ranks:  # It is a new default group, so no other group is alive.
             self._groups.clear()
             self._is_renumbered = arguments["group_rank"] != self._rank or size > self._world_size
-        world_size = _world().default_pg.size() if ranks else size
+        world_size = _c10d._world.default_pg.size() if ranks else size
         group = self._new_id(name, ranks or range(size), world_size, arguments["backend"])
         if group is None:
             made = make()
@@ -184,7 +187,7 @@ class Recording(collective_calls.Observer):
         return made
 
     def _id_of(self, group: Any) -> GroupId | None:
-        world = _world()
+        world = _c10d._world
         if getpid() != self._pid or (name := world.pg_names.get(group)) is None:
             return None
         if name not in self._groups:  # `split_group` has made it, or a library by hand.
@@ -237,10 +240,6 @@ class Recording(collective_calls.Observer):
             write(self._file, f'["{word}",{",".join(map(str, fields))}]\n'.encode())
 
 
-def _world() -> Any:
-    return dist.distributed_c10d._world
-
-
 def _is_nccl(call: Call) -> bool:
     is_on_host = all(x.is_cpu for x in call.inputs or call.outputs)
-    return not is_on_host and "nccl" in _world().pg_map[call.group][0]
+    return not is_on_host and "nccl" in _c10d._world.pg_map[call.group][0]

@@ -24,18 +24,30 @@ def main(port: int, token: str) -> NoReturn:
 
 
 class _Server(Starter):
+    _prepared_for: object = None
+
     def prepare(self, order: Order) -> Message:
         if not order.children:  # The runner is done with this file, for now.
+            self._prepared_for = None
             events = loading.session.tear_down() if loading.session else []
             return {"events": list(map(wire.encode, events))}
         folder = Path(order.children[0]["arguments"][0])
-        return _import_for(Job.load(folder), order) if order.fork else {}
+        if not order.fork:
+            return {}
+        job = Job.load(folder)
+        # Setting up a fixture changes the server. So may the next test's, whatever they are.
+        has_fixtures = job.session is not None and job.session["fixtures"]
+        needs = None if has_fixtures else (job.imports, job.front_end, order.preload, not job.group)
+        if needs is not None and needs == self._prepared_for:
+            return {"unchanged": True}
+        self._prepared_for = needs
+        return _import_for(job, order)
 
 
 def _import_for(job: Job, order: Order) -> Message:
     """Imports what the ranks will need. Refuses the order if that has made forking unsafe."""
     libraries.import_torch(order)
-    importlib.import_module(order.module)
+    importlib.import_module(order.module).rehearse(job)
     importlib.import_module(job.front_end)
     before, known = fork_safety.Footprint.take(), set(sys.modules)
     try:

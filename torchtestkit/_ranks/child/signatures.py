@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
-from torch.distributed import ReduceOp
+import torch.distributed as dist
 
 from ..._devices.collective_calls import Call
 from ..protocol.record import Counts, GroupId, Signature
@@ -20,7 +20,6 @@ _NAMES = {
     "monitored_barrier": "monitored_barrier",
     "recv": "recv",
 }
-_REDUCE_OPS = {op.value: name for name, op in ReduceOp.RedOpType.__members__.items()}
 _NUMBERS = ("root_rank", "src", "dst", "tag", "timeout")
 
 
@@ -31,7 +30,7 @@ def identity(call: Call) -> Hashable:
         call.operator,
         *[(x.shape, x.dtype, x.is_cpu, x.is_sparse) for x in tensors],
         *map(get, _NUMBERS),
-        _reduce_op(call),
+        (boxed := get("reduce_op")) is not None and boxed.op(),
         tuple(get("input_split_sizes", ())),
         tuple(get("output_split_sizes", ())),
     )
@@ -65,7 +64,7 @@ def describe(call: Call, group: GroupId, *, has_tags: bool, **fields: Any) -> Si
 
 def _reduce_op(call: Call) -> str:
     boxed = call.arguments.get("reduce_op")
-    return "" if boxed is None else _REDUCE_OPS.get(boxed.op(), "")
+    return "" if boxed is None else dist.ReduceOp.RedOpType(boxed.op()).name
 
 
 def _counts(name: str, call: Call, size: int) -> tuple[Counts, Counts]:

@@ -49,10 +49,6 @@ class Mismatch:
     def is_meant(self) -> bool:
         return any(entry.signature.may_mismatch for entry in self.entries)
 
-    @property
-    def has_raised(self) -> bool:
-        return any(entry.has_raised for entry in self.entries)
-
 
 @dataclass
 class Mailbox:

@@ -25,7 +25,7 @@ from ..diagnosis.merge import diagnose
 from ..diagnosis.rank_log import RankLog, name_ranks
 from ..protocol import absl_flags, line_coverage, registrations, repeats, wire
 from ..protocol.job import Group, Job, rank_file
-from . import group, sharing, torchrun
+from . import group, head_start, sharing, torchrun
 from .connections import Connections
 from .launcher import launcher_of
 from .master_port import MasterPort
@@ -108,7 +108,8 @@ def _supervise(
                 supervisor.watch(job.seconds)
             finally:
                 all_gone = supervisor.finish()
-        launcher.learn(supervisor.imported)
+        if imported := launcher.learn(supervisor.imported):
+            head_start.remember(job.module.file, imported)
     except Exception as error:
         logs[0].halt = ("lost", str(error))
         if team is not None:

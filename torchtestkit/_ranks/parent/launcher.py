@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import warnings
@@ -13,17 +14,21 @@ from ... import _settings
 from ..._base.errors import UsageError
 from ..._processes import fork_safety, libraries
 from ..._processes.channel import Message
-from ..._processes.remote import ChildOfWarm, Refused, Remote, WarmProcess
+from ..._processes.remote import ChildOfWarm, Refused, Remote, ServerLost, WarmProcess
 from ..._processes.starter import Order
+from ..._processes.surroundings import Surroundings
 from ..protocol.job import START_AFRESH, Job, rank_file
 
 _CHILD = f"{__name__.rpartition('.parent.')[0]}.child"
+_OF_EVERY_SERVER = (f"{_CHILD}.server", f"{_CHILD}.main", "torchtestkit._cases.multiprocess")
 
 
 class Launcher:
     def __init__(self) -> None:
         self._owner = os.getpid()
         self._warm: WarmProcess | None = None
+        self._is_early = False
+        """Whether the warm process had a head start and has yet to serve, and so is in doubt."""
         self._switches: dict[str, str] = {}
         """The warm process imported torch with these values of torch's environment variables."""
         self._server: ChildOfWarm | None = None
@@ -39,7 +44,22 @@ class Launcher:
 
         `None` again means that preloading is unsafe.
         """
+        self._of_latest_server: list[str] = []
         atexit.register(self.close)
+
+    def start_early(self, modules: Iterable[str]) -> None:
+        """Starts the warm process before there is a job, and has it import these parts of torch.
+
+        Whatever goes wrong here will go wrong again for the first job, and be reported then.
+        """
+        with contextlib.suppress(UsageError, OSError, ServerLost), _settings.previewed():
+            may_fork = _settings.current().start_method != "spawn"
+            if self._warm is None and may_fork and not fork_safety.platform_hazard():
+                surroundings = Surroundings.of_this_process()
+                self._warm = WarmProcess(surroundings, may_fork=True)
+                self._is_early, self._switches = True, _torch_switches(surroundings)
+                preload = [*_OF_EVERY_SERVER, *filter(libraries.is_core, modules)]
+                self._warm.tell(Order("", [], True, preload, vars(surroundings)))
 
     def start(self, job: Job, folder: Path) -> tuple[Remote, list[int]]:
         """Starts the ranks. Returns the server that will report their exits, and their pids."""
@@ -56,15 +76,19 @@ class Launcher:
             else:
                 if self._of_servers is not None:
                     self._of_servers |= dict.fromkeys(answer.get("libraries", ()))
+                self._of_latest_server = answer.get("libraries", [])
+                self._is_early = False
                 return server, answer["pids"]
 
-    def learn(self, modules: Iterable[str]) -> None:
+    def learn(self, modules: list[str]) -> list[str]:
         """Notes the modules that ranks have imported, so that the server can preload them.
 
-        An optimizer's first step, for example, imports 800 modules.
+        An optimizer's first step, for example, imports 800 modules. Returns the parts of torch
+        and its kin that the latest job's server and ranks had to import.
         """
         if self._of_ranks is not None:
             self._of_ranks |= dict.fromkeys(filter(libraries.is_core, modules))
+        return list(filter(libraries.is_core, [*self._of_latest_server, *modules]))
 
     def tear_down_session(self) -> list[Message]:
         """Has the server tear down the fixtures that it holds. Returns the events of that."""
@@ -85,10 +109,10 @@ class Launcher:
         self.discard_server()
         if self._warm is not None and self._owner == os.getpid():
             self._warm.close()
-        self._warm = None
+        self._warm, self._is_early = None, False
 
     def _server_for(self, job: Job, fork: bool) -> Remote:
-        switches, served = _torch_switches(job), (job.module.file, fork)
+        switches, served = _torch_switches(job.surroundings), (job.module.file, fork)
         if self._warm is None or switches != self._switches or not self._warm.answers():
             self.close()
             self._warm, self._switches = WarmProcess(job.surroundings), switches
@@ -114,6 +138,9 @@ class Launcher:
         return Order(f"{_CHILD}.main", children, fork, preload, vars(job.surroundings))
 
     def _give_way(self, job: Job, refusal: str) -> None:
+        if self._is_early and refusal != START_AFRESH:
+            self.close()
+            return
         if refusal != "preload":
             if refusal != START_AFRESH:
                 self._hazards[job.module.file] = refusal
@@ -142,11 +169,11 @@ class Launcher:
         return False
 
 
-def _torch_switches(job: Job) -> dict[str, str]:
+def _torch_switches(surroundings: Surroundings) -> dict[str, str]:
     """Returns torch's variables. Many are read at import, so a warm process serves one set."""
     return {
         name: value
-        for name, value in job.surroundings.environ.items()
+        for name, value in surroundings.environ.items()
         if name.startswith(("TORCH", "PYTORCH_")) and not name.endswith("_CACHE_DIR")
     }
 

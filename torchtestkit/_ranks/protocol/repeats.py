@@ -44,6 +44,9 @@ def repeat(steps: Mapping[str, Changes]) -> None:
 @contextmanager
 def step(name: str) -> Iterator[None]:
     """Surrounds a step, in the runner and in a child alike."""
+    if _to_repeat is not None and not _to_repeat.get(name):  # There is nothing to take back.
+        yield
+        return
     before = _state()
     if _to_repeat is None:
         try:
@@ -52,7 +55,7 @@ def step(name: str) -> Iterator[None]:
             _noted[name] = _changes(before, _state())
         return
 
-    changes = _to_repeat.get(name, {})
+    changes = _to_repeat[name]
     for key, (old, _) in changes.items():
         if old is not None:
             _set(key, old)

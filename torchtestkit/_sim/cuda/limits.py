@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..._base.imports import after_import
 from .. import findings
-from ..imports import after_import
 
 _OF_TORCH_CUDA = {
     "CUDA graphs": "graph_pool_handle make_graphed_callables",
