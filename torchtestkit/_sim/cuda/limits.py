@@ -17,7 +17,7 @@ _OF_TORCH_CUDA = {
     "direct calls to CUDA's runtime": """
         cudart current_blas_handle get_stream_from_external caching_allocator_alloc _compile_kernel
     """,
-    "the internals of CUDA's allocator": "memory_snapshot use_mem_pool change_current_allocator",
+    "the internals of CUDA's allocator": "memory_snapshot change_current_allocator",
     "a GPU's sensors": """
         utilization memory_usage device_memory_used temperature power_draw clock_rate
         list_gpu_processes
@@ -28,7 +28,7 @@ _SHARING = "sending a tensor on the device to another process"
 
 def install() -> None:
     for what, names in _OF_TORCH_CUDA.items():
-        vars(torch.cuda).update(dict.fromkeys(names.split(), _refusal(what)))
+        vars(torch.cuda).update({name: _refusal(what) for name in names.split()})
     classes = {
         "CUDA graphs": (torch.cuda.CUDAGraph, torch.cuda.graph),
         "the internals of CUDA's allocator": (torch.cuda.MemPool,),
