@@ -1,4 +1,7 @@
-"""Write a PyTorch test once; run it on every device, eager and compiled, on one rank or many."""
+"""Write a PyTorch test once; run it on every device, eager and compiled, on one rank or many.
+
+PYTEST_DONT_REWRITE: the simulator imports this package before pytest starts, and pytest would warn.
+"""
 
 from __future__ import annotations
 

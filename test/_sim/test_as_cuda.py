@@ -120,6 +120,12 @@ class TestTheSwitch(unittest.TestCase):
                 self.assertEqual(run.output.count(NOTICE), 2, run)
 
     @slow_tier
+    def test_pytest_has_no_warning_about_the_early_import(self):
+        with Project(files={"test_x.py": "def test_it(): pass"}) as project:
+            run = project.run("pytest", "-Werror::pytest.PytestWarning", env=AS_CUDA)
+        self.assertEqual(run.verdicts, {"test_x.test_it": "pass"}, run)
+
+    @slow_tier
     def test_misuse(self):
         for env, said in (
             ({"TORCHTESTKIT_SIMULATE": "gpu"}, 'Did you mean "cuda"?'),

@@ -25,6 +25,7 @@ _POISONS = {
     **dict.fromkeys((torch.float8_e4m3fnuz, torch.float8_e5m2fnuz), 0x80),
     torch.bool: 1,
 }
+_NO_ALIAS = None, None
 
 
 class Ledger:
@@ -94,13 +95,15 @@ class Block:
     torch keeps a storage's Python object for as long as any tensor uses the storage.
     """
 
-    __slots__ = ("__weakref__", "history", "host", "index")
+    __slots__ = ("__weakref__", "alias", "history", "host", "index")
 
     def __init__(self, host: Storage, index: int) -> None:
         self.host, self.index = host, index
 
     def label(self) -> Storage:
         """Returns a sim storage over the block's memory as it is now."""
+        self.alias: tuple[object, Any] = _NO_ALIAS
+        """This is the host tensor that was last made over the block, after what describes it."""
         address, nbytes = _extent(self.host)
         self.history = ledgers[self.index].enter(self, nbytes)
         storage = _pointing_at(address, context.DEVICES[self.index], nbytes)
@@ -124,6 +127,11 @@ def on_host(storage: Storage) -> Storage:
         return storage._block.host
     except AttributeError:  # This is a slice of a storage, which owns no memory.
         return _pointing_at(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
+
+
+def forget_alias(storage: Storage) -> None:
+    if (block := getattr(storage, "_block", None)) is not None:
+        block.alias = _NO_ALIAS
 
 
 def history_of(storage: Storage) -> Allocation | None:

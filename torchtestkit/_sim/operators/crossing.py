@@ -41,20 +41,30 @@ class Crossing:
             self.devices.add(device := value.device)
             if device not in INDICES:
                 return value
-            storage = value.untyped_storage()
-            self._storages[host := memory.on_host(storage)] = storage
-            layout = value.storage_offset(), value.shape, value.stride()
-            alias = tensors.over(host, value, *layout)
-            if (history := memory.history_of(storage)) is not None:
-                self._regions.append((id(alias), history, (*layout, value.itemsize)))
-            self._originals[id(alias)] = value, alias
-            return alias
+            return self._alias_of(value)
         if isinstance(value, _SEQUENCES):
             return self.to_host(value)
         if isinstance(value, torch.device) and value.type == context.TYPE:
             self.devices.add(context.with_index(value))
             return tensors.HOST
         return value
+
+    def _alias_of(self, tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        if (block := getattr(storage, "_block", None)) is None:
+            alias = tensors.over(host := memory.on_host(storage), tensor, *layout)
+        else:
+            # Most tensors are used again and again in one layout, so the latest alias is kept.
+            host, (kept_look, alias) = block.host, block.alias
+            look = layout, tensor.dtype, tensor.is_conj(), tensor.is_neg()
+            if look != kept_look or id(alias) in self._originals:
+                alias = tensors.over(host, tensor, *layout)
+                block.alias = look, alias
+            self._regions.append((id(alias), block.history, (*layout, tensor.itemsize)))
+        self._storages[host] = storage
+        self._originals[id(alias)] = tensor, alias
+        return alias
 
     def order(self, launch: Launch, written: list[Any]) -> None:
         """Tells the race checker that `launch` writes the `written` aliases, and reads the rest."""
@@ -67,14 +77,16 @@ class Crossing:
         """Copies a new size or layout from a written alias to its tensor. The data is shared."""
         if id(written) in self._originals:
             tensor, alias = self._originals[id(written)]
+            before = tensor.untyped_storage()
             storage = self._storage_over(alias, tensor.get_device())
             if (
-                storage is not tensor.untyped_storage()
+                storage is not before
                 or tensor.shape != alias.shape
                 or tensor.stride() != alias.stride()
                 or tensor.storage_offset() != alias.storage_offset()
             ):
                 tensors.lay_out(tensor, storage, alias)
+                memory.forget_alias(before)
         elif isinstance(written, _SEQUENCES):
             for item in written:
                 self.write_back(item)

@@ -44,8 +44,8 @@ class Timeline:
     def launch(self, operator: str) -> Launch:
         self.launches += 1
         frame = sys._getframe(1)
-        while _is_library(frame.f_code.co_filename) and frame.f_back is not None:
-            frame = frame.f_back
+        while _is_library(frame.f_code.co_filename) and (caller := frame.f_back) is not None:
+            frame = caller
         return Launch(self, self.launches, operator, frame.f_code.co_filename, frame.f_lineno)
 
     def now(self) -> Clock:
