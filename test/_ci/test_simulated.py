@@ -5,6 +5,7 @@ import unittest
 
 from test._ci.journals import command
 from test._devices.support import WITH_SIM, needs_sim
+from test._sim.support import AS_CUDA
 from test.support import Project
 
 
@@ -22,3 +23,21 @@ class TestSimulated(unittest.TestCase):
         self.assertEqual(marks, {"cpu": None, "sim": True})
         self.assertEqual(status, 0)
         self.assertIn("1 of them on a simulated device", text)
+
+    def test_a_simulated_cuda_is_no_run_and_no_fix_on_cuda(self):
+        source = "@devices('cuda')\nclass T(DeviceTestCase):\n    def test_it(self): pass"
+        with Project(source) as project:
+            project.run("unittest", env=AS_CUDA | {"TORCHTESTKIT_REPORT": "simulated"})
+            simulated, real = project.path / "simulated", project.path / "real.jsonl"
+            records = list(map(json.loads, next(simulated.iterdir()).read_text().splitlines()))
+            for record in records:  # This makes up the journal of a GPU on which the test failed.
+                record.get("environment", record).pop("simulated", None)
+                record |= {"name": "real"} if "name" in record else {}
+                record |= {"verdict": "failure", "failures": []} if "finish" in record else {}
+            real.write_text("\n".join(json.dumps(r, separators=(",", ":")) for r in records))
+            alone, both = command("report", simulated)[1], command("report", simulated, real)[1]
+            compared = command("compare", real, simulated)[1]
+        self.assertRegex(alone, r"Never ran on CUDA.*\n *test_sample.TCUDA.test_it_cuda")
+        self.assertNotIn("Never ran on CUDA", both)
+        self.assertNotIn("Fixed", compared)
+        self.assertIn("test_it_cuda (simulated)", compared)

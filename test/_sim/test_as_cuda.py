@@ -81,6 +81,29 @@ class TestPytestFunctions(ProgramScenario):
         self.assertEqual(self.runs[0].output.count(NOTICE), 2, self.runs[0])
 
 
+@slow_tier
+class TestFunctionsInRanks(ProgramScenario):
+    runners = ("pytest",)
+    source = """
+        import contextlib
+
+        @devices("cuda")
+        @world_sizes(2)
+        @parametrize("kind", ["limit", "race"])
+        def test_swallowed(device, kind):
+            x = torch.ones(2, device=device)
+            work = dist.all_reduce(x, async_op=True)
+            with contextlib.suppress(Exception):
+                x + 1 if kind == "race" else x.new_ones(1).to_sparse()
+            work.wait()
+    """
+
+    def test_findings_decide_there_too(self):
+        (run,) = self.runs
+        found = {("race" in name): verdict for name, verdict in run.verdicts.items()}
+        self.assertEqual(found, {True: "failure", False: "skip"}, run)
+
+
 @needs_sim
 class TestTheSwitch(unittest.TestCase):
     def test_it_waits_for_torch_and_explains_a_real_gpu(self):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from types import TracebackType
 from typing import Any
@@ -12,7 +13,9 @@ from typing import Any
 from .. import _hypothesis
 from .._base.errors import UsageError
 from .._compile import backends, session
+from .._sim import findings
 from .interfaces import Test
+from .plugins import IDLE
 from .recorder import Recorder
 
 
@@ -28,7 +31,7 @@ class RecordedBody:
 
     def call(self, function: Callable[..., Any], /, **fixtures: Any) -> Any:
         test, recorder = self._test, self._recorder
-        with self:
+        with self, self._findings():
             if test.case.source.is_adopted and not self._backend:
                 return function(**fixtures)  # The kit's rules for a body are not this test's.
             subject = _hypothesis.Subject(
@@ -41,8 +44,12 @@ class RecordedBody:
                 return self._finished(call(compiled.run))
 
     async def call_async(self, function: Callable[..., Any], /, **fixtures: Any) -> Any:
-        with self:
+        with self, self._findings():
             return await function(**fixtures | self._keywords())
+
+    def _findings(self) -> AbstractContextManager[None]:
+        """Lets a race or a limit of the simulator decide, before the body's ending is recorded."""
+        return findings.deciding(*self._test.control_flow) if findings.is_installed else IDLE
 
     def __enter__(self) -> None:
         self._recorder.in_body = True

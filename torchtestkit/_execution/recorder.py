@@ -11,7 +11,6 @@ from .._hypothesis.peers import Peers
 from .._outcomes.events import DeadDevice, Event, Kind, Subtest, Timeout, kind_of
 from .._outcomes.evidence import Evidence
 from .._outcomes.tracebacks import add_note
-from .._sim import findings
 from .._variants.rules import Xfail
 
 _NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
@@ -50,7 +49,6 @@ class Recorder:
         self, error: BaseException, *, in_body: bool = False, subtest: Subtest | None = None
     ) -> None:
         """Records an exception as an event. Only the test's body can fail in an expected way."""
-        error = findings.behind(error)
         if isinstance(error, Timeout):
             subtest = None  # It is the whole test that ran out of time.
         if subtest is None and any(event.error is error for event in self.events):

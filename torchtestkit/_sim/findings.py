@@ -51,6 +51,7 @@ class _Found:
     """These are texts, because an exception would keep the test's tensors alive."""
 
 
+is_installed = False
 is_cuda = False
 """Whether the simulator answers to "cuda"."""
 _open: list[_Found] = []
@@ -71,11 +72,10 @@ def race(text: str) -> Race:
     return Race(text)
 
 
-def behind(error: BaseException) -> BaseException:
+def _behind(found: _Found, error: BaseException) -> BaseException:
     """Returns the skip or the race that has led to `error`, or else `error` itself."""
-    if not _open or isinstance(error, _STANDS):
+    if isinstance(error, _STANDS):
         return error
-    found = _open[-1]
     if found.race is not None:
         return _caught(found.race, error) if isinstance(error, unittest.SkipTest) else error
     if found.limit is not None:
@@ -118,7 +118,7 @@ def deciding(*passed_on: type[BaseException]) -> Iterator[None]:
     except passed_on:
         raise
     except BaseException as error:
-        if (cause := behind(error)) is error:
+        if (cause := _behind(found, error)) is error:
             raise
         raise cause from error
     else:

@@ -36,7 +36,7 @@ def install(name: str) -> None:
         unittest_hooks.announce()
     else:
         _setup_privateuseone_for_python_backend(name, module, device_guard=Guard())
-    context.TYPE, findings.is_cuda = name, name == "cuda"
+    context.TYPE, findings.is_installed, findings.is_cuda = name, True, name == "cuda"
     for part in (*_PARTS, unittest_hooks):
         part.install()
     if name == "cuda":
