@@ -19,7 +19,7 @@ class TestPrograms(ProgramScenario):
     def test_a_limit_is_a_skip_that_nothing_swallows(self):
         for run in self.runs:
             names = [name for name in run.verdicts if name.startswith(("Plain.", "Kit."))]
-            self.assertEqual(len(names), 22, run)
+            self.assertEqual(len(names), 23, run)
             for name in names:
                 self.check(name, "skip", SAYS_SO)
 
@@ -162,7 +162,7 @@ class TestTheSwitch(unittest.TestCase):
     @slow_tier
     def test_env_and_doctor_say_simulated(self):
         with Project() as project:
-            for command in (["env"], ["doctor", "seed"]):
+            for command in (["env"], ["doctor", "variants"]):
                 run = project.command(["-m", "torchtestkit", *command], AS_CUDA)
                 self.assertEqual(run.status, 0, run)
                 for line in ("CUDA: simulated", "2 cuda (simulated)", "Simulated GPU"):

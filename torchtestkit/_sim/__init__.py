@@ -9,4 +9,4 @@ Importing this package imports no torch.
 
 from __future__ import annotations
 
-NOTICE = "cuda is simulated on the CPU. These results are not those of a GPU."
+NOTICE = "torchtestkit: cuda is simulated on the CPU. These results are not those of a GPU."

@@ -25,6 +25,7 @@ def exchange(index: int) -> int:
     """Makes the device at `index` current, and returns the index that was current before."""
     previous, context.thread.current = context.thread.current, index
     if bool(index) != bool(previous):
+        context.state.initialised = True  # As on CUDA, where choosing a device starts the driver.
         with _lock:
             # These kernels slow the CPU's conversions too, so they stay only while they are needed.
             if index and not _corrections:

@@ -25,6 +25,7 @@ _NEEDS_HARDWARE = {
     r"Found no NVIDIA driver|CUDA driver version is insufficient|No CUDA GPUs are available"
     r"|^Torch not compiled with CUDA enabled|libcuda\.so": "this call to CUDA's driver",
     r"^CUDA_HOME environment variable is not set": "CUDA extensions' kernels",
+    r"nvidia-smi: command not found|directory: 'nvidia-smi'|^NVML Shared Lib": "NVIDIA's tools",
     r"^Unsupported dtype Half": "a Fourier transform in half precision",
 }
 _AN_EXTENSIONS_CHECK = r"must be (a CUDA tensor|on (a )?(CUDA|GPU))|\.is_cuda\(\) to be true"

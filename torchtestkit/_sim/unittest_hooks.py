@@ -42,12 +42,12 @@ def announce() -> None:
 
     @functools.wraps(start)
     def startTestRun(self: Any) -> None:
-        self.stream.writeln(f"torchtestkit: {NOTICE}")
+        self.stream.writeln(NOTICE)
         start(self)
 
     @functools.wraps(summarise)
     def printErrors(self: Any) -> None:
         summarise(self)
-        self.stream.writeln(f"torchtestkit: {NOTICE}")
+        self.stream.writeln(NOTICE)
 
     result.startTestRun, result.printErrors = startTestRun, printErrors

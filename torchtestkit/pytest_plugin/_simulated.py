@@ -31,11 +31,11 @@ def plugins(settings: _settings.Settings) -> Iterator[object]:
 
 class Announcing:
     def pytest_report_header(self) -> str:
-        return f"torchtestkit: {NOTICE}"
+        return NOTICE
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        terminalreporter.write_line(f"torchtestkit: {NOTICE}", yellow=True)
+        terminalreporter.write_line(NOTICE, yellow=True)
 
 
 class Deciding:

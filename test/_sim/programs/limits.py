@@ -1,6 +1,7 @@
 """What the simulator cannot do, however the test wraps it. Every test must be a skip."""
 
 import contextlib
+import subprocess
 import threading
 import unittest
 from multiprocessing.reduction import ForkingPickler
@@ -67,6 +68,9 @@ class Plain(Swallowing, unittest.TestCase):
     def test_an_operator_that_only_cuda_has(self):
         x = torch.ones(1, 8, 1, 8).cuda().half()
         torch.ops.aten._flash_attention_forward(x, x, x, None, None, 8, 8, 0.0, False, False)
+
+    def test_nvidias_tools(self):
+        subprocess.run(["nvidia-smi"], env={"PATH": ""}, check=True)
 
     def test_sharing_a_tensor(self):
         ForkingPickler.dumps(torch.ones(1).cuda())

@@ -19,7 +19,8 @@ def threads_per_process(processes: int) -> int:
 def visible_devices(device: Device, ranks: int) -> dict[str, str]:
     """Rotates the GPUs for this worker's ranks, so that `LOCAL_RANK` is still a device index."""
     worker, count = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw"), device.count()
-    if device.type != "cuda" or not worker.isdigit() or not (shift := int(worker) * ranks % count):
+    is_real_cuda = device.type == "cuda" and not device.is_simulated
+    if not is_real_cuda or not worker.isdigit() or not (shift := int(worker) * ranks % count):
         return {}
     # ROCm reads both variables, and prefers its own. Libraries expect the two to agree.
     variables = [_HIP, _CUDA] if torch.version.hip else [_CUDA]

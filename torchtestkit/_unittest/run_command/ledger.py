@@ -7,8 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from ... import _settings
 from ..._outcomes.evidence import Evidence, Summary
 from ..._settings import Settings, reach
+from ..._sim import NOTICE
 
 _SET_UP = re.compile(r".*setUp(?P<fixture>Class|Module) \((?P<owner>.+)\)")
 _PROBLEMS = ("FAIL", "ERROR", "UNEXPECTED SUCCESS")
@@ -117,7 +119,8 @@ class Ledger:
             lines += ["=" * 70, f"{problem.kind}: {problem.title}"]
             lines += ["-" * 70, problem.text] if problem.text else []
         idle = reach.notice(self.settings, self.traits) if self.ran else []
-        for extra in (self.compiled.lines(), idle, [notice] if notice else []):
+        simulated = [NOTICE] * (_settings.current().simulate == "cuda")
+        for extra in (self.compiled.lines(), idle, simulated, [notice] if notice else []):
             lines += ["-" * 70, *extra] if extra else []
         kinds = Counter(outcome.kind for outcome in self.outcomes)
         tally = ", ".join(f"{name}={kinds[k]}" for k, name in _TALLIED.items() if kinds[k])

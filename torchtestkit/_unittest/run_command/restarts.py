@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from ... import _expect
+from ... import _expect, _settings
 from ..._base import descriptors
 from ..._base.errors import UsageError
 from ..._base.words import counted
@@ -22,6 +22,7 @@ from ..._ci.journal import records
 from ..._ci.journal.writer import Journal
 from ..._outcomes import crashes
 from ..._processes import boot, control, janitor
+from ..._sim import NOTICE
 from .ledger import Attempt, Ledger, Outcome
 
 _POLL = 0.05
@@ -39,6 +40,8 @@ def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
     control.adopt_orphans()
     _expect.begin()
     ledger, journal, began = Ledger(), Journal.if_wanted("run"), time.perf_counter()
+    if _settings.current().simulate == "cuda":
+        print(NOTICE, file=sys.stderr)
     try:
         notice = _Run(arguments, ledger, journal).to_the_end(after, max_restarts)
     except _Misused:
