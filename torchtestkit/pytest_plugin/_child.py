@@ -7,43 +7,34 @@ the function's fixtures. A child that is a fresh interpreter does all of that by
 
 from __future__ import annotations
 
-import atexit
 import logging
 import os
 import sys
-import time
 import unittest
-import warnings
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import pytest
 
-from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class
-from .._outcomes.events import Event, Kind, Subtest
-from .._outcomes.tracebacks import add_note
-from .._processes import fork_safety
+from .._outcomes.events import Event, Subtest
 from .._ranks.child import loading
 from .._ranks.child.assignment import Assignment
-from .._ranks.protocol import repeats
 from .._ranks.protocol.job import Job
 from .._unittest.capture import Capture
 from .._unittest.front_end import hand_over
 from . import _internals
 from ._attempt import Attempt
 from ._child_session import ChildSession
-from ._children import is_of_unittest
 from ._item_test import engine_test, give_host, replaced
 from ._seeds import Seeds
+from ._shared_fixtures import SharedFixtures
 from ._surrounding import Surrounding
 from ._variants import case_to_run
 
-_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
-_PAUSES = (0.0, 0.05, 0.5)  # A thread that has been joined takes a moment to leave the process.
-_FOR_THE_REPORT = ("record_property", "record_testsuite_property", "record_xml_attribute")
+_MEETING = ("MASTER_ADDR", "MASTER_PORT")
+_PLACE = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _OF_XDIST = {"worker_id": "PYTEST_XDIST_WORKER", "testrun_uid": "PYTEST_XDIST_TESTRUNUID"}
 
 
@@ -62,97 +53,29 @@ class Child(Surrounding):
     def __init__(self, job: Job) -> None:
         assert job.session is not None
         super().__init__(Seeds())
-        self._notes = Path(job.session["folder"])
         self._assignment: Assignment | None = None
-        self._has_a_server = False
-        self._kept = repeats.Kept()
-        self._failure: BaseException | None = None
-        """This is what the server's set-up for the next test has raised."""
-        self._late: list[Event] = []
-        """These went wrong as the server tore down the fixtures of a class."""
         self._meeting: dict[str, str] = {}
+        """These variables say where the ranks meet."""
         self._pytest = ChildSession(job, self, self.seeds)
+        self._shared = SharedFixtures(self._pytest.session, self.seeds, Path(job.session["folder"]))
 
     def find(self, job: Job) -> pytest.Function:
         return self._pytest.find(job)
 
-    # These methods run in the server.
-
     def set_up_shared(self, item: pytest.Function, job: Job) -> bool:
-        if not self._has_a_server:
-            self._has_a_server = True
-            atexit.register(self.tear_down)  # The runner may end without a word.
-        self._failure = None
-        with self._kept.noting():
-            self._tear_down(keep=item.parent)
-            self.seeds.seed(item)
-            for name in self._shared(item):
-                if (hazard := self._set_up(item, name)) is not None:
-                    self._note("unshared", item, name).write_text(hazard, encoding="utf-8")
-                    return False
-                if self._failure is not None:
-                    break
-        return True
+        return self._shared.set_up(item)
 
     def tear_down(self) -> list[Event]:
-        with self._kept.noting():
-            self._tear_down(keep=None)
-        events, self._late = self._late, []
-        return events
-
-    def _shared(self, item: pytest.Function) -> list[str]:
-        """Returns the wide fixtures that the server can hold, each after those that it needs."""
-        wide = [name for name in _wide(item) if not self._why_unshared(item, name)]
-        return list(
-            dict.fromkeys(n for name in wide for n in _needs_first(item, name) if n in wide)
-        )
-
-    def _set_up(self, item: pytest.Function, name: str) -> str | None:
-        """Sets up one fixture, and returns why it rules out a fork, if it does."""
-        held = _internals.definitions(item, name)[-1].cached_result
-        before = fork_safety.Footprint.take()
-        try:
-            _internals.set_up(item, [name])
-        except BaseException as error:
-            note = f'The fixture "{name}" ran before the ranks started, once for all of them.'
-            add_note(error, note, replacing=note)
-            self._failure = error
-        is_new = _internals.definitions(item, name)[-1].cached_result is not held
-        for pause in _PAUSES if is_new else ():
-            time.sleep(pause)
-            if (hazard := fork_safety.hazard(before)) is None:
-                break
-        return hazard if is_new else None
-
-    def _tear_down(self, keep: object) -> None:
-        try:
-            _internals.tear_down(self._pytest.session, keep)
-        except BaseException as error:
-            self._late.append(Event(Kind.ERROR, error))
-
-    def _why_unshared(self, item: pytest.Function, name: str) -> str | None:
-        """An earlier server may have found that this fixture, or one that it needs, is unsafe."""
-        for need in _internals.with_dependencies(item, [name]):
-            if (note := self._note("unshared", item, need)).exists():
-                who = "it" if need == name else f'"{need}", which it needs,'
-                return f"{who} {note.read_text(encoding='utf-8')}"
-        return None
-
-    def _note(self, kind: str, item: pytest.Function, name: str) -> Path:
-        """Returns a file in which the children of a run note something about one fixture."""
-        place = "".join(found.baseid for found in _internals.definitions(item, name)[-1:])
-        return self._notes / f"{kind}-{quote(f'{place}:{name}', safe='')[-200:]}"
-
-    # These methods run in a rank or an isolated process.
+        return self._shared.tear_down()
 
     def run(self, item: pytest.Function, assignment: Assignment) -> None:
+        assert assignment.job.session is not None
         self._assignment = assignment
-        self._meeting = {n: os.environ[n] for n in _RENDEZVOUS if assignment.place is not None}
-        self._kept.apply()
-        if self._failure is not None:
-            raise self._failure
-        self._check_fixtures(item, assignment.job)
-        _internals.drop_finalizers(item)  # What the server has set up is the server's to tear down.
+        place = {name: os.environ[name] for name in (*_MEETING, *_PLACE) if assignment.place}
+        self._meeting = {name: place[name] for name in _MEETING if place}
+        self._shared.inherit(item)
+        os.environ.update(place)  # A fixture that ran in the server knew of no rank.
+        self._shared.check(item, assignment.job.session["fixtures"])
         if is_kit_class(item.cls):
             item.cls._ttk_enter_child(assignment)
             _internals.forget_instance(item)
@@ -160,44 +83,6 @@ class Child(Surrounding):
             logging.root.addHandler(logging.StreamHandler(sys.__stderr__))
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         unittest.case.doModuleCleanups()
-
-    def _check_fixtures(self, item: pytest.Function, job: Job) -> None:
-        """Refuses, or warns of, each fixture that cannot be what it would be in the runner."""
-        assert job.session is not None
-        arguments = _internals.argument_names(item)
-        named = _internals.with_dependencies(item, arguments)
-        for name in job.session["fixtures"]:
-            if name in _FOR_THE_REPORT and name in arguments:
-                raise UsageError(
-                    f'{item.name}: the fixture "{name}" cannot reach the report from a child '
-                    "process. Print the value, since the report has what children print."
-                )
-            if not _internals.definitions(item, name):
-                text = "does not reach child processes, which cannot load its plugin"
-                if name in named:
-                    raise UsageError(f'{item.name}: the fixture "{name}" {text}. Use a conftest.')
-                self._warn(item, name, text)
-        for name in _wide(item):
-            why = self._why_unshared(item, name) if self._has_a_server else None
-            if why is not None and name in named:
-                raise UsageError(
-                    f'{item.name}: child processes cannot share the fixture "{name}", because '
-                    f'{why}, which a fork does not survive. Give it scope="function", or set '
-                    "TORCHTESTKIT_START_METHOD=spawn. Each child then sets it up for each test."
-                )
-            is_cheap = _internals.definitions(item, name)[-1].func.__module__.startswith("_pytest.")
-            if why is not None or not (self._has_a_server or is_cheap):
-                why = why or "children start as fresh interpreters"
-                self._warn(item, name, f"is set up again in each child of each test, because {why}")
-
-    def _warn(self, item: pytest.Function, name: str, text: str) -> None:
-        """Warns once in a run. It is shown, not raised, or a filter could fail the test."""
-        try:
-            self._note("warned", item, name).touch(exist_ok=False)
-        except FileExistsError:
-            return
-        warning = RuntimeWarning(f'torchtestkit: the fixture "{name}" {text}.')
-        warnings.showwarning(warning, RuntimeWarning, str(item.path), 1, line="")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
@@ -244,17 +129,3 @@ class Child(Surrounding):
             # During the body, only the `subtests` fixture has anything to report.
             subtest = Subtest(None, {}) if recorder.in_body else None
             recorder.raised(call.excinfo.value, in_body=recorder.in_body, subtest=subtest)
-
-
-def _wide(item: pytest.Function) -> list[str]:
-    """Returns the fixtures that outlive one test. A function that is in no class has no class's."""
-    narrow = ("function",) if item.cls else ("function", "class")
-    return [
-        name
-        for name in item.fixturenames
-        if _internals.scope_of(item, name) not in narrow and not is_of_unittest(item, name)
-    ]
-
-
-def _needs_first(item: pytest.Function, name: str) -> list[str]:
-    return _internals.with_dependencies(item, [name])[::-1]

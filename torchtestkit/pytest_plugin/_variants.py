@@ -130,7 +130,7 @@ def case_to_run(item: pytest.Item) -> Case | None:
     if not case.known_patterns:  # The item may have been tried before.
         case = _with_pytests_parameters(case, item)
         setattr(item, CASE, case := with_known_failures(case, partial(_spellings, item, case)))
-    return case  # type: ignore[no-any-return]
+    return case
 
 
 def _with_pytests_parameters(case: Case, item: pytest.Item) -> Case:

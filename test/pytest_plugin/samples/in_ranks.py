@@ -28,7 +28,7 @@ def patched(monkeypatch):
 @pytest.fixture(scope="module")
 def costly():
     log("costly", "set up")
-    os.environ["FROM_A_WIDE_FIXTURE"] = "1"
+    os.environ.update(FROM_A_WIDE_FIXTURE="1", RANK="0")
     yield lambda: "cannot be pickled"
     log("costly", "torn down")
 
@@ -45,7 +45,7 @@ def test_sum(device, dtype, rank, world_size, tmp_path, costly, group):
     assert PATCHED and costly() and os.environ["FROM_A_WIDE_FIXTURE"]
     assert torch.get_default_dtype() is torch.float64  # The conftest has set it.
     dist.all_reduce(x := torch.ones((), device=device, dtype=dtype))
-    assert (x, rank) == (world_size, dist.get_rank())
+    assert (x, rank, rank) == (world_size, dist.get_rank(), int(os.environ["RANK"]))
     (tmp_path / str(rank)).touch()
     assertEqualAcrossRanks([make_tensor(2), group[1]])
     assert len(list(tmp_path.iterdir())) == world_size
