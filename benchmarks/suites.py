@@ -18,7 +18,7 @@ from common import Claim, machine, readable
 from memory import peak_megabytes
 from torch import nn
 
-from torchtestkit import ModuleTestCase
+from torchtestkit import KernelTestCase, ModuleTestCase, OperatorTestCase
 
 COMPILING = ("same_when_compiled", "stop_recompiling", "same_when_exported")
 SIZES = {"small": (100, 32, 1), "large": (50_000, 768, 9)}
@@ -59,20 +59,54 @@ def whole_suite(size: str) -> dict[str, float]:
     seconds = {}
     for name in (name for name in vars(ModuleTestCase) if name.startswith("test_")):
         if size == "large" or not name.endswith(COMPILING):
-            started, result = time.process_time(), unittest.TestResult()
-            Suite(f"{name}_cpu").run(result)
-            seconds[name] = time.process_time() - started
-            if not result.wasSuccessful() or result.skipped:
-                raise SystemExit(f"{name}: {result.failures + result.errors + result.skipped}")
+            seconds[name] = timed(Suite(f"{name}_cpu"))
             print(f"{name}: {seconds[name]:.1f} s, {peak_megabytes():,.0f} MB", file=sys.stderr)
     return seconds
+
+
+def kernel_suite() -> dict[str, float]:
+    """Returns the CPU seconds of the operator suite's tests and of the added ones, for a matmul."""
+
+    @torch.library.custom_op("benchmark::matmul", mutates_args=())
+    def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return a @ b
+
+    matmul.register_fake(lambda a, b: a.new_empty(a.size(0), b.size(1)))
+    matmul.register_autograd(
+        lambda ctx, g: (matmul(g, ctx.saved_tensors[1].T), matmul(ctx.saved_tensors[0].T, g)),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+
+    class Suite(KernelTestCase):
+        op, reference = matmul, torch.mm
+
+        def samples(self, device, dtype):
+            yield self.make_tensor(4, 16), self.make_tensor(16, 8)
+            yield self.make_tensor(16, 16), self.make_tensor(16, 16)
+
+    matmul(torch.ones(1, 1), torch.ones(1, 1))  # The first call imports much of torch.
+    seconds = {"old": 0.0, "added": 0.0}
+    for side, base in (("old", OperatorTestCase), ("added", KernelTestCase)):
+        for name in vars(base):
+            if name.startswith("test_") and not name.endswith(COMPILING):
+                seconds[side] += timed(Suite(f"{name}_cpu"))
+    return seconds
+
+
+def timed(test: unittest.TestCase) -> float:
+    started, result = time.process_time(), unittest.TestResult()
+    test.run(result)
+    if not result.wasSuccessful():
+        raise SystemExit(f"{test}: {result.failures + result.errors}")
+    return time.process_time() - started
 
 
 def measure(side: str, size: str) -> dict[str, object]:
     """Returns the CPU seconds of each part, and how far the peak has risen, on one thread."""
     torch.set_num_threads(1)
     before = peak_megabytes()
-    seconds = whole_suite(size) if side == "suite" else one_step(size)
+    sides = {"step": one_step, "suite": whole_suite, "kernel": lambda _: kernel_suite()}
+    seconds = sides[side](size)
     return {"seconds": seconds, "megabytes": peak_megabytes() - before}
 
 
@@ -109,13 +143,16 @@ def compare(sizes: list[str]) -> None:
                 "a large module's longest check", checks[longest], at_most=120, unit=" s"
             ).record()
         print(f"| {' | '.join(cells)} |")
+    old, added = measure_apart("kernel", "small")[0].values()
+    print(f"\nA kernel's added tests: {readable(added)}, {added / old:.2g}x the operator suite's.")
+    Claim("a kernel's added tests, over the operator suite's", added / old, at_most=3).record()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=SIZES, help="measure one size alone")
     parser.add_argument(
-        "--side", choices=("step", "suite"), help="measure one side, and print JSON"
+        "--side", choices=("step", "suite", "kernel"), help="measure one side, and print JSON"
     )
     arguments = parser.parse_args()
     if arguments.side:

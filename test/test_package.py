@@ -31,7 +31,7 @@ SURFACE = """
     TestCase DeviceTestCase MultiProcessTestCase OperatorTestCase Sample Variant UsageError
     parametrize dtypes devices world_sizes slow requires skip xfail tolerance timeout
     isolated sequential fake_world mismatch_allowed capture_graph register_device snapshot
-    ModuleTestCase OptimizerTestCase
+    KernelTestCase ModuleTestCase OptimizerTestCase
     register_guard register_state
     always_compile never_compile known_not_to_work_with_torch_compile
     ALL_DTYPES COMPLEX FLOAT8 FLOATING INTEGRAL LOW_PRECISION

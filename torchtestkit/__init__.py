@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._base.errors import UsageError
     from ._cases.common import TestCase
     from ._cases.device import DeviceTestCase
+    from ._cases.kernel import KernelTestCase
     from ._cases.module import ModuleTestCase
     from ._cases.multiprocess import MultiProcessTestCase
     from ._cases.operator import OperatorTestCase
@@ -60,6 +61,7 @@ __all__ = [
     "INTEGRAL",
     "LOW_PRECISION",
     "DeviceTestCase",
+    "KernelTestCase",
     "ModuleTestCase",
     "MultiProcessTestCase",
     "OperatorTestCase",
@@ -94,6 +96,7 @@ __all__ = [
 
 _MODULES = {
     "DeviceTestCase": "_cases.device",
+    "KernelTestCase": "_cases.kernel",
     "ModuleTestCase": "_cases.module",
     "MultiProcessTestCase": "_cases.multiprocess",
     "OperatorTestCase": "_cases.operator",

@@ -43,6 +43,7 @@ class InProcess(unittest.TestCase):
         self.assertIn(found, verdict.split(" or "), f"{suite.__name__}, {rule}: {text}")
         for each in texts:
             self.assertIn(each, text)
+        return text
 
     def check_planted(self, file, seed=0):
         """Each planted bug fails its own test, which states the rule and says how to mend it."""

@@ -165,30 +165,44 @@ class OperatorTestCase(SuiteTestCase):
     def _ttk_trials(
         self, limit: int | None, eager: bool, doubts: Doubts
     ) -> Iterator[tuple[str, Trial]]:
-        yielded = self.samples(self.device, self.dtype)
+        samples = self._ttk_samples()
         with self._ttk_misuse_named():
-            op = given.checked_function("op", getattr(self, "op", None))
-            given.checked_function("reference", getattr(self, "reference", None))
-            samples = given.checked_samples(yielded, self.device_type, self._ttk_variant.dtype)
             mutated = given.mutated_paths(samples, self.mutates)
             chosen = given.chosen(len(samples), limit)
-        if self._ttk_compiles and not eager:
-            op = self.compile(framed(op))
+        op = self.compile(framed(self.op)) if self._ttk_compiles and not eager else self.op
         for n in chosen:
-            reference = Call(self._ttk_reference, samples[n], mutated[n])
-            label, options = (
-                f"sample {n + 1} of {len(samples)}, {samples[n]!r}",
-                self._ttk_options(equal_nan=True),
-            )
-            trial = Trial(
-                Call(op, samples[n], mutated[n]),
-                Oracle(reference, self.reference_in_float64),
-                options,
-                self._ttk_exactly(),
-                self.differentiable,
-                ScaleCheck(options, doubts, label),
-            )
-            yield label, trial
+            label = f"sample {n + 1} of {len(samples)}, {samples[n]!r}"
+            yield label, self._ttk_trial(op, samples[n], mutated[n], doubts, label)
+
+    def _ttk_samples(self) -> list[Sample]:
+        yielded = self.samples(self.device, self.dtype)
+        with self._ttk_misuse_named():
+            for name in ("op", "reference"):
+                given.checked_function(name, getattr(self, name, None))
+            return given.checked_samples(yielded, self.device_type, self._ttk_variant.dtype)
+
+    def _ttk_trial(
+        self,
+        op: Callable[..., Any],
+        sample: Sample,
+        mutated: Sequence[str],
+        doubts: Doubts,
+        label: str,
+        *,
+        sums_may_be_long: bool = False,
+    ) -> Trial:
+        reference, options = (
+            Call(self._ttk_reference, sample, mutated),
+            self._ttk_options(equal_nan=True),
+        )
+        return Trial(
+            Call(op, sample, mutated),
+            Oracle(reference, self.reference_in_float64, sums_may_be_long),
+            options,
+            self._ttk_exactly(),
+            self.differentiable,
+            ScaleCheck(options, doubts, label),
+        )
 
     def _ttk_reference(self, /, *args: Any, **kwargs: Any) -> Any:
         with self.eager():

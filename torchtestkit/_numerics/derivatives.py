@@ -40,17 +40,22 @@ def backward(
         for path, tensor in inputs.items()
     }
     with torch.enable_grad():
-        outputs = {path: y for path, y in function(inputs).items() if y.requires_grad}
-        if not outputs:
-            return {path: torch.zeros_like(tensor) for path, tensor in inputs.items()}
-        gradients = torch.autograd.grad(
-            list(outputs.values()),
-            list(inputs.values()),
-            [weights[path] for path in outputs],
-            create_graph=create_graph,
-            allow_unused=True,
-            materialize_grads=True,
-        )
+        return through(function(inputs), inputs, weights, create_graph=create_graph)
+
+
+def through(outputs: Tensors, inputs: Tensors, weights: Tensors, **options: Any) -> Tensors:
+    """As `backward`, for outputs that have been computed. `options` go to `torch.autograd.grad`."""
+    outputs = {path: y for path, y in outputs.items() if y.requires_grad}
+    if not outputs:
+        return {path: torch.zeros_like(tensor) for path, tensor in inputs.items()}
+    gradients = torch.autograd.grad(
+        list(outputs.values()),
+        list(inputs.values()),
+        [weights[path] for path in outputs],
+        allow_unused=True,
+        materialize_grads=True,
+        **options,
+    )
     return dict(zip(inputs, gradients, strict=True))
 
 

@@ -18,14 +18,13 @@ from .._values.compare import Options, mismatches
 from .._values.compare.mismatch import Element, Mismatch, differ
 from .._values.compare.options import EXACT, is_inexact
 from .._values.pieces import blocks, index_of
-from .._values.plain import is_wrapper
+from .._values.plain import is_plain
 from .numbers import largest, placed_like, widened
 from .seeds import generator_for
 
 Result = Mapping[str, Any]
 """Dense tensors and plain values, by path."""
 
-_NUDGES = 16
 _MARGIN = 4
 _SINGLE = 1e-4  # The relative error that always passes in float32, and in float64, which often
 # holds a step in float32.
@@ -40,8 +39,7 @@ class Nudge:
 
     def move(self, tensor: torch.Tensor, name: str) -> None:
         """Moves the tensor in place. Whole numbers stay, since they may be a mask or a count."""
-        is_plain = tensor.layout == torch.strided and not (tensor.is_nested or is_wrapper(tensor))
-        if not (is_plain and tensor.is_floating_point()):
+        if not (is_plain(tensor) and tensor.is_floating_point()):
             return
         # The nudges come in opposite pairs, so that one of the two crosses a kink that is near.
         generator = generator_for(name, self.number // 2)
@@ -61,6 +59,7 @@ def beyond_noise(
     options: Options,
     *,
     alike: Collection[str] = (),
+    is_costly: bool = False,
 ) -> list[Mismatch]:
     """Returns the differences that rounding in `dtype` does not explain, in `expected`'s order.
 
@@ -71,6 +70,7 @@ def beyond_noise(
         options: A tolerance that the test itself gives there is allowed too.
         alike: Paths of results that come from the same sums, as gradients do. A difference that is
             only a rounding error of the largest of them passes.
+        is_costly: Whether to nudge fewer times. A large computation's noise varies less.
     """
     if actual.keys() != expected.keys():
         return [differ("", "the parts of the results", list(actual), list(expected))]
@@ -86,7 +86,7 @@ def beyond_noise(
             gap = _Distance.between(a, e)
             if not gap.is_within(_Distance(0, 0), _always_allowed(dtype, e)):
                 suspects[path] = gap
-    for path in _unexplained(suspects, expected, again, dtype):
+    for path in _unexplained(suspects, expected, again, dtype, 6 if is_costly else 16):
         found[path] = Mismatch(path, _describe(actual[path], expected[path], suspects[path]))
     return [found[path] for path in expected if path in found]
 
@@ -147,12 +147,13 @@ def _unexplained(
     expected: Result,
     again: Callable[[Nudge | None], Result],
     dtype: torch.dtype,
+    nudges: int,
 ) -> list[str]:
     """Nudges until every suspect is within the noise, or the nudges run out."""
     noise = {path: _Distance(0, 0) for path, gap in suspects.items() if math.isfinite(gap.overall)}
     hopeless = [path for path in suspects if path not in noise]
     centre = again(None) if noise else {}
-    for number in range(_NUDGES):
+    for number in range(nudges):
         if not noise:
             break
         try:

@@ -90,16 +90,17 @@ def _device_type(value: object) -> str | None:
 def mutated_paths(samples: Sequence[Sample], mutates: object) -> list[list[str]]:
     """Returns, for each sample, the paths of the tensors in the arguments that `mutates` names."""
     if isinstance(mutates, tuple | list) and all(
-        any(_paths(sample, [argument]) for sample in samples) for argument in mutates
+        any(paths_in(sample, [argument]) for sample in samples) for argument in mutates
     ):
-        return [_paths(sample, mutates) for sample in samples]
+        return [paths_in(sample, mutates) for sample in samples]
     raise UsageError(
         f"mutates is {mutates!r}, and must list the positions or keywords of tensors in the "
         'samples. Write mutates = (0,) or mutates = ("out",).'
     )
 
 
-def _paths(sample: Sample, arguments: Iterable[object]) -> list[str]:
+def paths_in(sample: Sample, arguments: Iterable[object]) -> list[str]:
+    """Returns the paths of the tensors in the arguments with these positions and keywords."""
     starts = tuple(f".{'kwargs' if isinstance(k, str) else 'args'}[{k!r}]" for k in arguments)
     return [path for path in tensors_in(sample) if path.startswith(starts)]
 

@@ -45,6 +45,12 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Says whether the tensor is a dense block of numbers in memory."""
+    is_special = tensor.is_meta or tensor.is_quantized or tensor.is_nested or is_wrapper(tensor)
+    return tensor.layout == torch.strided and not is_special
+
+
 def has_arithmetic(tensor: torch.Tensor) -> bool:
     """Says whether a wrapper subclass can be computed with, by trying that."""
     try:

@@ -17,7 +17,7 @@ from ..._base.errors import UsageError
 from ..._numerics.numbers import widened
 from ..._numerics.seeds import generator_for, seed_all
 from ..._values.compare.options import is_inexact
-from ..._values.plain import is_wrapper
+from ..._values.plain import is_plain
 
 _LARGE = 5_000_000
 
@@ -59,7 +59,9 @@ class Builder:
             self._built[id(part)] = part
 
     def _require_same(self, module: nn.Module) -> None:
-        sums = {k: str(widened(x.sum()).item()) for k, x in named_tensors(module) if _is_plain(x)}
+        sums = {
+            k: str(widened(x.sum()).item()) for k, x in named_tensors(module) if _can_be_summed(x)
+        }
         self._sums = self._sums or sums
         for name in sums.keys() & self._sums.keys():
             if sums[name] != self._sums[name]:
@@ -103,7 +105,7 @@ def in_precision(dtype: torch.dtype, tensor: torch.Tensor) -> torch.Tensor:
 def wake(module: nn.Module) -> None:
     """Puts small values in each parameter that starts as zeros, which would hide all before it."""
     for name, parameter in trainable(module).items():
-        if _is_plain(parameter) and not parameter.any():
+        if _can_be_summed(parameter) and not parameter.any():
             drawn = torch.randn(parameter.shape, generator=generator_for(name), device="cpu")
             parameter.detach().copy_(drawn / 20)
 
@@ -130,7 +132,5 @@ def bookmark(module: nn.Module) -> Callable[[], None]:
     return rewind
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    is_special = tensor.is_meta or tensor.is_quantized or tensor.is_nested or is_wrapper(tensor)
-    is_narrow = tensor.is_floating_point() and tensor.element_size() == 1
-    return tensor.layout == torch.strided and not (is_special or is_narrow)
+def _can_be_summed(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and not (tensor.is_floating_point() and tensor.element_size() == 1)

@@ -16,7 +16,7 @@ from ..._numerics.noise import unequal
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
 from ..._values.walk import tensors_in
-from ..results import Result, shown
+from ..results import Result, inexact_of, shown
 from ..rules import Findings, headed, rule
 from ..sample import Sample
 from . import running
@@ -120,7 +120,7 @@ def runs_under_inference_mode(trial: Trial) -> Findings:
 
 
 @rule(
-    "Under autocast, the outputs and the gradients are the same but for rounding.",
+    "Under autocast, the outputs are the same but for rounding, and the backward pass works.",
     remedy="Expect any dtype from a submodule: cast before writing into another tensor, and put "
     "torch.amp.custom_fwd and custom_bwd on an autograd.Function.",
     idle="torch has no autocast for this device, or the module is random even in eval()",
@@ -132,19 +132,24 @@ def runs_under_autocast(trial: Trial) -> Findings:
     dtype = trial.precision if is_half else torch.get_autocast_dtype(trial.device.type)
     mode = trial.steady_modes[-1]
 
-    def under_autocast(trial: Trial) -> Result:
+    def under_autocast(trial: Trial, gradients: bool = False) -> Result:
         module = trial.module()
         forward = torch.autocast(trial.device.type, dtype)(module.__call__)
-        return with_masks_infinite(trial.run(module, mode, gradients=True, through=forward))
+        return with_masks_infinite(trial.run(module, mode, gradients=gradients, through=forward))
 
     try:
-        return trial.compare(
-            f"{mode.value}, the result under autocast to {dtype} (actual) differs",
+        heading = f"{mode.value}, the outputs under autocast to {dtype} (actual) differ"
+        if found := trial.compare(
+            heading,
             under_autocast,
-            lambda trial: with_masks_infinite(plainly(mode, gradients=True)(trial)),
+            lambda trial: with_masks_infinite(plainly(mode)(trial)),
             noisier=under_autocast,
             precision=dtype,
-        )
+        ):
+            return found
+        lost = _with_nan(under_autocast(trial, gradients=True))
+        usual = _with_nan(plainly(mode, gradients=True)(trial)) if lost else []
+        return [Mismatch(path, "it has a NaN under autocast") for path in lost if path not in usual]
     except RuntimeError as error:
         if "could not create a primitive descriptor" in str(
             error
@@ -168,6 +173,10 @@ def same_under_checkpointing(trial: Trial) -> Findings:
         return None
     heading = "the result under checkpointing (actual) differs"
     return trial.compare(heading, checkpointed, plainly(Mode.TRAINING, gradients=True))
+
+
+def _with_nan(result: Result) -> list[str]:
+    return [path for path, tensor in inexact_of(result).items() if tensor.isnan().any()]
 
 
 def _inputs(sample: Sample) -> Result:

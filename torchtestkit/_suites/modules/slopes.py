@@ -22,7 +22,7 @@ from ..._numerics.numbers import weights_like, widened
 from ..._numerics.seeds import generator_for
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
-from ..._values.plain import is_wrapper
+from ..._values.plain import is_plain
 from ..._values.walk import tensors_in
 from ..results import Result, shown
 from ..rules import Findings
@@ -115,7 +115,7 @@ class Slopes:
         if all(parameter.requires_grad for parameter in self._module.parameters()):
             due += [shown(path) for path in list(given)[:1] if parameters or gradients]
         tensors = {k: self._inputs[k] for k in inputs if k in gradients or k in due} | parameters
-        tensors = {k: x for k, x in tensors.items() if _can_move(x)}
+        tensors = {k: x for k, x in tensors.items() if is_plain(x) and x.numel()}
         for tensor in tensors.values():
             tensor.data = tensor.data.contiguous()
         return tensors, gradients
@@ -223,11 +223,6 @@ def _most_certain(measured: Sequence[_Difference], noise: float) -> tuple[float,
         for each, other in zip(ordered, neighbours, strict=True)
     )
     return slope, doubt
-
-
-def _can_move(tensor: torch.Tensor) -> bool:
-    is_plain = tensor.layout == torch.strided and not (tensor.is_nested or is_wrapper(tensor))
-    return is_plain and tensor.numel() > 0
 
 
 def _typical_size(tensor: torch.Tensor) -> float:

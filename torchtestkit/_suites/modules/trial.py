@@ -191,6 +191,7 @@ class Trial:
                 precision or self.precision,
                 self.options,
                 alike=[path for path in theirs if path.startswith(GRADIENT)],
+                is_costly=self.builder.is_large,
             )
 
         found = differences(self)

@@ -14,9 +14,12 @@ from ..._numerics.derivatives import Tensors
 from ..._numerics.numbers import is_double, largest, plain_double, widened
 from ..._numerics.stored import inexact_in, stored_values
 from ..._outcomes.tracebacks import add_note
+from ..._values.compare.options import is_inexact
 from ..._values.copies import map_tensors
-from ..._values.plain import is_encoded
+from ..._values.plain import is_encoded, is_plain
+from ..._values.walk import tensors_in
 from ..results import Result
+from ..sample import Sample
 from .calls import Call
 from .rounding import Rounding
 
@@ -26,7 +29,10 @@ _STEP = 1e-6
 class Oracle:
     """Calls the reference, with the sample in float64 on the CPU or else as it is."""
 
-    def __init__(self, reference: Call, in_float64: bool) -> None:
+    def __init__(self, reference: Call, in_float64: bool, sums_may_be_long: bool = False) -> None:
+        """With `sums_may_be_long`, it allows for the rounding of a loop over the longest size."""
+        sizes = [n for x in tensors_in(reference.sample).values() if is_plain(x) for n in x.shape]
+        self._terms = max(sizes, default=0) if sums_may_be_long else 0
         self._as_given, self._in_float64 = reference, in_float64
         sample = reference.sample
         if in_float64:
@@ -51,6 +57,28 @@ class Oracle:
                 )
             raise
 
+    def on(self, sample: Sample) -> Oracle:
+        """Returns the same reference's oracle for another sample."""
+        return Oracle(replace(self._as_given, sample=sample), self._in_float64, bool(self._terms))
+
+    def accepts(self) -> bool:
+        """Says whether the reference takes the sample without raising."""
+        try:
+            # A bad index would kill an accelerator, so the CPU gets the first try.
+            if not self._in_float64 and (cpu := self._on_the_cpu()) is not None:
+                cpu.result()
+            self.result  # noqa: B018
+        except Exception:
+            return False
+        return True
+
+    def _on_the_cpu(self) -> Call | None:
+        sample = self._call.sample
+        is_risky = any(not (x.is_cpu or is_inexact(x.dtype)) for x in tensors_in(sample).values())
+        return (
+            replace(self._call, sample=map_tensors(torch.Tensor.cpu, sample)) if is_risky else None
+        )
+
     def dtypes(self) -> dict[str, torch.dtype]:
         """Returns the dtypes that the results should have, as far as the reference tells."""
         try:
@@ -70,9 +98,10 @@ class Oracle:
         return Rounding(
             self._call.inexact_result,
             self._inputs,
-            self._dtypes,
+            _worked_in(self._dtypes, _dtypes(actual).values()),
             _dtypes(actual),
             across_jumps=False,
+            terms=self._terms,
         )
 
     def gradients(self, paths: Collection[str], weights: Tensors) -> Tensors:
@@ -92,6 +121,7 @@ class Oracle:
             across_jumps=True,
             scales={k: min(1, peak) * size / max(size, self._inputs[k].numel()) for k in paths},
             weights=list(weights),
+            terms=self._terms,
         )
 
     def _with(self, weights: Tensors) -> Tensors:
@@ -118,6 +148,14 @@ class Oracle:
             return self._call.is_tracked(paths)
         except RuntimeError:  # As from `Tensor.numpy`.
             return False
+
+
+def _worked_in(
+    inputs: dict[str, torch.dtype], results: Collection[torch.dtype]
+) -> dict[str, torch.dtype]:
+    """No arithmetic is done in float8. It is exact, and the results' precision counts."""
+    coarsest = max(results, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+    return {k: coarsest if dtype.itemsize == 1 else dtype for k, dtype in inputs.items()}
 
 
 def _dtypes(tensors: Tensors) -> dict[str, torch.dtype]:

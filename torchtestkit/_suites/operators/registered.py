@@ -8,15 +8,18 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ..._numerics.numbers import widened
 from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import DEFAULT_BOUNDS, Bounds
 from ..._values.copies import copy_tensors
 from ..._values.walk import tensors_in
-from ..rules import Findings
-from .trial import Trial
+from ..results import inexact_of
+from ..rules import Findings, headed
+from .trial import Trial, moved_to
 
 # What `torch.ops` holds: an operator with all its overloads, and one of them.
 _REGISTERED = (type(torch.ops.aten.add), type(torch.ops.aten.add.Tensor))
+_WITHOUT_TRACING = ("test_schema", "test_faketensor")
 
 
 class _Recorder(TorchFunctionMode):
@@ -46,21 +49,40 @@ def opcheck(trial: Trial, dtype: torch.dtype) -> Findings:
     """Returns the checks that fail, or `None` if the function calls no registered operator."""
     inputs = trial.tracked_inputs()
     with _Recorder(trial.op.function) as recorder:
-        trial.op.result(inputs)
+        result = trial.op.result(inputs)
+    # opcheck takes two NaNs for a difference. `test_same_when_compiled` compares such values.
+    has_nan = any(widened(y).isnan().any() for y in inexact_of(result).values())
     bounds: Bounds | tuple[None, None] = (None, None)
     if trial.options.override and dtype in DEFAULT_BOUNDS:
         bounds = trial.options.bounds(dtype)
     found = []
     for op, args, kwargs in recorder.calls:
-        results = torch.library.opcheck(
-            op, args, kwargs, raise_exception=False, atol=bounds[0], rtol=bounds[1]
-        )
-        found += [
-            Mismatch(f"{op}, opcheck's {name}", f"{type(result).__name__}: {result}")
-            for name, result in results.items()
-            if result != "SUCCESS" and not _is_for_other_devices(result)
-        ]
+        found += _failed_checks(op, args, kwargs, has_nan, atol=bounds[0], rtol=bounds[1])
+    # A fake kernel's strides may be right for one layout alone.
+    for layout in () if found else ("transposed", "sliced", "channels_last"):
+        if moved := moved_to(tensors_in(trial.op.sample), layout):
+            with _Recorder(trial.op.function) as again:
+                trial.op.result(moved)
+            for op, args, kwargs in again.calls:
+                failed = _failed_checks(op, args, kwargs, has_nan, test_utils=_WITHOUT_TRACING)
+                found += headed(f"with inputs that are {layout}", failed)
     return found if recorder.calls else None
+
+
+def _failed_checks(
+    op: Any, args: Any, kwargs: Any, has_nan: bool, **options: Any
+) -> list[Mismatch]:
+    results = torch.library.opcheck(op, args, kwargs, raise_exception=False, **options)
+    return [
+        Mismatch(f"{op}, opcheck's {name}", f"{type(result).__name__}: {result}")
+        for name, result in results.items()
+        if result != "SUCCESS"
+        and not (_is_for_other_devices(result) or (has_nan and _is_about_values(result)))
+    ]
+
+
+def _is_about_values(result: object) -> bool:
+    return isinstance(result, AssertionError) and "are different in eager-mode" in str(result)
 
 
 def _is_for_other_devices(result: object) -> bool:

@@ -7,6 +7,7 @@ move by a rounding error.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -89,6 +90,8 @@ class Rounding:
     """For each result, the size of the intermediate values that it is known to come from."""
     weights: Collection[str] = ()
     """The paths of those inputs that are incoming gradients, and no part of the sample."""
+    terms: int = 0
+    """How many terms a sum may add up one after another, in float32 or better."""
 
     def covers(self, path: str) -> bool:
         return path in self.result_dtypes and path in self._centre
@@ -99,7 +102,9 @@ class Rounding:
             return 0
         # An intermediate result near 1, as in `1 + erf(x)`, leaves its error in a tiny element.
         scale = min(1, max(largest(self._centre[path]), self.scales.get(path, 0)))
-        return _MARGIN * (self._moves[path] + torch.finfo(self.result_dtypes[path]).eps * scale)
+        eps = torch.finfo(self.result_dtypes[path]).eps
+        in_sums = min(eps, torch.finfo(torch.float32).eps) * math.sqrt(self.terms)
+        return _MARGIN * (self._moves[path] + eps * scale + in_sums * largest(self._centre[path]))
 
     def at_kinks(self, path: str) -> torch.Tensor | float:
         """Returns the part of the slack that may rightly be as large as the result itself."""

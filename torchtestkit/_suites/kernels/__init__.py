@@ -1,0 +1,1 @@
+"""The checks that `KernelTestCase` adds to an operator's suite."""
