@@ -121,6 +121,7 @@ def _kernel(name: str, names: list[str], redispatch: Callable[..., Any]) -> Call
     writes = [n for n in names if n in _IN_PLACE or (n.startswith("output") and "split" not in n)]
     reads = [] if name.startswith("recv") else reads
     writes = [] if name == "send" else writes
+    works_in_place = reads == writes == ["tensors"]  # DDP's call is one, and must be quick.
     torchs_functions = vars(dist.distributed_c10d)
 
     @untraced
@@ -128,27 +129,29 @@ def _kernel(name: str, names: list[str], redispatch: Callable[..., Any]) -> Call
         if _thread.is_in_a_call or not _observers:  # A backend may be built on another one.
             return redispatch(keys & backends, *args)
         arguments = dict(zip(names, args, strict=False))  # Defaults at the end are left out.
-        inputs, outputs = (_flat([arguments[n] for n in side]) for side in (reads, writes))
+        if works_in_place:
+            inputs = outputs = args[0]
+        else:
+            inputs, outputs = (_flat([arguments[n] for n in side]) for side in (reads, writes))
         call = Call(name, arguments, unbox_group(arguments["process_group"]), inputs, outputs)
         caller = _getframe().f_back
         call.shows_wait = caller is not None and caller.f_globals is torchs_functions
         told, error = [], None
         _thread.is_in_a_call = True
-        try:
-            with _C.DisableTorchFunction():
+        with _C.DisableTorchFunction():  # A test's modes must not hear what observers ask.
+            try:
                 for observer in _observers:
                     observer.call_begins(call)
                     told.append(observer)
-            result = redispatch(keys & backends, *args)
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            _thread.is_in_a_call = False
-            with _C.DisableTorchFunction():
+                result = redispatch(keys & backends, *args)
+            except BaseException as raised:
+                error = raised
+                raise
+            finally:
+                _thread.is_in_a_call = False
                 for observer in told:
                     observer.call_ended(call, error)
-            del error  # It refers to this frame, and so to the tensors.
+                del error  # It refers to this frame, and so to the tensors.
         if _thread.batch is not None:
             _thread.batch.append(call.notes)
         elif result is not None and caller is not None and call.shows_wait:

@@ -9,14 +9,12 @@ from __future__ import annotations
 import functools
 import inspect
 import json
-import os
 from _thread import RLock, get_ident
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from os import getpid, write
 from pathlib import Path
 from sys import _current_frames, _getframe
 from typing import Any
@@ -30,6 +28,7 @@ from ..protocol import record
 from ..protocol.record import GroupId, Signature
 from . import signatures
 from .places import users_place
+from .record_file import RecordFile
 
 _SLOTS = 4096
 _encode = json.JSONEncoder().encode
@@ -56,7 +55,7 @@ def mismatch_allowed() -> Iterator[None]:
         _allowances -= 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Wait:
     """Says what a thread is blocked in. With no `calls`, that is work which was not recorded."""
 
@@ -93,8 +92,7 @@ class Recording(collective_calls.Observer):
         self.is_excused = False
         """Whether the test has failed or skipped here, and so has left its peers' path."""
         self._rank, self._world_size = rank, world_size
-        self._pid, self._test_thread = getpid(), get_ident()
-        self._file = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._file, self._test_thread = RecordFile(file), get_ident()
         self._lock = RLock()
         self._slots: dict[Hashable, tuple[int, Signature]] = {}
         self._groups: dict[str, GroupId | None] = {}
@@ -116,12 +114,14 @@ class Recording(collective_calls.Observer):
 
     def call_begins(self, call: Call) -> None:
         group = self._id_of(call.group)
-        if group is None or any(x.is_meta for x in call.inputs or call.outputs):
+        if group is None:
             return
         place, may_mismatch = self._place(), self.is_excused or _allowances > 0
         key = signatures.identity(call), group, place, may_mismatch
         with self._lock:
             if (known := self._slots.get(key)) is None:
+                if any(x.is_meta for x in call.inputs or call.outputs):
+                    return
                 has_tags = not _is_nccl(call)  # nccl matches messages by their order alone.
                 fields = {"file": place[0], "line": place[1], "may_mismatch": may_mismatch}
                 signature = signatures.describe(call, group, has_tags=has_tags, **fields)
@@ -188,7 +188,7 @@ class Recording(collective_calls.Observer):
 
     def _id_of(self, group: Any) -> GroupId | None:
         world = _c10d._world
-        if getpid() != self._pid or (name := world.pg_names.get(group)) is None:
+        if not self._file.is_ours or (name := world.pg_names.get(group)) is None:
             return None
         if name not in self._groups:  # `split_group` has made it, or a library by hand.
             members, backend = world.pg_group_ranks[group], world.pg_map[group][0]
@@ -221,13 +221,13 @@ class Recording(collective_calls.Observer):
 
     def _begin(self, slot: int) -> int:
         self.calls += 1
-        self._write(record.BEGUN, self.calls, slot)
+        self._file.append(f'["{record.BEGUN}",{self.calls},{slot}]\n')
         self.waits[get_ident()] = Wait([self.calls])
         return self.calls
 
     def _end(self, number: int, word: str) -> None:
         self.waits.pop(get_ident(), None)
-        self._write(word, number)
+        self._file.append(f'["{word}",{number}]\n')
 
     def _cannot_see(self, what: str) -> None:
         if what not in self._unseen:
@@ -236,8 +236,7 @@ class Recording(collective_calls.Observer):
 
     def _write(self, word: str, *fields: object) -> None:
         """Each field must print as JSON."""
-        if getpid() == self._pid:
-            write(self._file, f'["{word}",{",".join(map(str, fields))}]\n'.encode())
+        self._file.append(f'["{word}",{",".join(map(str, fields))}]\n')
 
 
 def _is_nccl(call: Call) -> bool:

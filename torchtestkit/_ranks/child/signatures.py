@@ -20,15 +20,17 @@ _NAMES = {
     "monitored_barrier": "monitored_barrier",
     "recv": "recv",
 }
+_MOST_SHAPES = 8
 _NUMBERS = ("root_rank", "src", "dst", "tag", "timeout")
 
 
 def identity(call: Call) -> Hashable:
     """Returns a value that is equal for calls with the same signature, and is quicker to make."""
-    get, tensors = call.arguments.get, (*call.inputs, *call.outputs)
+    get = call.arguments.get
+    tensors = get("tensors") or call.inputs + call.outputs
     return (
         call.operator,
-        *[(x.shape, x.dtype, x.is_cpu, x.is_sparse) for x in tensors],
+        *[(x.shape, x.dtype, x.device, x.is_sparse) for x in tensors],
         *map(get, _NUMBERS),
         (boxed := get("reduce_op")) is not None and boxed.op(),
         tuple(get("input_split_sizes", ())),
@@ -49,7 +51,7 @@ def describe(call: Call, group: GroupId, *, has_tags: bool, **fields: Any) -> Si
     if not name.endswith("barrier"):  # A barrier's tensor only says which device to use.
         kinds = (f"{'sparse ' * x.is_sparse}{str(x.dtype)[len('torch.') :]}" for x in tensors)
         fields["dtype"] = ", ".join(dict.fromkeys(kinds))
-        fields["shapes"] = [list(x.shape) for x in tensors]
+        fields["shapes"] = [list(x.shape) for x in tensors[:_MOST_SHAPES]]
         fields["gives"], fields["takes"] = _counts(name, call, len(group.members))
     return Signature(
         name,

@@ -41,11 +41,11 @@ class Records:
         while self._offsets[rank] < end:
             with path.open("rb") as file:
                 file.seek(self._offsets[rank])
-                lines = [line for line in file.readlines(_CHUNK) if line.endswith(b"\n")]
-            if not lines:
+                written = file.read(_CHUNK).partition(b"\0")[0]
+            if not (lines := written[: written.rfind(b"\n") + 1]):
                 return
-            self._offsets[rank] += sum(map(len, lines))
-            yield json.loads(b"[%b]" % b",".join(lines))
+            self._offsets[rank] += len(lines)
+            yield json.loads(b"[%b]" % b",".join(lines.splitlines()))
 
     def _from_team(self, rank: int) -> Iterator[list[Any]]:
         while self._team is not None and self.has_all:

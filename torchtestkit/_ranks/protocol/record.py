@@ -1,7 +1,8 @@
 """Defines the record: the file in which a rank notes each call that it makes to a process group.
 
 A file outlasts a rank that gloo aborts, and writing to one wakes no other process. Each line is a
-JSON list that starts with one of the words below. A rank numbers its calls from 1.
+JSON list that starts with one of the words below, and zeros follow the last line. A rank numbers
+its calls from 1.
 """
 
 from __future__ import annotations
