@@ -36,7 +36,8 @@ def replay(start: Any, end: Any, onto: Any) -> Any:
     if _all_are(dict, start, end, onto):
         result = copy.copy(onto)
         for key in {**start, **end}:
-            _put(result, key, replay(*(each.get(key, _ABSENT) for each in (start, end, onto))))
+            if (old := start.get(key, _ABSENT)) is not (new := end.get(key, _ABSENT)):
+                _put(result, key, replay(old, new, onto.get(key, _ABSENT)))
         return result
     if _all_are(set, start, end, onto):
         return (onto - (start - end)) | (end - start)
