@@ -19,7 +19,7 @@ class TestPrograms(ProgramScenario):
     def test_a_limit_is_a_skip_that_nothing_swallows(self):
         for run in self.runs:
             names = [name for name in run.verdicts if name.startswith(("Plain.", "Kit."))]
-            self.assertEqual(len(names), 23, run)
+            self.assertEqual(len(names), 24, run)
             for name in names:
                 self.check(name, "skip", SAYS_SO)
 

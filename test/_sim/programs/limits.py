@@ -5,6 +5,7 @@ import subprocess
 import threading
 import unittest
 from multiprocessing.reduction import ForkingPickler
+from unittest import mock
 
 import torch
 
@@ -71,6 +72,14 @@ class Plain(Swallowing, unittest.TestCase):
 
     def test_nvidias_tools(self):
         subprocess.run(["nvidia-smi"], env={"PATH": ""}, check=True)
+
+    def test_an_extensions_kernel_beside_one_for_the_cpu(self):
+        library = torch.library.Library("limits", "DEF")
+        library.define("twice(Tensor x) -> Tensor")
+        for key in ("CPU", "CUDA"):
+            library.impl("twice", lambda x: x * 2, key)
+        with mock.patch.object(torch.library, "_impls", set()):  # C++ leaves no trace there.
+            torch.ops.limits.twice(torch.ones(1).cuda())
 
     def test_sharing_a_tensor(self):
         ForkingPickler.dumps(torch.ones(1).cuda())

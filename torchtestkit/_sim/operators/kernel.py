@@ -47,6 +47,8 @@ class _Kernel:
             "generator" in self.names or torch.Tag.nondeterministic_seeded in operator.tags
         )
         self.waits = waits.rule_for(operator)
+        self.waits_first = self.name in ("index", "_index_put_impl_")
+        """Indexing waits for its indices, and not for its own work."""
         self.touches_data = self.is_custom or self.name not in _TOUCH_NO_DATA
         self.bridge = None if self.is_custom else dtypes.bridge_for(self.name)
         self.lacks_kernel = not dispatcher.can_run(operator.name(), "CPU")
@@ -68,9 +70,12 @@ class _Kernel:
             values[place] if place < len(values) else options.get(name)
             for name, place in self.written.items()
         ]
+        must_wait = self.waits is not None and self.waits(args, kwargs)
+        if must_wait and self.waits_first:
+            host.wait_for_stream(index)
         if self.touches_data:
             crossing.order(lanes.current(index).launch(self.name), written)
-        if self.waits is not None and self.waits(args, kwargs):
+        if must_wait and not self.waits_first:
             host.wait_for_stream(index)
         try:
             result = self._compute(values, options, index)
