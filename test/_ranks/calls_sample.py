@@ -121,6 +121,19 @@ class Growing(Base):
             dist.init_process_group(self.backend, self.init_method, None, 2, self.rank - 1)
             dist.all_reduce(self.ones())
 
+    @devices("cpu")
+    def test_a_second_world_made_by_hand(self):
+        """Libraries for reinforcement learning join trainers to inference servers in this way."""
+        dist.init_process_group(self.backend, self.init_method)
+        if self.rank != 1:
+            c10d, store = dist.distributed_c10d, dist.FileStore(str(self.shared_dir / "store"))
+            group, _ = c10d._new_process_group_helper(
+                2, self.rank // 2, [], "gloo", store, "side", timeout=timedelta(minutes=5)
+            )
+            c10d._world.pg_group_ranks[group] = {0: 0, 1: 1}
+            time.sleep(self.rank / 2)
+            dist.all_reduce(self.ones(), group=group)
+
 
 class Wrong(Base):
     @parametrize("schedule", list(SCHEDULES))
@@ -136,7 +149,11 @@ class Wrong(Base):
         dist.all_reduce(self.ones(dtype=torch.float16 if self.rank else torch.bfloat16))
 
     def test_reduce_op(self):
-        functional.all_reduce(self.ones(), "max" if self.rank else "sum", dist.group.WORLD).wait()
+        dist.all_reduce(self.ones(), dist.ReduceOp.MAX if self.rank else dist.ReduceOp.SUM)
+
+    def test_functional(self):
+        x = self.ones(dtype=torch.int32 if self.rank else torch.float32)
+        functional.all_reduce(x, "sum", dist.group.WORLD).wait()
 
     def test_dtype_explains_a_failure(self):
         dist.all_reduce(x := self.ones(dtype=torch.int32 if self.rank else torch.float32))
@@ -176,9 +193,10 @@ class Wrong(Base):
     @slow
     def test_compiled(self):
         def total(x):
-            return functional.all_reduce(x + 1, "max" if self.rank else "sum", dist.group.WORLD) * 2
+            return functional.all_reduce(x + 1, "sum", dist.group.WORLD) * 2
 
-        torch.compile(total, backend="aot_eager", fullgraph=True)(self.ones())
+        x = self.ones(dtype=torch.int32 if self.rank else torch.float32)
+        torch.compile(total, backend="aot_eager", fullgraph=True)(x)
 
     @devices("cpu")
     @world_sizes(4)

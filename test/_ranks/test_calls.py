@@ -18,11 +18,11 @@ class TestCalls(Scenario):
     def test_right_calls_pass(self):
         for run in self.runs:
             verdicts = [v for name, v in run.verdicts.items() if not name.startswith("Wrong")]
-            self.assertEqual(verdicts, ["pass"] * 9, run)
+            self.assertEqual(verdicts, ["pass"] * 10, run)
 
     def test_what_could_not_be_checked_is_said(self):
         output = self.under("pytest").output
-        self.assertEqual(output.count("could not check this test's collectives"), 2)
+        self.assertEqual(output.count("could not check this test's collectives"), 3)
         self.assertIn("on rank 0, send() is called on a backend itself", output)
         self.assertIn("on ranks 1-2, the default group numbers", output)
 
@@ -37,7 +37,8 @@ class TestCalls(Scenario):
 
     def test_mismatches(self):
         self.wrong("dtype", "the dtype of collective 1", "[4] bfloat16", "mismatch_allowed()")
-        self.wrong("reduce_op", "the reduce op of", "float32 MAX", "functional.all_reduce(")
+        self.wrong("reduce_op", "the reduce op of", "float32 MAX")
+        self.wrong("functional", "the dtype of", "[4] int32", "functional.all_reduce(")
         self.wrong("root", "the root of collective 1", "rank 1  broadcast [4] float32 from rank 1")
         self.wrong("splits", "the number of elements of collective 1", "gives [2, 2], takes [3, 2]")
         self.wrong("buffer_size_8", "the number of elements of a message", "recv [8]", "send [4]")
@@ -51,7 +52,7 @@ class TestCalls(Scenario):
 
     @slow_tier
     def test_compiled_code(self):
-        self.wrong("compiled", "the reduce op of collective 1", "test_calls.py:")
+        self.wrong("compiled", "the dtype of collective 1", "test_calls.py:")
 
     def test_a_failure_says_where_the_others_were(self):
         for run in self.runs:

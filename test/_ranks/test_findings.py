@@ -46,6 +46,7 @@ class TestMismatches(unittest.TestCase):
             ({}, {"shapes": [[2, 2]]}),
             ({"gives": [1, 2], "takes": [1, 3]}, {"gives": [3, 0], "takes": [2, 0]}),
             ({}, {"takes": None}),
+            ({}, {"reduce_op": "MAX"}),
             (nothing, nothing | {"dtype": "int32"}),
             ({"may_mismatch": True}, {"dtype": "int32"}),
         ]:

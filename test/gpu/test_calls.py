@@ -27,5 +27,6 @@ class TestCallsOnNccl(OnAGpu):
         self.wrong("root", "the root of collective 1")
         self.wrong("splits", "the number of elements of collective 1")
         self.wrong("buffer_size_8", "the number of elements of a message")
-        for name in ("reduce_op", "compiled"):
-            self.wrong(name, "the reduce op of collective 1")
+        self.wrong("reduce_op", "the reduce op of collective 1")
+        for name in ("functional", "compiled"):
+            self.wrong(name, "the dtype of collective 1")

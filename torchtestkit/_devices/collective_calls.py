@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from sys import _getframe
+from types import FrameType
 from typing import Any
 
 import torch
@@ -49,6 +50,8 @@ class Call:
     """The tensors that the call may write. Those of a call that works in place are inputs too."""
     shows_wait: bool = False
     """Whether observers will hear of a wait for this call. If not, C++ may wait for it unseen."""
+    caller: FrameType | None = None
+    """This is the innermost frame of Python that has led to the call."""
     notes: dict[Observer, Any] = field(default_factory=dict)
     """What an observer leaves here, under itself, it gets back when the call is waited for."""
 
@@ -134,7 +137,7 @@ def _kernel(name: str, names: list[str], redispatch: Callable[..., Any]) -> Call
         else:
             inputs, outputs = (_flat([arguments[n] for n in side]) for side in (reads, writes))
         call = Call(name, arguments, unbox_group(arguments["process_group"]), inputs, outputs)
-        caller = _getframe().f_back
+        caller = call.caller = _getframe().f_back
         call.shows_wait = caller is not None and caller.f_globals is torchs_functions
         told, error = [], None
         _thread.is_in_a_call = True

@@ -162,6 +162,8 @@ class Recording(collective_calls.Observer):
     def _make(self, arguments: dict[str, Any], make: Callable[[], Any]) -> Any:
         name, ranks = arguments["group_name"], arguments["global_ranks_in_group"]
         size = arguments["group_size"]
+        if not ranks and _c10d._world.default_pg is not None:
+            return make()  # A library is making a world of its own, beside the default group.
         if not ranks:  # It is a new default group, so no other group is alive.
             self._groups.clear()
             self._is_renumbered = arguments["group_rank"] != self._rank or size > self._world_size
@@ -191,8 +193,12 @@ class Recording(collective_calls.Observer):
         if not self._file.is_ours or (name := world.pg_names.get(group)) is None:
             return None
         if name not in self._groups:  # `split_group` has made it, or a library by hand.
-            members, backend = world.pg_group_ranks[group], world.pg_map[group][0]
-            self._groups[name] = self._new_id(name, members, world.default_pg.size(), backend)
+            members = list(world.pg_group_ranks.get(group, ()))
+            if members[group.rank() :][:1] != [self._rank] and group.size() > 1:
+                self._cannot_see("a group numbers the ranks in a way of its own")
+                members = []
+            # As in a smaller world, a member's number is in doubt until that rank has used it.
+            self._groups[name] = self._new_id(name, members, len(members), world.pg_map[group][0])
         return self._groups[name]
 
     def _new_id(self, name: str, ranks: Any, world_size: int, backend: str) -> GroupId | None:

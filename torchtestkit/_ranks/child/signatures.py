@@ -32,7 +32,7 @@ def identity(call: Call) -> Hashable:
         call.operator,
         *[(x.shape, x.dtype, x.device, x.is_sparse) for x in tensors],
         *map(get, _NUMBERS),
-        (boxed := get("reduce_op")) is not None and boxed.op(),
+        _reduce_op(call),
         tuple(get("input_split_sizes", ())),
         tuple(get("output_split_sizes", ())),
     )
@@ -57,16 +57,21 @@ def describe(call: Call, group: GroupId, *, has_tags: bool, **fields: Any) -> Si
         name,
         group,
         tag=get("tag", 0) if has_tags else 0,
-        reduce_op=_reduce_op(call),
+        reduce_op="" if (op := _reduce_op(call)) is None else dist.ReduceOp.RedOpType(op).name,
         size=sum(x.numel() * x.element_size() for x in (*call.inputs, *call.outputs)),
         on_device=not all(x.is_cpu for x in tensors),
         **fields,
     )
 
 
-def _reduce_op(call: Call) -> str:
-    boxed = call.arguments.get("reduce_op")
-    return "" if boxed is None else dist.ReduceOp.RedOpType(boxed.op()).name
+def _reduce_op(call: Call) -> int | None:
+    """torch 2.8 hides the argument's value, and then only a caller in Python has it."""
+    if (boxed := call.arguments.get("reduce_op")) is None:
+        return None
+    if (read := getattr(boxed, "op", None)) is not None:
+        return int(read())
+    options = call.caller.f_locals.get("opts") if call.caller and call.shows_wait else None
+    return int(options.reduceOp.op) if options is not None else None
 
 
 def _counts(name: str, call: Call, size: int) -> tuple[Counts, Counts]:

@@ -195,7 +195,9 @@ class Ledger:
             del self._mailboxes[_address(latest)]
 
     def _deliver(self, box: Mailbox) -> None:
-        for receive in box.receives[:] if box.sends else ():
+        for receive in box.receives[:]:
+            if not box.sends:
+                return
             send = next((s for s in box.sends if receive.source in (s.rank, None)), None)
             if send is not None:
                 box.sends.remove(send)

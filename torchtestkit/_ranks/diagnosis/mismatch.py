@@ -17,7 +17,7 @@ def difference(rank: int, ours: Signature, peer: int, theirs: Signature) -> str 
             return OPERATION
         if ours.peer != theirs.peer:
             return ROOT
-    if ours.reduce_op != theirs.reduce_op:
+    if ours.reduce_op and theirs.reduce_op and ours.reduce_op != theirs.reduce_op:
         return "reduce op"
     here, there = map(ours.group.members.index, (rank, peer))
     flows = [
