@@ -30,7 +30,7 @@ bench: $(READY)
 gpu:
 	$(PYTHON) -m test.gpu $(ARGS)
 
-$(READY): pyproject.toml requirements-dev.txt $(OTHERS)
+$(READY): pyproject.toml setup.py requirements-dev.txt $(OTHERS)
 	$(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/python" -m pip install --quiet -r requirements-dev.txt -e .
 	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target "$(VENV)/others" -r $(OTHERS)
