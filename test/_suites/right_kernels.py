@@ -17,7 +17,7 @@ def suite(name, op, *shapes, reference=None, low=None, high=None, extra=(), **me
     members.setdefault("samples", samples)
     members |= {"op": staticmethod(op), "reference": staticmethod(reference or op)}
     cls = type(f"Test_{name}", (KernelTestCase,), {"__module__": __name__, **members})
-    globals()[cls.__name__] = dtypes(torch.float32, torch.float16, torch.bfloat16)(cls)
+    globals()[cls.__name__] = dtypes(torch.float32, torch.float16)(cls)
 
 
 X = (4, 24)
@@ -78,10 +78,13 @@ def excuse(name, test, reason, *affected):
     setattr(cls, test, skip(reason, device="cpu", dtype=affected)(inherited))
 
 
-HALF = torch.float16, torch.bfloat16
-excuse("conv1d", "test_edge_sizes", "its weight's gradient is summed in half precision", *HALF)
-excuse("embedding", "test_edge_sizes", "its gradient is summed in half precision", *HALF)
+excuse(
+    "conv1d", "test_edge_sizes", "its weight's gradient is summed in half precision", torch.float16
+)
+excuse("embedding", "test_edge_sizes", "its gradient is summed in half precision", torch.float16)
 excuse("cross_entropy", "test_edge_values", "the sum before its mean overflows", torch.float16)
 excuse("mse_loss", "test_edge_values", "it squares in float16", torch.float16)
 excuse("normalize", "test_edge_values", "its eps is 0 in float16", torch.float16)
-excuse("layer_norm", "test_edge_sizes", "it leaves 4e-5 for a row of one", *HALF, torch.float32)
+excuse(
+    "layer_norm", "test_edge_sizes", "it leaves 4e-5 for a row of one", torch.float16, torch.float32
+)

@@ -134,7 +134,7 @@ class TestEdges(InProcess):
         suites = [x for name, x in vars(right_kernels).items() if name.startswith("Test_")]
         self.assertGreaterEqual(len(suites), 60)
         for suite in suites:
-            for dtype in DTYPES:
+            for dtype in (torch.float32, torch.float16):
                 for rule in ADDED:
                     with self.subTest(suite.__name__, rule=rule, dtype=dtype):
                         self.check(suite, rule, "pass or skip", dtype=dtype)

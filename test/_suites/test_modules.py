@@ -49,6 +49,8 @@ class TestRightModules(InProcess):
             ("LoRA", "parameters_get_gradients", torch.float32),
             ("SpectralNorm", "gradients_are_right", torch.float32),
             ("LargeLinear", "gradients_are_right", torch.float32),
+            ("LargeEmbedding", "gradients_are_right", torch.float32),
+            ("LargeEmbedding", "lowers_a_loss", torch.float64),
             ("LazyLinear", "meta_build_restores", torch.float32),
             ("LSTM", "examples_are_independent", torch.float32),
             ("MultiheadAttention", "examples_are_independent", torch.float32),

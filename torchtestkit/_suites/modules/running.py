@@ -52,6 +52,10 @@ class TrueEmbeddings(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.embedding:
             kwargs = {**kwargs, "padding_idx": None, "scale_grad_by_freq": False}
+            # In float64, the dense gradients of a large, tied table would take most of the memory.
+            table = args[1]
+            if table.is_leaf and table.is_cpu and table.dtype == torch.float64:
+                kwargs["sparse"] |= table.numel() > WIDTH
         return func(*args, **kwargs or {})
 
 
