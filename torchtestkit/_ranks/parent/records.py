@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..diagnosis.ledger import Ledger
 from ..protocol.job import rank_file
 from .torchrun import Team
 
-_CHUNK = 1 << 18
+_CHUNK = 1 << 16
 
 
 class Records:
@@ -26,14 +27,25 @@ class Records:
         self._chunks: Counter[int] = Counter()
 
     def read(self) -> None:
-        """Passes on what the ranks have written since the last call."""
-        for rank in range(self.ledger.size):
-            for lines in self._from_file(rank) if rank in self._offsets else self._from_team(rank):
-                self._chunks[rank] += 1
-                if self._team is None or self.has_all:
-                    self.ledger.read(rank, lines)
-                else:
-                    self._team.post(f"record/{self._chunks[rank]}", lines)
+        """Passes on what the ranks have written since the last call.
+
+        The ranks take turns, so that the ledger never holds one rank's whole backlog unmatched.
+        """
+        sources = [
+            self._from_file(rank) if rank in self._offsets else self._from_team(rank)
+            for rank in range(self.ledger.size)
+        ]
+        for turn in zip_longest(*sources):
+            for rank, lines in enumerate(turn):
+                if lines is not None:
+                    self._pass_on(rank, lines)
+
+    def _pass_on(self, rank: int, lines: list[Any]) -> None:
+        self._chunks[rank] += 1
+        if self._team is None or self.has_all:
+            self.ledger.read(rank, lines)
+        else:
+            self._team.post(f"record/{self._chunks[rank]}", lines)
 
     def _from_file(self, rank: int) -> Iterator[list[Any]]:
         path = rank_file(self._folder, rank, "record")
