@@ -25,6 +25,7 @@ BENCHMARKS = {
     "ranks": [],
     "rank_files": [],
     "checker": [],
+    "daily": [],
     "compiling": [],
     "sim": [],
     "reports": [],

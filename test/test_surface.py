@@ -16,13 +16,17 @@ REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
 COMMANDS = {
     "env": "--expect",
     "doctor": "--json",
-    "run": "--after --max-restarts",
+    "run": "--jobs --failed --after --max-restarts",
+    "list": "--skips --lines",
+    "watch": "--jobs",
+    "why": "--seeds",
     "report": "--markdown --known-failures --junit --html",
     "compare": "--max-slowdown --noise --markdown",
     "migrate": "--check --diff",
 }
 KEYS = """
-    slow skip-fast devices seed timeout strict-state leak-check start-method max-world-size
+    slow skip-fast adopt simulate devices dtypes seed timeout retries strict-state leak-check
+    start-method max-world-size
     compile compile-backend compile-paths compile-fullgraph compile-dynamic compile-triage
     shard timings report known-failures
 """

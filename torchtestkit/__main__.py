@@ -8,12 +8,15 @@ import sys
 from collections.abc import Sequence
 
 from ._base.errors import UsageError
-from ._cli import compare, doctor, env, migrate, report, run
+from ._cli import compare, doctor, env, list_tests, migrate, report, run, watch, why
 
 _COMMANDS = {
     "env": env,
     "doctor": doctor,
     "run": run,
+    "list": list_tests,
+    "watch": watch,
+    "why": why,
     "report": report,
     "compare": compare,
     "migrate": migrate,

@@ -56,7 +56,7 @@ BREAKS = {
     "leak": (KIT + "_devices.leaks", "Baseline.leaked", nothing),
     "timeout": (KIT + "_execution.guards.timeout", "limited", lambda _: unlimited),
     "device-assert": (KIT + "_devices.health", "check", nothing),
-    "restart": (KIT + "_unittest.run_command.restarts", "run", lambda run: with_no_restart(run)),
+    "restart": (KIT + "_unittest.run_command.restarts", "Lane._has_more", nothing),
     "kernel-timeout": (KIT + "_processes.watchdog", "arm", nothing),
     "rank-start": (KIT + "_ranks.child.loading", "import_holder", with_a_thread),
     "collective": ("torch.distributed", "all_reduce", lambda f: lambda x: f(x.clone())),
@@ -68,10 +68,6 @@ BREAKS = {
 
 def unlimited(*args):
     return contextlib.nullcontext()
-
-
-def with_no_restart(run):
-    return lambda arguments, after, max_restarts: run(arguments, after, 0)
 
 
 def install(after_import):

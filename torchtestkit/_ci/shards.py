@@ -25,7 +25,7 @@ def select(ids: Iterable[str]) -> tuple[set[str], str | None]:
             "change the split for the next. Give the timings a copy."
         )
     own, count = settings.shard
-    shard_of = assign(ids, count, {} if settings.timings is None else _timings(settings.timings))
+    shard_of = assign(ids, count, {} if settings.timings is None else timings(settings.timings))
     digest = hashlib.sha256(ascii(sorted(shard_of.items())).encode()).hexdigest()[:16]
     return {test for test, shard in shard_of.items() if shard == own - 1}, digest
 
@@ -48,7 +48,7 @@ def _hash(test: str) -> int:
     return int.from_bytes(hashlib.sha256(ascii(test).encode()).digest()[:8], "big")
 
 
-def _timings(folder: str) -> dict[str, float]:
+def timings(folder: str) -> dict[str, float]:
     seconds: dict[str, float] = {}
     for run in reader.read([folder]):
         for test, result in run.results.items():

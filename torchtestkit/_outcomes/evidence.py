@@ -68,6 +68,13 @@ class Summary:
         for place, reason in evidence.breaks.items():
             self._examples[reason] = min(place, self._examples.get(reason, place))
 
+    def merge(self, other: Summary) -> None:
+        """Counts the variants of `other` too."""
+        self._standings += other._standings
+        self._breaks += other._breaks
+        self._graphs, self._seconds = self._graphs + other._graphs, self._seconds + other._seconds
+        self._examples = other._examples | self._examples
+
     def lines(self) -> list[str]:
         """Returns the counts and the commonest graph breaks, or nothing if no variant was added."""
         if not self._standings.total():

@@ -18,10 +18,18 @@ from typing import IO
 from . import boot, janitor
 from .surroundings import Surroundings
 
+WORKER = "_TTK_WORKER"
+"""This variable tells a worker of `run -j` its number and the count, as in `0/2`."""
+
 _PR_SET_CHILD_SUBREAPER = 36
 _ORPHANS_SECONDS = 5.0
 # These programs remove a dead process's shared memory or folders, and then end by themselves.
 _TIDIERS = ("torch_shm_manager", "multiprocessing.resource_tracker", janitor.__file__)
+
+
+def cores() -> int:
+    """Returns how many cores this process may use, which in a container may be fewer than all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def python() -> list[str]:

@@ -12,8 +12,12 @@ import time
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from . import control
+
+if TYPE_CHECKING:
+    from .._devices import Device
 
 _CANARY_SECONDS = 60.0
 _ENDING_SECONDS = 0.2
@@ -101,16 +105,16 @@ def have_ended(threads: Iterable[str]) -> bool:
     return not listed
 
 
-def hazard(before: Footprint) -> str | None:
+def hazard(before: Footprint, devices: Iterable[Device] | None = None) -> str | None:
     """Returns what makes a fork unsafe, like `left_by_an_import`, but also tries each device.
 
-    Trying the run's devices in a fork settles which devices the run has.
+    By default those are the run's devices, and trying them settles which devices the run has.
     """
     from .. import _devices
 
     if found := left_by_an_import(before):
         return found
-    for device in _devices.present_accelerators():
+    for device in _devices.present_accelerators() if devices is None else devices:
         if not _usable_after_fork(device.name()):
             return f"makes {device.type} unusable after a fork"
     return None

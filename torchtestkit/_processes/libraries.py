@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import itertools
@@ -66,7 +67,14 @@ def import_torch(order: Order) -> None:
         import torch
 
         gc.freeze()
+    usual_threads()
     torch.set_num_threads(1)
+
+
+@functools.cache
+def usual_threads() -> int:
+    """Returns how many threads torch would have used, had `import_torch` not taken them away."""
+    return int(sys.modules["torch"].get_num_threads())
 
 
 def preload(names: Iterable[str]) -> bool:

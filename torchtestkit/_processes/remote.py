@@ -7,17 +7,21 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import IO
+from collections.abc import Callable, Sequence
+from typing import IO, Any
 
 from .._base import descriptors
-from . import control, runner_fork
+from . import control
 from .channel import Channel, Listener, Message
 from .starter import Order
 from .surroundings import Surroundings
 
 START_SECONDS = 300.0
 """This limit allows for importing torch and a test module from a cold disk on a busy machine."""
+
+
+Start = Callable[[str, list[object], IO[bytes]], Any]
+"""This takes a module, the arguments of its `main` and a file for output, and returns a process."""
 
 
 class ServerLost(RuntimeError):
@@ -113,15 +117,15 @@ class Remote(ABC):
 
 
 class WarmProcess(Remote):
-    def __init__(self, surroundings: Surroundings, *, may_fork: bool = False) -> None:
-        """If `may_fork`, the process is a fork of this one, provided that this one is clean."""
+    def __init__(self, surroundings: Surroundings, *, start: Start | None = None) -> None:
+        """The process is a fresh interpreter, unless `start` has another way to make it."""
         descriptors.fill_standard_ones()
         super().__init__(tempfile.TemporaryFile())  # noqa: SIM115
         with contextlib.closing(Listener()) as listener:
             arguments: list[object] = [listener.port, listener.token]
             module = f"{__package__}.warm"
-            fork = runner_fork.start(module, arguments, self.output) if may_fork else None
-            self._process = fork or control.start_interpreter(
+            started = start and start(module, arguments, self.output)
+            self._process = started or control.start_interpreter(
                 module, arguments, surroundings, self.output
             )
             self.pid = self._process.pid

@@ -8,20 +8,46 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from time import sleep
+from typing import NamedTuple
 
 _PATIENCE = 0.05  # SQLite cannot be interrupted while it waits, so it waits in short spells.
 
 
+class Need(NamedTuple):
+    """Says that a process wants `wanted` things of a kind to itself, out of the `total`."""
+
+    kind: str
+    wanted: int
+    total: int
+
+
 @contextmanager
-def turn(folder: str, *, alone: bool) -> Iterator[None]:
+def turn(folder: str, *, alone: bool, needs: Sequence[Need] = ()) -> Iterator[None]:
     """Waits until the block may run. `folder` is the same for all the processes that take turns."""
     with ExitStack() as stack:
-        # A process that waits for the room holds the door, so that newcomers cannot keep it out.
+        # A process that waits holds the door, so that newcomers cannot keep it out.
         with _locked(os.path.join(folder, "door"), exclusive=True):
             stack.enter_context(_locked(os.path.join(folder, "room"), exclusive=alone))
+            for need in needs:
+                _take(need, folder, stack)
         yield
+
+
+def _take(need: Need, folder: str, stack: ExitStack) -> None:
+    others = [os.path.join(folder, f"{need.kind}{number}") for number in range(need.total)]
+    while len(others) > max(need.total - need.wanted, 0):
+        for file in others:
+            database = sqlite3.connect(file, timeout=0, isolation_level=None)
+            if _try_to_lock(database, exclusive=True):
+                stack.callback(database.close)
+                others.remove(file)
+                break
+            database.close()
+        else:
+            sleep(_PATIENCE / 10)
 
 
 @contextmanager

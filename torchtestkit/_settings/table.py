@@ -25,6 +25,7 @@ class Settings:
     adopt: bool = False
     devices: Sequence[str] = ()
     simulate: str = "off"
+    dtypes: Sequence[str] = ()
     compile: str = "off"
     compile_backend: str = "inductor"
     compile_paths: Sequence[str] = ()
@@ -33,6 +34,7 @@ class Settings:
     compile_triage: bool = True
     seed: int = 1234
     timeout: float | None = None
+    retries: int = 0
     strict_state: bool = False
     leak_check: bool = False
     start_method: str = "auto"
@@ -89,6 +91,20 @@ def _names(text: str) -> tuple[str, ...]:
     if not names:
         raise ValueError("names nothing. Write device types with commas between, as in cpu,cuda.")
     return tuple(dict.fromkeys(names))
+
+
+def _dtypes(text: str) -> tuple[str, ...]:
+    """The names are checked once torch has been imported."""
+    names = text.lower().replace("torch.", "").replace(",", " ").split()
+    if not names:
+        raise ValueError("names nothing. Write dtypes with commas between, as in float16,bfloat16.")
+    return tuple(dict.fromkeys(names))
+
+
+def _retries(text: str) -> int:
+    if not text.isdecimal() or int(text) > 100:
+        raise ValueError("is not a number from 0 to 100.")
+    return int(text)
 
 
 def _paths(text: str) -> tuple[str, ...]:
@@ -155,6 +171,9 @@ SWITCHES = (
     ),
     Switch("devices", ("TORCHTESTKIT_DEVICES",), _names, "device types, such as cpu,cuda"),
     Switch(
+        "dtypes", ("TORCHTESTKIT_DTYPES",), _dtypes, "the dtypes to run, such as float16,bfloat16"
+    ),
+    Switch(
         "simulate",
         ("TORCHTESTKIT_SIMULATE",),
         _one_of("off", "cuda"),
@@ -194,6 +213,7 @@ SWITCHES = (
     ),
     Switch("seed", ("TORCHTESTKIT_SEED",), _seed, "an integer, or random"),
     Switch("timeout", ("TORCHTESTKIT_TIMEOUT",), _seconds, "seconds that a test may take"),
+    Switch("retries", ("TORCHTESTKIT_RETRIES",), _retries, "how often to try a failed test again"),
     Switch("strict_state", ("TORCHTESTKIT_STRICT_STATE",), boolean, "fail on leaked global state"),
     Switch("leak_check", ("TORCHTESTKIT_LEAK_CHECK",), boolean, "fail on leaked device memory"),
     Switch(

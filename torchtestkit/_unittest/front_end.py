@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import time
 import unittest
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from .. import _settings
 from .._base.errors import UsageError
 from .._execution import engine
 from .._execution.interfaces import Executor
 from .._execution.recorder import Recorder
+from .._outcomes.events import Event
 from .._ranks.child.assignment import Assignment
 from .._ranks.choose_executor import choose_executor
-from . import torchrun_output
+from . import retries, torchrun_output
 from .capture import Capture
 from .method_test import MethodTest
 from .reporter import LISTENER_ATTRIBUTE, reporter_for
@@ -27,11 +30,15 @@ def run_and_report(test: MethodTest, result: Any, own: Executor | None) -> None:
     torchrun_output.leave_to_first_worker(result)
     result.startTest(instance)
     try:
-        started = time.perf_counter()
+        started, retried = time.perf_counter(), None
         try:
             verdict = reporter.refusal() or engine.run(
                 test, executor, recorder, may_rerun=reporter.may_rerun
             )
+            if _settings.current().retries and not reporter.retries_by_itself:
+                again = partial(_again, test, executor, recorder)
+                retried = retries.retry(verdict, again, reporter.rerun_command(instance))
+                verdict = retried.verdict
         except KeyboardInterrupt:
             reporter.report(instance, recorder.problems)
             raise
@@ -41,10 +48,23 @@ def run_and_report(test: MethodTest, result: Any, own: Executor | None) -> None:
             reporter.add_evidence(verdict, recorder.evidence)
         reporter.report(instance, verdict)
         if (listener := getattr(result, LISTENER_ATTRIBUTE, None)) is not None:
-            listener(instance, verdict, recorder.evidence)
+            listener(instance, verdict, recorder.evidence, retried.earlier if retried else ())
+        if retried is not None and retried.earlier:
+            first = retried.earlier[0]["failures"][0]
+            reporter.add_flaky(instance, f"{first['type']}: {first['message']}")
+            if retried.dead_device is not None:
+                reporter.stop_after_a_pass(instance, retried.dead_device)
         reporter.let_go(test.reset, recorder.events)
     finally:
         result.stopTest(instance)
+
+
+def _again(test: MethodTest, executor: Executor, first: Recorder) -> Sequence[Event]:
+    test.reset()
+    recorder = Recorder(first.on_event, first.terminal)
+    verdict = engine.run(test, executor, recorder, may_rerun=False)
+    first.evidence = recorder.evidence
+    return verdict
 
 
 def run_in_child(cls: Any, assignment: Assignment) -> None:

@@ -15,6 +15,7 @@ from .._outcomes import rerun, tracebacks
 from .._outcomes.events import PASSED, Event, Kind
 from . import rerun_commands, subtest_conversion
 from .ids import id_of, id_of_module
+from .printed import Printed
 from .reporter import LISTENER_ATTRIBUTE
 
 _FIXTURE = re.compile(r"(?P<name>(?P<phase>setUp|tearDown)(Class|Module)) \((?P<owner>.+)\)")
@@ -70,7 +71,7 @@ class Observer:
         # Holding the test would keep alive whatever the test puts on `self`.
         self._waiting.pop(self._id, None)
         self._journal.start(self._id)
-        self._began = perf_counter()
+        self._began, self._printed = perf_counter(), Printed()
 
     def _hear(self, *verdict: Any) -> None:
         self._told = records.of_kit_test(*verdict)
@@ -107,10 +108,13 @@ class Observer:
 
     def _stop(self, test: unittest.TestCase) -> None:
         events, self._events, self._test = self._events, [], None
+        printed = self._printed.stop()
         if self._told is None and not events:
             return  # The test was interrupted.
         fields = self._told or records.outcome(events, test)
         fields["seconds"] = round(perf_counter() - self._began, 6)
+        if printed and ("failures" in fields or "flaky" in fields):
+            fields["output"] = printed
         if stands_for_a_module(test):
             fields["scope"] = self._id
             for failure in fields.get("failures", ()):

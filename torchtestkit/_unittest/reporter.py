@@ -13,6 +13,7 @@ from .._base.errors import UsageError
 from .._outcomes import tracebacks
 from .._outcomes.events import DeadDevice, Event, Kind
 from .._outcomes.evidence import Evidence, Summary, standing
+from .._outcomes.flaky import flaky_lines
 from . import rerun_commands, subtest_conversion, suites
 
 REPORTER_ATTRIBUTE = "_ttk_reporter"
@@ -36,6 +37,8 @@ class Reporter:
 
     may_rerun = True
     """Whether a test that failed may be run again before its verdict is reported."""
+    retries_by_itself = False
+    """Whether the runner has a way of its own to obey `TORCHTESTKIT_RETRIES`."""
 
     def __init__(self, result: Any) -> None:
         self.result = result
@@ -66,15 +69,23 @@ class Reporter:
         self.count(standing(verdict), evidence)
 
     def count(self, standing: str, evidence: Evidence) -> None:
-        """Adds a compiled variant to the summary that is printed after the run's errors.
+        """Adds a compiled variant to the summary that is printed after the run's errors."""
+        if (ending := self._ending()) is not None:
+            ending.summary.add(standing, evidence)
 
-        `unittest` has no hook for the end of a run, but its text result prints last.
-        """
+    def add_flaky(self, test: unittest.TestCase, first: str) -> None:
+        """Adds a test that passed at a later attempt, and its `first` failure, to the summary."""
+        if (ending := self._ending()) is not None:
+            ending.flaky[test.id()] = first
+
+    def _ending(self) -> _ErrorsThenSummary | None:
+        """`unittest` has no hook for the end of a run, but its text result prints last."""
         result = self.result
-        if isinstance(result, unittest.TextTestResult):
-            if not isinstance(result.printErrors, _ErrorsThenSummary):
-                vars(result)["printErrors"] = _ErrorsThenSummary(result)
-            vars(result)["printErrors"].summary.add(standing, evidence)
+        if not isinstance(result, unittest.TextTestResult):
+            return None
+        if not isinstance(result.printErrors, _ErrorsThenSummary):
+            vars(result)["printErrors"] = _ErrorsThenSummary(result)
+        return vars(result)["printErrors"]  # type: ignore[no-any-return]
 
     def let_go(self, reset: Callable[[], None], events: Sequence[Event]) -> None:
         """Frees a finished test's tensors: those in its tracebacks, and those on `self`."""
@@ -98,6 +109,12 @@ class Reporter:
         )
         if hasattr(self.result, "stop"):
             self.result.stop()
+
+    def stop_after_a_pass(self, test: unittest.TestCase, error: DeadDevice) -> None:
+        """Stops for a test that passed in another process. A run that is cut short has failed."""
+        self.stop(test, error)
+        if suites.tests_after(test) != []:
+            self.result.addError(_TheRun(), (DeadDevice, error, None))
 
     def _prepare(self, test: unittest.TestCase, event: Event, error: BaseException) -> None:
         tracebacks.trim(error)
@@ -133,14 +150,21 @@ class Reporter:
         self.result.addExpectedFailure(test, info)
 
 
+class _TheRun(unittest.TestCase):
+    def __str__(self) -> str:
+        return "the rest of the run"
+
+
 class _ErrorsThenSummary:
     def __init__(self, result: Any) -> None:
         self.summary = Summary()
+        self.flaky: dict[str, str] = {}
         self._print_errors, self._stream = result.printErrors, result.stream
 
     def __call__(self) -> None:
         self._print_errors()
-        self._stream.write("".join(f"{line}\n" for line in ["-" * 70, *self.summary.lines()]))
+        for lines in filter(None, [self.summary.lines(), flaky_lines(self.flaky)]):
+            self._stream.write("".join(f"{line}\n" for line in ["-" * 70, *lines]))
 
 
 class _outcome_in_place:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .._base.errors import UsageError
-from . import arguments, misuse
+from . import arguments, misuse, selection
 from .attach import Mark, is_decorated_by_others, marks_by_class, marks_on
 from .axes import (
     MARKS_OF,
@@ -156,6 +156,9 @@ def _expand_source(cls: type | None, source: Source, scope: Scope) -> list[Case]
         for tail, fields in tails:
             name, variant = source.name + head + tail, Variant(params, **implied, **fields)
             cases.append(Case(name, variant, source, keywords, None, (), fixtures, marks))
+    if isinstance(kept := selection.by_dtype(cases), Obstacle):
+        return [_stand_in(source, kept, devices[0] if len(devices) == 1 else None)]
+    cases = kept
     if scope.amend is not None:
         cases = list(map(scope.amend, cases))
     if source.name == "runTest" and [case.name for case in cases] != ["runTest"]:

@@ -13,6 +13,7 @@ from ._collection import Collection
 from ._dead_device import DeadDevices
 from ._debugging import Debugging
 from ._engaging import Engaging
+from ._flaky import Flaky
 from ._head_start import HeadStart
 from ._header import Header
 from ._journal import Describing, Writing
@@ -52,6 +53,8 @@ def _of_a_whole_run(config: pytest.Config, adopts: bool) -> Iterator[object]:
                 return
             raise pytest.UsageError(str(error)) from None
         yield Header()
+        if settings.retries:
+            yield Flaky()
         yield from _simulated.plugins(settings)
         if program.is_needed():
             yield (shards := Shards(config))

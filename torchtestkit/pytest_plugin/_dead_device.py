@@ -109,7 +109,9 @@ class DeadDevices:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._culprits and session.exitstatus == pytest.ExitCode.OK:
+        is_whole = len(self._finished) >= session.testscollected
+        are_flaky = is_whole and all(hasattr(report, "ttk_flaky") for report in self._culprits)
+        if self._culprits and not are_flaky and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import pytest
 
+from .. import _settings
+
 
 class Engaging:
     def __init__(self, config: pytest.Config, adopts: bool) -> None:
@@ -22,6 +24,8 @@ class Engaging:
             self._seeds.note_import(collector)
 
     def _engage(self) -> None:
+        from ._labels import Labels
+        from ._retrying import Retrying
         from ._running import Running
         from ._seeds import Seeds
         from ._variants import Variants
@@ -29,3 +33,6 @@ class Engaging:
         self._seeds = Seeds()
         self._config.pluginmanager.register(Variants(adopts=self._adopts), "torchtestkit-variants")
         self._config.pluginmanager.register(Running(self._seeds), "torchtestkit-running")
+        self._config.pluginmanager.register(Labels(self._config), "torchtestkit-labels")
+        if retries := _settings.own().retries:
+            self._config.pluginmanager.register(Retrying(retries), "torchtestkit-retrying")

@@ -99,6 +99,15 @@ def abandon_fixture(definition: Any, request: Any) -> None:
     definition.finish(request)
 
 
+def forget_failed_fixtures(item: Any) -> None:
+    """Has a wide fixture that raised be set up again, where pytest would raise its error again."""
+    for found in item._fixtureinfo.name2fixturedefs.values():
+        for definition in found:
+            if definition.cached_result is not None and definition.cached_result[2] is not None:
+                definition.cached_result = None
+                definition._finalizers.clear()
+
+
 def give_value(definition: Any, request: Any, value: object) -> None:
     """Does what a `pytest_fixture_setup` hook must, when it returns a value of its own."""
     definition.cached_result = value, definition.cache_key(request), None
@@ -144,8 +153,18 @@ def run_unlogged(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     runner.runtestprotocol(item, log=False, nextitem=nextitem)
 
 
-def is_pytests_protocol(plugin: object) -> bool:
-    return plugin is runner
+def run_later_protocols(
+    plugin: object, item: pytest.Item, nextitem: pytest.Item | None, *, but_pytests: bool = False
+) -> Any:
+    """Asks the plugins whose turn would have come after `plugin`'s, such as one for reruns."""
+    hooks = item.ihook.pytest_runtest_protocol.get_hookimpls()
+    given = {"item": item, "nextitem": nextitem}
+    for hook in reversed(hooks[: [hook.plugin for hook in hooks].index(plugin)]):
+        if but_pytests and hook.plugin is runner:
+            break
+        if (result := hook.function(*(given[name] for name in hook.argnames))) is not None:
+            return result
+    return None
 
 
 def set_up(item: Any, names: list[str]) -> None:

@@ -94,7 +94,7 @@ def calling_through(test: Test, item: pytest.Function, recorder: Recorder) -> It
 
 
 @contextmanager
-def replaced(item: pytest.Item, method: str, function: Callable[[], object]) -> Iterator[None]:
+def replaced(item: object, method: str, function: Callable[..., object]) -> Iterator[None]:
     """Has pytest call `function` in place of a method of this one item."""
     vars(item)[method] = function
     try:

@@ -51,11 +51,11 @@ def _as_pytest_saw(report: Any, error: BaseException | None) -> Fields:
 
 def joined(reports: Sequence[Any]) -> Fields | None:
     """Joins a test's reports into one record, or `None` if it was interrupted before a verdict."""
-    phases = [report for report in reports if not _is_of_a_subtest(report)]
+    phases = [report for report in reports if not is_of_a_subtest(report)]
     parts = [_fields(report) for report in phases if report.when == "call" or not report.passed]
     # A kit test's own account already includes its subtests.
     if not any("source" in _fields(report) for report in phases):
-        parts[:0] = [_fields(each) for each in reports if _is_of_a_subtest(each) and each.failed]
+        parts[:0] = [_fields(each) for each in reports if is_of_a_subtest(each) and each.failed]
     if not parts:
         return None
     failures = [failure for part in parts for failure in part.get("failures", ())]
@@ -64,7 +64,15 @@ def joined(reports: Sequence[Any]) -> Fields | None:
         key: value for part in (_fields(phases[0]), *parts, decisive) for key, value in part.items()
     }
     fields["seconds"] = round(sum(report.duration for report in phases), 6)
+    if failures and (printed := _printed(reports[-1])):
+        fields["output"] = printed
     return fields | ({"failures": failures} if failures else {})
+
+
+def _printed(report: Any) -> str:
+    """Returns what pytest has captured. A test's last report holds that of all its phases."""
+    sections = (text for name, text in report.sections if name.startswith("Captured std"))
+    return records.shortened("".join(sections))
 
 
 def is_retried(report: Any) -> bool:
@@ -83,5 +91,5 @@ def _fields(report: Any) -> Fields:
     return getattr(report, "ttk_journal", None) or describe(report)
 
 
-def _is_of_a_subtest(report: Any) -> bool:
+def is_of_a_subtest(report: Any) -> bool:
     return hasattr(report, "context")

@@ -40,6 +40,8 @@ def fold(problems: Sequence[Event]) -> Event:
 class PytestReporter(Reporter):
     """Reports to pytest's item, which as a result object shows only one verdict for each phase."""
 
+    retries_by_itself = True
+
     def __init__(self, item: pytest.Item) -> None:
         super().__init__(item)
         self.deferred: Callable[[], None] | None = None

@@ -43,7 +43,9 @@ class Running(Surrounding):
         """Runs pytest's own phases, but logs the call only when the guards have ended."""
         if not _is_ours(item) or item.config.getoption("setupshow", False):
             return None
-        if (result := self._leave_to_others(item, nextitem)) is not None:
+        if (
+            result := _internals.run_later_protocols(self, item, nextitem, but_pytests=True)
+        ) is not None:
             return result
         hooks, reports = item.ihook, []
         hooks.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -61,18 +63,6 @@ class Running(Surrounding):
                 hooks.pytest_runtest_logreport(report=report)
         hooks.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
-
-    def _leave_to_others(self, item: pytest.Item, nextitem: pytest.Item | None) -> Any:
-        """Asks the plugins that would have had their turn before pytest, such as one for reruns."""
-        hooks = item.ihook.pytest_runtest_protocol.get_hookimpls()
-        later = hooks[: [hook.plugin for hook in hooks].index(self)]
-        given = {"item": item, "nextitem": nextitem}
-        for hook in reversed(later):
-            if _internals.is_pytests_protocol(hook.plugin):
-                break
-            if (result := hook.function(*(given[name] for name in hook.argnames))) is not None:
-                return result
-        return None
 
     def _triage(self, attempt: Attempt, verdicts: Verdicts, nextitem: pytest.Item | None) -> None:
         item, reporter = attempt.item, getattr(attempt.item, REPORTER_ATTRIBUTE)

@@ -1,4 +1,4 @@
-"""Keeps a `@sequential` test from overlapping the kit tests of other xdist workers."""
+"""Has xdist's workers share out the cores and GPUs, and lets a `@sequential` test run alone."""
 
 from __future__ import annotations
 
@@ -27,19 +27,19 @@ class Turns:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Every worker collects every test, so all of them come to the same answer.
-        self._needed = self._folder is not None and any(map(_is_sequential, session.items))
+        if self._folder is not None and any(cases := list(map(case_of_node, session.items))):
+            from .._ranks.parent import sharing
 
-    @pytest.hookimpl(hookwrapper=True)
+            sharing.take_threads()
+            sharing.take_a_device()
+            self._needed = any(map(sharing.needs_turns, cases))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        if not self._needed or case_of_node(item) is None:
+        if not self._needed or (case := case_of_node(item)) is None:
             yield
             return
-        from .._processes.turns import turn
+        from .._ranks.parent import sharing
 
-        with turn(str(self._folder), alone=_is_sequential(item)):
+        with sharing.turn_of(case, str(self._folder)):
             yield
-
-
-def _is_sequential(item: pytest.Item) -> bool:
-    case = case_of_node(item)
-    return case is not None and bool(case.source.is_sequential)

@@ -40,6 +40,8 @@ class Result:
     poses_as_cuda: bool = False
     """Whether the id says nothing of the simulation, since a real GPU's result has the same."""
     job: str = ""
+    output: str = ""
+    """This is what a failed test printed, without the middle if that was much."""
 
     @property
     def device(self) -> str | None:
@@ -174,4 +176,5 @@ def _result(record: dict[str, Any], variants: dict[str, dict[str, Any]]) -> Resu
         record.get("scope"),
         record.get("flaky"),
         bool(record.get("simulated")),
+        output=record.get("output", ""),
     )

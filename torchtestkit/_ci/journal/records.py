@@ -18,7 +18,7 @@ from ..._outcomes.evidence import Evidence
 if TYPE_CHECKING:
     from ..._variants.case import Case
 
-_MESSAGE_LIMIT, _TEXT_LIMIT = 2_000, 20_000
+_MESSAGE_LIMIT, TEXT_LIMIT = 2_000, 20_000
 _EXPECTTEST = os.path.join(os.sep, "expecttest", "__init__.py")
 _ENDING = re.compile(
     r'(?s).*File "(?P<file>[^"<]+)", line (?P<line>\d+).*?\n(?P<type>\w[\w.]*):?(?P<message>.*)'
@@ -41,9 +41,11 @@ def outcome(events: Sequence[Event], test: object = None) -> dict[str, Any]:
     return fields
 
 
-def of_kit_test(test: Any, verdict: Sequence[Event], evidence: Evidence) -> dict[str, Any]:
+def of_kit_test(
+    test: Any, verdict: Sequence[Event], evidence: Evidence, earlier: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any]:
     """`test` is an instance of a `unittest` class, or a pytest item that has a case."""
-    fields = outcome(verdict, test) | about(case_of(test))
+    fields = after_retries(outcome(verdict, test), earlier) | about(case_of(test))
     return fields | {"compile": vars(evidence)} if "compiled" in fields["variant"] else fields
 
 
@@ -134,5 +136,5 @@ def from_traceback(text: str) -> dict[str, Any]:
 
 
 def shortened(text: str) -> str:
-    half = _TEXT_LIMIT // 2
-    return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[...]\n{text[-half:]}"
+    half = TEXT_LIMIT // 2
+    return text if len(text) <= TEXT_LIMIT else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
 from ..._outcomes.events import Kind
@@ -52,14 +53,23 @@ def _case(result: Result) -> str:
     )
     tag = _TAGS.get(result.verdict)
     if tag is None:
-        return f"<testcase{names}/>\n"
-    if tag == "skipped":
+        inside = "".join(map(_flaky_failure, result.flaky or ()))
+    elif tag == "skipped":
         inside = f"<skipped{_attributes(type=result.verdict.value, message=result.reason)}/>"
     else:
         first = first_failure(result)
         text = escape(printable("\n".join(failure["text"] for failure in result.failures or ())))
         inside = f"<{tag}{_attributes(type=first['type'], message=first['message'])}>{text}</{tag}>"
-    return f"<testcase{names}>{inside}</testcase>\n"
+    if result.output:
+        inside += f"<system-out>{escape(printable(result.output))}</system-out>"
+    return f"<testcase{names}>{inside}</testcase>\n" if inside else f"<testcase{names}/>\n"
+
+
+def _flaky_failure(failure: dict[str, Any]) -> str:
+    """Uses Maven Surefire's element, which CI systems read as a failure that a pass followed."""
+    about = _attributes(type=failure["type"], message=failure["message"])
+    trace = escape(printable(failure["text"]))
+    return f"<flakyFailure{about}><stackTrace>{trace}</stackTrace></flakyFailure>"
 
 
 def _attributes(**values: object) -> str:

@@ -19,8 +19,8 @@ def as_page(merged: Merged) -> str:
         row, axes = _place(result)
         column = " ".join(axes) or ("simulated" if result.poses_as_cuda else "test")
         column += f" ({result.job})" if len(merged.jobs) > 1 else ""
-        detail = "\n".join(failure["text"] for failure in result.failures or ()) or result.reason
-        cell = [columns.setdefault(column, len(columns)), result.verdict.value, result.test]
+        detail, verdict = _detail(result), "flaky" if result.flaky else result.verdict.value
+        cell = [columns.setdefault(column, len(columns)), verdict, result.test]
         rows.setdefault(row, []).append([*cell, result.seconds, printable(detail), result.rerun])
     data = {
         "sections": [[s.title, list(map(printable, s.blocks))] for s in sections(merged)],
@@ -29,6 +29,13 @@ def as_page(merged: Merged) -> str:
     }
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return template.replace("DATA", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _detail(result: Result) -> str:
+    failures = result.failures or result.flaky or ()
+    detail = "\n".join(failure["text"] for failure in failures) or result.reason
+    lead = "It passed when it was tried again. At first:\n" if result.flaky else ""
+    return lead + detail + (f"\nIt printed:\n{result.output}" if result.output else "")
 
 
 def _place(result: Result) -> tuple[str, list[str]]:

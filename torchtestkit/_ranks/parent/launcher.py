@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ... import _settings
 from ..._base.errors import UsageError
-from ..._processes import fork_safety, libraries
+from ..._processes import fork_safety, libraries, runner_fork, standby
 from ..._processes.channel import Message
 from ..._processes.remote import ChildOfWarm, Refused, Remote, ServerLost, WarmProcess
 from ..._processes.starter import Order
@@ -45,6 +45,8 @@ class Launcher:
         `None` again means that preloading is unsafe.
         """
         self._of_latest_server: list[str] = []
+        if (ready := standby.take()) is not None:
+            self._warm, self._switches = ready[0], _torch_switches(ready[1])
         atexit.register(self.close)
 
     def start_early(self, modules: Iterable[str]) -> None:
@@ -56,7 +58,7 @@ class Launcher:
             may_fork = _settings.current().start_method != "spawn"
             if self._warm is None and may_fork and not fork_safety.platform_hazard():
                 surroundings = Surroundings.of_this_process()
-                self._warm = WarmProcess(surroundings, may_fork=True)
+                self._warm = WarmProcess(surroundings, start=runner_fork.start)
                 self._is_early, self._switches = True, _torch_switches(surroundings)
                 preload = [*_OF_EVERY_SERVER, *filter(libraries.is_core, modules)]
                 self._warm.tell(Order("", [], True, preload, vars(surroundings)))
@@ -88,7 +90,9 @@ class Launcher:
         """
         if self._of_ranks is not None:
             self._of_ranks |= dict.fromkeys(filter(libraries.is_core, modules))
-        return list(filter(libraries.is_core, [*self._of_latest_server, *modules]))
+        core = list(filter(libraries.is_core, [*self._of_latest_server, *modules]))
+        standby.imported_by_ranks.update(dict.fromkeys(core))
+        return core
 
     def tear_down_session(self) -> list[Message]:
         """Has the server tear down the fixtures that it holds. Returns the events of that."""

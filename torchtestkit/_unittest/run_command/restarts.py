@@ -6,61 +6,58 @@ import contextlib
 import json
 import math
 import os
-import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import IO, Any
 
-from ... import _expect, _settings
-from ..._base import descriptors
-from ..._base.errors import UsageError
+from ... import _settings
 from ..._base.words import counted
+from ..._ci import afresh
 from ..._ci.journal import records
 from ..._ci.journal.writer import Journal
 from ..._outcomes import crashes
-from ..._processes import boot, control, janitor
-from ..._sim import NOTICE
+from ..._processes import control, janitor
+from ..._ranks.protocol import line_coverage
 from .ledger import Attempt, Ledger, Outcome
+from .starting import Process, Start
+from .units import Claims
 
-_POLL = 0.05
+_POLL = 0.03
+_merging = threading.Lock()
 # A runner process gets this long to exit after its tests, since its threads may never end.
 _EXIT_SECONDS = 30.0
 
 
-def run(arguments: Sequence[str], after: str | None, max_restarts: int) -> int:
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise UsageError(
-            "torchrun's workers cannot restart alone. "
-            "Write torchrun -m unittest. Outside torchrun, unset TORCHELASTIC_RUN_ID."
-        )
-    descriptors.fill_standard_ones()
-    control.adopt_orphans()
-    _expect.begin()
-    ledger, journal, began = Ledger(), Journal.if_wanted("run"), time.perf_counter()
-    if _settings.current().simulate == "cuda":
-        print(NOTICE, file=sys.stderr)
-    try:
-        notice = _Run(arguments, ledger, journal).to_the_end(after, max_restarts)
-    except _Misused:
-        return 2  # The runner process has said why.
-    if journal is not None:
-        journal.close()
-    sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
-    if lost := journal and journal.problem:
-        print(f"torchtestkit: {lost}", file=sys.stderr)
-    return 1 if ledger.problems or notice else 2 if lost else 0 if ledger.has_run else 5
+class Misused(Exception):
+    """Says that the runner process has refused its arguments, and has said why."""
 
 
-class _Misused(Exception):
-    pass
+class Cancelled(Exception):
+    """Says that the run is no longer wanted, and that its process has been killed."""
 
 
-class _Run:
-    def __init__(self, arguments: Sequence[str], ledger: Ledger, journal: Journal | None) -> None:
-        self._arguments, self._ledger, self._journal = list(arguments), ledger, journal
+class Lane:
+    """Runs tests in one process at a time. `run -j` has several lanes, each in a thread."""
+
+    def __init__(
+        self,
+        selection: dict[str, Any],
+        start: Start,
+        journal: Journal | None,
+        is_cancelled: Callable[[], bool],
+    ) -> None:
+        """`selection` has those of the runner process's orders that say which tests are wanted."""
+        self._selection, self._start, self._journal = selection, start, journal
+        self.ledger = Ledger()
+        self.is_cancelled = is_cancelled
+        self._coverage = line_coverage.options()
+        self._shared: Path | None = None
+        self._child: Process | None = None
         self._interrupted = False
         self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
         """This holds a crash between two tests until the blame is clear.
@@ -68,35 +65,50 @@ class _Run:
         The earlier test's class is blamed, unless the later class also crashes in a new process.
         """
 
-    def to_the_end(self, after: str | None, max_restarts: int) -> str | None:
+    def work_beside_others(self, shared: Path, tell: Callable[..., None]) -> None:
+        """Has this lane take its tests from the claims in the folder `shared`."""
+        self._shared, self.ledger.tell = shared, tell
+
+    def interrupt(self, number: int) -> None:
+        self._interrupted = True
+        if (child := self._child) is not None:
+            child.send_signal(number)
+
+    def to_the_end(self, max_restarts: int) -> str | None:
         """Returns why some tests did not run, if some did not."""
-        ledger = self._ledger
+        why = self._restart_until_done(max_restarts)
+        self._settle()
+        return why
+
+    def _restart_until_done(self, max_restarts: int) -> str | None:
+        ledger = self.ledger
         for _ in range(max_restarts + 1):
             try:
-                status, last_words = self._run_child(after)
+                status, last_words = self._run_child()
             except OSError as error:
                 ledger.close_attempt()
-                place = tempfile.gettempdir()
-                return self._stopped(f"its records in {place} cannot be written: {error.strerror}")
-            attempt, after = ledger.close_attempt(), None
+                return f"its records in {tempfile.gettempdir()} cannot be written: {error.strerror}"
+            attempt = ledger.close_attempt()
             if attempt.ending == "misused":
-                raise _Misused
+                raise Misused
             if self._interrupted or attempt.ending == "interrupted":
-                return self._stopped("it was interrupted")
+                return "it was interrupted"
             self._account_for(attempt, status, last_words)
             if not attempt.is_loaded:
-                return self._stopped("the tests could not be loaded")
-            has_failed_fast = ledger.stops_at_a_failure and (ledger.problems or self._doubtful)
-            if attempt.ending == "finished" or not ledger.remaining or has_failed_fast:
-                self._settle()
+                return "the tests could not be loaded"
+            if self._has_failed_fast() or attempt.ending == "finished" or not self._has_more():
                 return None
-        return self._stopped(f"it has had its {counted(max_restarts, 'restart')} (--max-restarts)")
+        return f"it has had its {counted(max_restarts, 'restart')} (--max-restarts)"
 
-    def _stopped(self, why: str) -> str:
-        self._settle()
-        left = self._ledger.remaining
-        rest = "The tests" if left is None else counted(len(left), "test")
-        return f"The run stopped because {why}. {rest} did not run."
+    def _has_more(self) -> bool:
+        ledger, shared = self.ledger, self._shared
+        return bool(ledger.remaining or (shared and Claims(shared).are_left(ledger.units or ())))
+
+    def _has_failed_fast(self) -> bool:
+        has_failed = self.ledger.stops_at_a_failure and (self.ledger.problems or self._doubtful)
+        if has_failed and self._shared is not None:
+            Claims(self._shared).stop()
+        return bool(has_failed)
 
     def _settle(self) -> None:
         if self._doubtful is not None:
@@ -104,7 +116,7 @@ class _Run:
         self._doubtful = None
 
     def _account_for(self, attempt: Attempt, status: int | None, last_words: str) -> None:
-        ledger, latest = self._ledger, attempt.latest
+        ledger, latest = self.ledger, attempt.latest
         if latest is not None or attempt.ending or not attempt.is_loaded:
             self._settle()
         if attempt.ending == "dead device" or (attempt.ending and status == 0):
@@ -122,6 +134,8 @@ class _Run:
             members = [test for test in left if test.rsplit(".", depth)[0] == owner]
             self._blame(Outcome(kind, f"{name} ({owner})", text), members, {})
         elif attempt.in_test:
+            if self._passes_afresh(latest, Outcome(kind, latest["title"], text)):
+                return
             text += f"Rerun: {latest['fields']['rerun']}\n"
             ledger.outcomes += attempt.unreported
             crash, earlier = (
@@ -129,11 +143,31 @@ class _Run:
                 attempt.reported + attempt.unreported,
             )
             self._blame(crash, [latest["id"]], latest["fields"], earlier)
-            print(kind, file=sys.stderr)  # This ends the status line that the runner process began.
+            self._end_the_line(kind)
         else:
             owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
             outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
             self._doubtful = outcome, [f"{owner}.tearDownClass"], {"scope": owner}
+
+    def _passes_afresh(self, test: dict[str, Any], crash: Outcome) -> bool:
+        """Under `TORCHTESTKIT_RETRIES`, tries a kit test again that has ended its process."""
+        fields, most = test["fields"], _settings.current().retries
+        if "source" not in fields or not (more := afresh.attempts_to_pass(fields["rerun"], most)):
+            return False
+        self.ledger.flaky[test["id"]] = crash.text
+        if self._journal is not None:
+            first = {"failures": [records.crash("torchtestkit.Crash", crash.text, crash.text)]}
+            told = records.after_retries(fields | {"verdict": "pass"}, [first] * more)
+            self._journal.finish(self.ledger.journal_ids.get(test["id"], test["id"]), told)
+        if self.ledger.tell is not None:
+            self.ledger.tell(test["title"], None, self.ledger.verbosity)
+        self._end_the_line("ok")
+        return True
+
+    def _end_the_line(self, word: str) -> None:
+        """Ends the status line that the runner process began. A worker begins none."""
+        if self._shared is None:
+            print(word, file=sys.stderr)
 
     def _blame(
         self,
@@ -146,7 +180,7 @@ class _Run:
 
         `earlier` holds the problems that the test had before `outcome`.
         """
-        self._ledger.add(outcome)
+        self.ledger.add(outcome, [fields.get("scope") or test for test in tests])
         if self._journal is not None:
             name = "Timeout" if outcome.kind == "FAIL" else "Crash"
             failures = list(filter(None, (records.from_traceback(each.text) for each in earlier)))
@@ -154,43 +188,40 @@ class _Run:
             verdict = "failure" if (*earlier, outcome)[0].kind == "FAIL" else "error"
             for test in tests:
                 told = fields | {"verdict": verdict, "failures": failures}
-                self._journal.finish(self._ledger.journal_ids.get(test, test), told)
+                self._journal.finish(self.ledger.journal_ids.get(test, test), told)
 
-    def _run_child(self, after: str | None) -> tuple[int | None, str]:
+    def _run_child(self) -> tuple[int | None, str]:
         """Runs one runner process.
 
         Returns its exit status (`None` if killed) and its last words.
         """
-        ledger, journal = self._ledger, self._journal
+        ledger, journal = self.ledger, self._journal
         with janitor.temporary_folder() as folder:
-            orders = {
-                "arguments": self._arguments,
-                "after": after,
+            orders = self._selection | {
                 "journal": None if journal is None or journal.problem else str(journal.path),
                 "remaining": ledger.remaining,
                 "ran": ledger.ran,
                 "failed": len(ledger.problems),
+                "shared": self._shared and str(self._shared),
+                "unit": ledger.claimed[-1] if ledger.claimed else None,
+                "coverage": self._coverage,
             }
             (folder / "orders").write_text(json.dumps(orders), encoding="ascii")
             (folder / "last_words").touch()
-            command = [*control.python(), "-m", f"{__package__}.runner_process", str(folder)]
-            with (folder / "records").open("x+b") as messages, subprocess.Popen(command) as child:
-                try:
-                    with self._passing_on_signals(child):
-                        status = self._follow(child, messages)
-                finally:
-                    child.kill()
-                    child.wait()
-                    # A test that crashed has not ended what it started. The warm process will.
-                    control.end_children_for_good({janitor.start()}, tidiers=[boot.__file__])
+            with (folder / "records").open("x+b") as messages, self._start(folder) as child:
+                self._child = child
+                status = self._follow(child, messages)
+            with _merging:
+                line_coverage.merge(folder / "coverage")
             if journal is not None:
-                journal.drop_torn_line()
+                if self._shared is None:  # Another worker may be in the middle of a line.
+                    journal.drop_torn_line()
                 journal.problem = journal.problem or ledger.journal_problem
             for mark in folder.glob("unwritable.*"):
                 raise OSError(number := int(mark.suffix[1:]), os.strerror(number))
             return status, (folder / "last_words").read_text("utf-8", errors="replace")
 
-    def _follow(self, child: subprocess.Popen[bytes], messages: IO[bytes]) -> int | None:
+    def _follow(self, child: Process, messages: IO[bytes]) -> int | None:
         """Reads the runner process's records until it exits, and returns its exit status.
 
         The tests' deadlines are not kept here: the runner process has a watchdog for those.
@@ -201,38 +232,17 @@ class _Run:
                 child.wait(_POLL)
             *lines, partial = (partial + messages.read()).split(b"\n")
             for line in lines:
-                self._ledger.note(json.loads(line))
-            control.reap(control.own_children() - {child.pid, janitor.start()})
+                self.ledger.note(json.loads(line))
+            if isinstance(child, subprocess.Popen):  # A warm process reaps its runners' orphans.
+                control.reap(control.own_children() - {child.pid, janitor.start()})
             if child.returncode is not None:
                 break
-            if self._ledger.attempt.ending or self._interrupted:
+            if self.is_cancelled():
+                raise Cancelled
+            self._has_failed_fast()
+            if self.ledger.attempt.ending or self._interrupted:
                 deadline = min(deadline, time.monotonic() + _EXIT_SECONDS)
         return child.returncode
-
-    @contextlib.contextmanager
-    def _passing_on_signals(self, child: subprocess.Popen[bytes]) -> Iterator[None]:
-        def end(number: int, frame: object) -> None:
-            # A terminal interrupts the runner process too, where a debugger may take the signal and
-            # go on.
-            if number != signal.SIGINT or not _is_in_the_foreground():
-                self._interrupted = True
-                child.send_signal(number)
-
-        handlers = {n: signal.signal(n, end) for n in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-
-
-def _is_in_the_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except AttributeError:  # A Windows console interrupts all its processes.
-        return True
-    except OSError:
-        return False
 
 
 def _crash(status: int | None, last_words: str) -> tuple[str, str]:

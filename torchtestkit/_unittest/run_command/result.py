@@ -13,6 +13,7 @@ import sys
 import traceback
 import unittest
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, ClassVar
 
 from ... import _settings
@@ -26,6 +27,7 @@ from ..._outcomes.evidence import Evidence
 from ..._settings import reach
 from .. import rerun_commands, subtest_conversion
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
+from .worker import Worker
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -47,12 +49,21 @@ class Result(unittest.TextTestResult):
     stream: Any
 
     def __init__(
-        self, record: Callable[..., None], ran: int, total: int, failed: int, *args: Any
+        self,
+        record: Callable[..., None],
+        worker: Worker | None,
+        ran: int,
+        total: int,
+        failed: int,
+        *args: Any,
     ) -> None:
         """`ran` and `failed` count what earlier processes did."""
         super().__init__(*args)
         self.record, self.ending = record, "finished"
         self._ran, self._total, self._failed = ran, total, failed
+        self._worker, self._turn, self._began = worker, contextlib.ExitStack(), 0.0
+        if worker:  # The supervising process shows the verdicts of all the workers.
+            self.dots = self.showAll = False
         self._has_status_line = self.dots and sys.stderr.isatty()
         self.dots = self.dots and not self._has_status_line
         self._deadline = contextlib.ExitStack()
@@ -66,7 +77,10 @@ class Result(unittest.TextTestResult):
         self._limit("A class or module fixture")
 
     def startTest(self, test: unittest.TestCase) -> None:
-        self._test = test
+        if self._worker:
+            self._limit(None)  # Waiting for other workers is no fault of a fixture's.
+            self._turn.enter_context(self._worker.turn_of(test))
+        self._test, self._began = test, perf_counter()
         fields = {"rerun": rerun_commands.for_test(test), **records.about(case_of(test))}
         self.record(
             start={"id": test.id(), "title": self.getDescription(test), "fields": fields},
@@ -84,7 +98,8 @@ class Result(unittest.TextTestResult):
         super().stopTest(test)
         self._status("")
         self._test = None
-        self.record(stop=True)
+        self.record(stop=perf_counter() - self._began)
+        self._turn.close()
 
     def stopTestRun(self) -> None:
         self._limit(None)
@@ -188,6 +203,12 @@ class _Reporter(Reporter):
 
     def stop(self, test: unittest.TestCase, error: DeadDevice) -> None:
         self.result.lose_device()
+
+    def stop_after_a_pass(self, test: unittest.TestCase, error: DeadDevice) -> None:
+        self.result.lose_device()
+
+    def add_flaky(self, test: unittest.TestCase, first: str) -> None:
+        self.result.record(flaky=test.id(), first=first)
 
     def count(self, standing: str, evidence: Evidence) -> None:
         self.result.record(compiled=standing, evidence=vars(evidence))

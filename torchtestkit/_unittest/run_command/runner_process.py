@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import errno
 import faulthandler
@@ -18,22 +17,26 @@ from pathlib import Path
 from typing import Any
 
 from ... import _settings
-from ..._base.errors import UsageError, suggest
-from ..._base.kit_class import case_of
+from ..._base.errors import suggest
 from ..._ci.journal.writer import Journal
 from ..._processes import watchdog
-from .. import demands, program
+from ..._processes.runners import runner
+from ..._ranks.protocol import line_coverage
+from .. import program
 from ..class_names import tell_apart
 from ..ids import id_of
 from ..suites import prune, tests_in
-from . import adopting
+from .loading import Loading
+from .units import is_named, put_first
+from .worker import SharedJournal, Worker, is_still_to_run
 
 _LOADING_SECONDS = 600.0
 _PR_SET_PDEATHSIG = 1
 _DISK_IS_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
-def main(folder: Path) -> None:
+def main(folder_name: str) -> None:
+    folder = Path(folder_name)
     if sys.platform == "linux" and hasattr(signal, "SIGKILL"):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     orders = json.loads((folder / "orders").read_text(encoding="ascii"))
@@ -59,7 +62,8 @@ def main(folder: Path) -> None:
     watchdog.arm(None, _LOADING_SECONDS, f"Loading the tests took over {_LOADING_SECONDS:g} s.")
     sys.argv[:] = ["torchtestkit run", *orders["arguments"]]
     try:
-        _Program(orders, record)
+        with line_coverage.measured(orders["coverage"], folder / "coverage"):
+            _Program(orders, record)
     except KeyboardInterrupt:
         record(ending="interrupted")
     except SystemExit as exit:
@@ -68,53 +72,37 @@ def main(folder: Path) -> None:
         raise
 
 
-class _Program(unittest.TestProgram):
-    test: unittest.TestSuite
-    testLoader: unittest.TestLoader
-
+class _Program(Loading):
     def __init__(self, orders: dict[str, Any], record: Callable[..., None]) -> None:
         self._orders, self._record = orders, record
-        self._journal = Journal(Path(orders["journal"])) if orders["journal"] else None
-        is_partial = orders["after"] is not None or orders["remaining"] is not None
+        self._worker = orders["shared"] and Worker(orders["shared"], record)
+        self._journal: Journal | None = None
+        if (path := orders["journal"]) is not None:
+            shared = orders["shared"]
+            self._journal = SharedJournal(Path(path), shared) if shared else Journal(Path(path))
+        is_partial = any(orders[name] is not None for name in ("after", "only", "remaining"))
         program.adopt(self, self._journal, is_partial=is_partial, begins_journal=False)
-        with _settings.previewed():
-            self._adopts = _settings.current().adopt
-        loader = adopting.Loader() if self._adopts else unittest.defaultTestLoader
-        super().__init__(module=None, testLoader=loader, exit=False)
-
-    def createTests(self, *args: Any, **kwargs: Any) -> None:
-        with _settings.previewed(), contextlib.suppress(UsageError):
-            demands.install_simulator()
-        super().createTests(*args, **kwargs)
-        try:
-            if self._adopts:
-                adopting.adopt_all(self.test)
-            # A kit class that has failed to import has said the same already.
-            if not self.testLoader.errors:
-                demands.check(has_cases=any(map(case_of, tests_in(self.test))))
-        except UsageError as error:
-            print(f"torchtestkit: {error}", file=sys.stderr)
-            sys.exit(2)
+        super().__init__()
 
     def runTests(self) -> None:
+        runner.tests_are_loaded()
         from .result import Result, TextRunner  # Late, so that the tests are first to import torch.
 
         tell_apart(map(type, tests_in(self.test)))
-        ids = [test.id() for test in tests_in(self.test)]
-        loaded, wanted = Counter(ids), Counter(self._wanted(ids))
-        prune(self.test, partial(_is_still_to_run, loaded - wanted))
-        plan = [test.id() for test in tests_in(self.test)]
+        plan = self._select()
         self._record(
             plan=plan,
             journal_ids={t.id(): id_of(t) for t in tests_in(self.test) if self._orders["journal"]},
             failfast=bool(self.failfast),
             empty_shard=getattr(self.test, "is_an_empty_shard", False),
+            verbosity=self.verbosity,
         )
-        for lost in (wanted - loaded).elements():
+        for lost in (Counter(self._orders["remaining"] or ()) - Counter(plan)).elements():
             text = "This test did not exist when the tests were loaded again.\n"
             self._record(outcome=["ERROR", lost, text])
         ran, failed = self._orders["ran"], self._orders["failed"]
-        TextRunner.make_result = partial(Result, self._record, ran, ran + len(plan), failed)
+        counts = ran, ran + len(plan), failed
+        TextRunner.make_result = partial(Result, self._record, self._worker, *counts)
         self.testRunner = TextRunner
         super().runTests()
         if self._journal is not None and self._journal.problem is not None:
@@ -122,22 +110,37 @@ class _Program(unittest.TestProgram):
         self._record(settings=vars(_settings.own()))
         self._record(ending=self.result.ending)  # type: ignore[attr-defined]
 
-    def _wanted(self, ids: list[str]) -> list[str]:
-        after, remaining = self._orders["after"], self._orders["remaining"]
-        if after is None:
-            return ids if remaining is None else list(remaining)
-        if after not in ids:
-            guess = suggest(after, ids).partition("Known: ")[0]
-            print(f"torchtestkit: --after {after} is none of these tests. {guess}", file=sys.stderr)
-            sys.exit(2)
-        return ids[ids.index(after) + 1 :]
+    def _select(self) -> list[str]:
+        """Leaves the suite with this process's tests, in order. Returns those that are its own."""
+        orders, suite = self._orders, self.test
+        if (after := orders["after"]) is not None:
+            ids = [test.id() for test in tests_in(suite)]
+            if after not in ids:
+                guess = suggest(after, ids).partition("Known: ")[0]
+                print(
+                    f"torchtestkit: --after {after} is none of these tests. {guess}",
+                    file=sys.stderr,
+                )
+                sys.exit(2)
+            prune(suite, partial(is_still_to_run, Counter(ids[: ids.index(after) + 1])))
+        if (only := orders["only"]) is not None:
+            prune(suite, lambda test: is_named(test.id(), only))
+            self._record(missing=[n for n in only if not _names_any(n, suite)])
+        if self._worker:
+            return self._worker.arrange(
+                suite, orders["unit"], orders["remaining"] or (), orders["first"]
+            )
+        if orders["first"]:
+            put_first(suite, orders["first"])
+        if orders["remaining"] is not None:
+            loaded = Counter(test.id() for test in tests_in(suite))
+            prune(suite, partial(is_still_to_run, loaded - Counter(orders["remaining"])))
+        return [test.id() for test in tests_in(suite)]
 
 
-def _is_still_to_run(done: Counter[str], test: unittest.TestCase) -> bool:
-    """If several tests share an id, the first of them are those that have run."""
-    done[test.id()] -= 1
-    return done[test.id()] < 0
+def _names_any(name: str, suite: unittest.TestSuite) -> bool:
+    return any(is_named(test.id(), [name]) for test in tests_in(suite))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1])

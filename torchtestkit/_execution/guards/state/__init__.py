@@ -5,6 +5,6 @@
 torch's values are tracked. To track one more, add a row to the file that has its kind.
 """
 
-from .guard import lasting, restore_state
+from .guard import changes_since, lasting, read_all, restore_state
 
-__all__ = ["lasting", "restore_state"]
+__all__ = ["changes_since", "lasting", "read_all", "restore_state"]

@@ -74,6 +74,22 @@ def lasting() -> Iterator[None]:
         guard.others = [step for step in guard.others if all(step[0] is not s for s in changed)]
 
 
+def read_all() -> list[Any]:
+    """Returns the kit's own states, for `changes_since`."""
+    return _kits_reader()()
+
+
+def changes_since(before: Sequence[Any]) -> list[str]:
+    """Describes how the states differ from `before`, and puts none of them back."""
+    lines = []
+    for state, old, new in zip(plugins.kits_states, before, read_all(), strict=True):
+        if old is not UNKNOWN and new is not UNKNOWN:
+            policy = tracking.policies[state.name]
+            blameless = policy.excuse(policy.keep(old, new), new)
+            lines += describe(state.name, policy.label, policy.shown(blameless), policy.shown(new))
+    return lines
+
+
 @functools.cache
 def _kits_reader() -> Callable[[], list[Any]]:
     """Registers the kit's own states, and returns a function that reads them all.

@@ -1,0 +1,50 @@
+"""Tries a test again in a fresh process, after it has ruined its device or ended its process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import subprocess
+
+from .. import _settings
+from .._base import paths
+from .._base.errors import UsageError
+from .._outcomes.events import Kind
+from .._processes import control, janitor
+from .journal import reader
+
+_TO_LOAD, _TO_RUN = 600.0, 300.0
+
+
+def attempts_to_pass(rerun: str, most: int) -> int | None:
+    """Runs a test's `rerun` command until it passes. Returns how many runs that took, or `None`."""
+    return next((number for number in range(1, most + 1) if _passes(rerun)), None)
+
+
+def _passes(rerun: str) -> bool:
+    words = shlex.split(rerun)
+    python = words.index("python")
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST_")}
+    variables.update(word.partition("=")[::2] for word in words[:python])
+    seconds = _settings.current().timeout or _TO_RUN
+    with janitor.temporary_folder() as folder:
+        variables.update(
+            TORCHTESTKIT_REPORT=str(folder), TORCHTESTKIT_RETRIES="0", TORCHTESTKIT_SHARD="1/1"
+        )
+        with contextlib.suppress(subprocess.TimeoutExpired, UsageError):
+            ended = subprocess.run(
+                [*control.python(), *words[python + 1 :]],
+                cwd=paths.START,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=_TO_LOAD + seconds,
+            )
+            # A skip exits with 0 too, and must not wipe out a failure.
+            verdicts = {
+                r.verdict for run in reader.read([str(folder)]) for r in run.results.values()
+            }
+            return ended.returncode == 0 and verdicts == {Kind.PASS}
+    return False

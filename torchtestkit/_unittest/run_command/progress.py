@@ -1,0 +1,73 @@
+"""Shows a run on several workers: a status line on a terminal, and plain lines in a log."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from .ledger import Ledger, Outcome
+
+_CLEAR_LINE = "\r\x1b[K"
+_SLOW, _VERY_SLOW = 2.0, 60.0
+_WORDS = {"skip": "skipped", "UNEXPECTED SUCCESS": "unexpected success"}
+
+
+class Progress:
+    def __init__(self, ledgers: Sequence[Ledger]) -> None:
+        self._ledgers, self._lock = ledgers, threading.Lock()
+        self._is_a_terminal = sys.stderr.isatty()
+        self._began = self._last_line = time.monotonic()
+        self._called_slow: set[str] = set()
+        self._status = ""
+
+    def tell(self, title: str, outcome: Outcome | None, verbosity: int) -> None:
+        """Shows a verdict in `unittest`'s words. A pass has no `outcome`."""
+        if verbosity > 1 or (verbosity and outcome is not None and outcome.is_problem):
+            word = "ok" if outcome is None else _WORDS.get(outcome.kind, outcome.kind)
+            reason = f" {outcome.text!r}" if outcome and outcome.kind == "skip" else ""
+            self._write(f"{title} ... {word}{reason}\n")
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        running = sorted(filter(None, (ledger.running for ledger in self._ledgers)))
+        total = max(sum(map(len, (ledger.units or {}).values())) for ledger in self._ledgers)
+        done = sum(ledger.ran for ledger in self._ledgers) - len(running)
+        failed = sum(len(ledger.problems) for ledger in self._ledgers)
+        counts = f"[{done}/{total}, {failed} failed, {now - self._began:.0f} s]"
+        if self._is_a_terminal:
+            slow = [(now - since, test) for since, test in running if now - since > _SLOW]
+            self._write("", _status_line(counts if total else "Loading the tests.", slow))
+            return
+        for since, test in running:
+            if now - since > _VERY_SLOW and test not in self._called_slow:
+                self._called_slow.add(test)
+                self._write(f"Still running after {_VERY_SLOW:g} s: {test}\n")
+        if now - self._last_line > _VERY_SLOW / 2:
+            self._write(f"{counts}\n")
+
+    def close(self) -> None:
+        self._write("", status="")
+
+    def _write(self, lines: str, status: str | None = None) -> None:
+        with self._lock:
+            if lines or status != self._status:
+                self._status = self._status if status is None else status
+                self._last_line = time.monotonic()
+                sys.stderr.write(_CLEAR_LINE * self._is_a_terminal + lines + self._status)
+                sys.stderr.flush()
+
+
+def _status_line(counts: str, slow: list[tuple[float, str]]) -> str:
+    """Fits the longest-running tests into one line. The end of an id says most, so that is kept."""
+    width = shutil.get_terminal_size().columns - 1
+    line = counts
+    for seconds, test in slow:
+        age = f" ({seconds:.0f} s)"
+        lead = " slow: " if line == counts else ", "
+        room = width - len(line) - len(lead) - len(age)
+        if room >= min(len(test), 12):
+            line += lead + (test if len(test) <= room else f"...{test[3 - room :]}") + age
+    return line[:width]
