@@ -126,6 +126,8 @@ class Project:
         _skip_without(re.findall(r"-m (pytest)", line))
         if isinstance(command, str) and os.name != "posix":
             raise unittest.SkipTest("needs a POSIX shell")
+        if (env or {}).get("TORCHTESTKIT_START_METHOD") == "fork" and sys.platform != "linux":
+            raise unittest.SkipTest("needs to fork")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_SWITCHES)}
         ours = {
             "SAMPLE_LOG": str(self.log),

@@ -10,7 +10,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from test._ci.journals import command
-from test.support import Project, Scenario, needs, slow_tier, wait_until
+from test.support import Project, Scenario, needs, posix_only, slow_tier, wait_until
 from torchtestkit import UsageError
 from torchtestkit._ci import shards
 from torchtestkit._ci.journal import environment, reader
@@ -142,6 +142,7 @@ class TestAlikeUnderEveryRunner(unittest.TestCase):
                 self.assertIn("cannot be written", run.output)
 
 
+@posix_only
 class TestKilled(unittest.TestCase):
     source = """
         class T(TestCase):

@@ -35,7 +35,8 @@ class Examined(unittest.TestCase):
         self.assertEqual(statuses, {("sim", name): "failed" for name in promises}, self.report)
         for finding in self.findings.values():
             self.assertTrue(finding["advice"] and finding["seen"])
-            self.assertNotIn("has no result", finding["seen"])  # The probe itself did run.
+            self.assertNotIn("ImportError", finding["output"])  # The probe itself did run.
+            self.assertNotIn("sitecustomize", finding["output"])
 
 
 class TestItsLines(Examined):

@@ -91,11 +91,13 @@ class TestAForkThatOnlyACanaryShowsToBeSpoilt(Scenario):
 
         class T(DeviceTestCase):
             @isolated
-            def test_it(self): self.make_tensor((), requires_grad=True).backward()
+            def test_it(self):
+                self.make_tensor((), requires_grad=True).backward()
+                self.fail("This shows the kit's warning, which a pass would hide.")
     """
 
     def test_ranks_are_fresh_interpreters(self):
-        self.check("TSIM.test_it_sim", "pass")
+        self.check("TSIM.test_it_sim", "failure", "This shows")
         self.assertIn("makes sim unusable after a fork", self.runs[0].output)
 
 

@@ -5,7 +5,7 @@ import unittest
 import torch
 
 import torchtestkit as kit
-from test.support import BOTH_RUNNERS, Project, Scenario, slow_tier
+from test.support import BOTH_RUNNERS, Project, Scenario, linux_only, slow_tier
 
 # A leak, and an expression that would show it.
 LEAKS = [
@@ -179,6 +179,7 @@ class TestTimeout(Scenario):
         self.check("T.test_mark_wins", "pass")
 
 
+@linux_only
 class TestHardTimeout(Scenario):
     runners = BOTH_RUNNERS
     source = """
@@ -201,6 +202,7 @@ class TestHardTimeout(Scenario):
 
 
 @slow_tier
+@linux_only
 class TestWokenByTheWatchdog(Scenario):
     source = """
         import ctypes

@@ -1,10 +1,9 @@
 """Libraries are held by the warm process, a test file by its server, and a test by its ranks."""
 
 import os
-import sys
 import unittest
 
-from test.support import PRELUDE, Project, is_alive
+from test.support import PRELUDE, Project, is_alive, linux_only
 
 FORK = {"TORCHTESTKIT_START_METHOD": "fork"}
 FILE = """
@@ -23,7 +22,7 @@ class T(TestCase):
 """
 
 
-@unittest.skipUnless(sys.platform == "linux", "needs to fork")
+@linux_only
 class TestFamily(unittest.TestCase):
     def test_each_file_has_a_server_of_its_own_from_one_warm_process(self):
         files = {f"test_{name}.py": PRELUDE + FILE for name in "abc"}

@@ -1,12 +1,11 @@
 """A clean runner is forked into the warm process, and nothing of the runner's goes with it."""
 
-import sys
 import tempfile
 import textwrap
 import unittest
 from pathlib import Path
 
-from test.support import BOTH_RUNNERS, Project, by_tier, is_alive, slow_tier
+from test.support import BOTH_RUNNERS, Project, by_tier, is_alive, linux_only, slow_tier
 from torchtestkit._processes.cleanliness import has_only_imported
 
 FORK = {"TORCHTESTKIT_START_METHOD": "fork", "TORCHTESTKIT_SIMULATE": None}
@@ -37,7 +36,7 @@ PROJECT = """
 """
 
 
-@unittest.skipUnless(sys.platform == "linux", "needs to fork")
+@linux_only
 class TestHeadStart(unittest.TestCase):
     def start(self, runner, before=""):
         files = {"test_it.py": FILE.format(before=before), "project.py": PROJECT}

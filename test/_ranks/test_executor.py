@@ -156,7 +156,7 @@ class TestVerdict(unittest.TestCase):
 
     def test_a_shortage_of_descriptors_is_named(self):
         self.launcher.start.side_effect = OSError("an error that does not say why")
-        with mock.patch.object(executor.descriptors, "require", side_effect=OSError):
+        with mock.patch.object(executor.descriptors, "_require", side_effect=OSError):
             self.assertEqual(self.verdict(), ["error"])
         self.assertIn("ulimit -n", self.text)
 

@@ -4,7 +4,7 @@ import os
 import signal
 import unittest
 
-from test.support import Project, Scenario, is_alive, wait_until
+from test.support import Project, Scenario, is_alive, linux_only, wait_until
 
 STUCK = """
     class T(MultiProcessTestCase):
@@ -14,6 +14,7 @@ STUCK = """
 """
 
 
+@linux_only
 class TestParentIsSignalled(unittest.TestCase):
     def check(self, number, runner, method):
         with (
@@ -40,6 +41,7 @@ class TestParentIsSignalled(unittest.TestCase):
         self.check(signal.SIGTERM, "unittest", "spawn")
 
 
+@linux_only
 class TestServerIsKilled(Scenario):
     source = """
         class A(MultiProcessTestCase):

@@ -19,6 +19,7 @@ from test._ranks.scripted import (
     progress,
     said,
 )
+from test.support import posix_only
 from torchtestkit._outcomes.events import Kind
 from torchtestkit._ranks.diagnosis.ledger import Ledger
 from torchtestkit._ranks.diagnosis.merge import diagnose
@@ -33,6 +34,7 @@ def cut_short(rank, **fields):
     return ended(rank, **killed | fields)
 
 
+@posix_only
 class TestOneRank(unittest.TestCase):
     def test_nothing_is_assumed_of_a_rank_that_has_said_nothing(self):
         log = RankLog(0)
@@ -95,6 +97,7 @@ class TestOneRank(unittest.TestCase):
         self.assertEqual(name_ranks([4, 0, 3, 2, 2, 6, 7]), "ranks 0, 2-4, 6-7")
 
 
+@posix_only
 class TestAllRanks(unittest.TestCase):
     def found(self, *logs, ledger=None):
         return [

@@ -3,9 +3,10 @@
 import os
 import unittest
 
-from test.support import PRELUDE, Project, Scenario, by_tier, slow_tier
+from test.support import PRELUDE, Project, Scenario, by_tier, linux_only, slow_tier
 
 
+@linux_only
 class TestInARank(Scenario):
     runners = by_tier("pytest", "unittest")
     env = {"TORCHTESTKIT_MAX_WORLD_SIZE": "4"}

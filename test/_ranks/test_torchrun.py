@@ -4,7 +4,16 @@ import socket
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from test.support import DEADLINE, Project, Run, Scenario, is_alive, read_unittest, slow_tier
+from test.support import (
+    DEADLINE,
+    Project,
+    Run,
+    Scenario,
+    is_alive,
+    posix_only,
+    read_unittest,
+    slow_tier,
+)
 
 SOURCE = """
     WORKER = os.environ.get("RANK")
@@ -87,6 +96,7 @@ def run_nodes(project, sizes, *arguments):
 
 
 @slow_tier
+@posix_only
 class TestTwoNodes(Scenario):
     @classmethod
     def setUpClass(cls):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -13,6 +12,7 @@ from test.support import (
     Project,
     Scenario,
     by_tier,
+    linux_only,
     needs_others,
     slow_tier,
     wait_until,
@@ -208,7 +208,7 @@ class TestShell(unittest.TestCase):
         self.assertIn(f"waiting for torchrun's store at 127.0.0.1:{port}", output)
 
 
-@unittest.skipUnless(sys.platform == "linux", "reads /proc and /dev/shm")
+@linux_only
 class TestNothingIsLeft(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()

@@ -2,7 +2,7 @@
 
 import sys
 
-from test.support import Scenario, by_tier, is_alive, slow_tier
+from test.support import Scenario, by_tier, is_alive, posix_only, slow_tier
 
 FAULTS = """
     import ctypes, subprocess, threading, warnings
@@ -152,6 +152,7 @@ FAULTS = """
 """
 
 
+@posix_only
 class TestForked(Scenario):
     source = FAULTS
     runners = by_tier("unittest", "pytest", "xdist")

@@ -1,7 +1,7 @@
 """Bugs that only a GPU would show. Each passes on cpu, and fails on sim for its own reason."""
 
 from test._devices.support import SimScenario
-from test.support import ABSENT
+from test.support import ABSENT, linux_only
 
 MIXED = "Expected all tensors to be on the same device"
 ASSERT = "device-side assert triggered"
@@ -42,6 +42,7 @@ REASONS = {
 SKIPPED = ["numpy_without_cpu"] if "numpy" in ABSENT else []
 
 
+@linux_only
 class TestPlantedBugs(SimScenario):
     runners = ("unittest",)
     source = """

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from test._devices.support import SimScenario, needs_sim
+from test.support import posix_only
 
 IMPORTS = """
         import copy, ctypes, gc, io, pickle, threading
@@ -15,6 +16,7 @@ IMPORTS = """
 """
 
 
+@posix_only
 class TestInOneProcess(SimScenario):
     env = {"TORCHTESTKIT_DEVICES": "sim", "TORCHTESTKIT_COMPILE_BACKEND": "aot_eager"}
     source = f"""{IMPORTS}

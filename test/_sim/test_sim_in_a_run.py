@@ -4,7 +4,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from test._devices.support import WITH_SIM, SimScenario, needs_sim
-from test.support import ROOT, Project, by_tier, run_all, slow_tier
+from test.support import ROOT, Project, by_tier, linux_only, run_all, slow_tier
 
 ALL_REDUCE = """
         class Ranks(MultiProcessTestCase):
@@ -83,6 +83,7 @@ class TestModuleThatUsesItAtImport(SimScenario):
 
 
 @needs_sim
+@linux_only
 class TestCpuVariants(unittest.TestCase):
     source = """
         import copy, multiprocessing

@@ -1,7 +1,6 @@
 """`python -m torchtestkit run` and `pytest -n`: a dead device, a crash or a hang costs one test."""
 
 import os
-import pty
 import re
 import signal
 import subprocess
@@ -11,7 +10,7 @@ from collections import Counter
 
 from test._devices.support import needs_sim
 from test.fake_cuda import FAKE_CUDA
-from test.support import Project, Scenario, is_alive, slow_tier, wait_until
+from test.support import Project, Scenario, is_alive, posix_only, slow_tier, wait_until
 
 RUN = ["-m", "torchtestkit", "run"]
 
@@ -48,6 +47,7 @@ class FiftyTests:
 
 
 @needs_sim
+@posix_only
 class TestFiftyUnderRun(FiftyTests, Scenario):
     runners = ("run",)
     env = {"TORCHTESTKIT_DEVICES": "sim", "TORCHTESTKIT_TIMEOUT": "3", "FAULTS": "1"}
@@ -138,6 +138,7 @@ class TestOtherFaults(Scenario):
         )
 
 
+@posix_only
 class TestCommandLine(unittest.TestCase):
     """These samples import no torch until they run, which keeps them quick."""
 
@@ -216,7 +217,7 @@ class TestCommandLine(unittest.TestCase):
         self.assertNotIn("cannot be interrupted", run.output)
 
     def test_a_terminal_shows_progress(self):
-        project, (ours, theirs) = self.project("pass"), pty.openpty()
+        project, (ours, theirs) = self.project("pass"), os.openpty()
         self.addCleanup(os.close, ours)
         subprocess.run([sys.executable, *RUN], cwd=project.path, stderr=theirs, timeout=120)
         os.close(theirs)

@@ -77,11 +77,11 @@ class TestFeatures(Scenario):
         @mock.patch("os.getlogin", return_value="patched")
         @mock.patch.dict(os.environ, PATCHED="1")
         class Patched(DeviceTestCase):
-            @mock.patch("os.getgid")
+            @mock.patch("os.getlogin")
             @parametrize("n", [1])
-            @mock.patch("os.getuid")
-            def test_it(self, getuid, getgid, getlogin, n, device):
-                self.assertEqual((os.getuid, os.getgid), (getuid, getgid))
+            @mock.patch("os.getppid")
+            def test_it(self, getppid, getlogin, getlogin, n, device):
+                self.assertEqual((os.getppid, os.getlogin), (getppid, getlogin))
                 self.assertEqual((os.getlogin(), os.environ["PATCHED"]), ("patched", "1"))
 
         class PatchedChild(Patched): pass

@@ -1,6 +1,6 @@
 """PyTorch's distributed idioms, on the kit's ranks."""
 
-from test.support import Scenario, slow_tier
+from test.support import Scenario, posix_only, slow_tier
 
 SOURCE = """
     import os, signal, sys, unittest
@@ -168,6 +168,7 @@ SOURCE = """
 """
 
 
+@posix_only
 class TestIdioms(Scenario):
     files = {"test_sample.py": SOURCE}
     env = {"CUDA_VISIBLE_DEVICES": ""}
@@ -221,6 +222,7 @@ class TestIdioms(Scenario):
 
 
 @slow_tier
+@posix_only
 class TestCompiled(Scenario):
     runners = ["unittest"]
     arguments = {"unittest": ["test_sample.Ranks.test_sum", "test_sample.OwnRun.test_compiles"]}
