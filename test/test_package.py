@@ -23,7 +23,8 @@ LAYERS = [
     {"_unittest"},
     {"_collection"},
     {"_cases"},
-    {"_cli", "pytest_plugin", "strategies"},
+    {"pytest_plugin", "strategies"},
+    {"_cli"},
     {"__init__", "__main__", "assertions", "compat"},
     {"_probes"},
 ]

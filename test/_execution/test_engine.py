@@ -151,7 +151,7 @@ class TestWhatTheRunnerIsTold(OnAPlainMachine):
         (test := sample()("test_passes")).run(result)
         (told,) = own.report.call_args.args[1]
         self.assertEqual(told.kind, Kind.PASS)
-        listener.assert_called_once_with(test, [told], Evidence())
+        listener.assert_called_once_with(test, [told], Evidence(), ())
         own.add_evidence.assert_not_called()
 
     def test_an_interrupt_ends_the_run_and_keeps_the_failures_so_far(self):

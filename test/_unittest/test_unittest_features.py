@@ -77,11 +77,11 @@ class TestFeatures(Scenario):
         @mock.patch("os.getlogin", return_value="patched")
         @mock.patch.dict(os.environ, PATCHED="1")
         class Patched(DeviceTestCase):
-            @mock.patch("os.getlogin")
+            @mock.patch("os.times")
             @parametrize("n", [1])
             @mock.patch("os.getppid")
-            def test_it(self, getppid, getlogin, getlogin, n, device):
-                self.assertEqual((os.getppid, os.getlogin), (getppid, getlogin))
+            def test_it(self, getppid, times, getlogin, n, device):
+                self.assertEqual((os.getppid, os.times), (getppid, times))
                 self.assertEqual((os.getlogin(), os.environ["PATCHED"]), ("patched", "1"))
 
         class PatchedChild(Patched): pass
