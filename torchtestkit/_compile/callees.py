@@ -92,6 +92,8 @@ def kind_of(
     given = [*args, *kwargs.values()]
     if callee is sum and args:
         return _computation_if(type(args[0]) in (list, tuple) and holds_tensors(args, depth=1))
+    if type(callee) is BuiltinFunctionType and _is_of_an_autograd_function(callee):
+        return _of_torchs(callee, given)  # From torch 2.14, `apply` is native.
     if not (layers := _layers(callee)):
         return Kind.SCAFFOLDING
     if layers[0].__globals__.get("__name__") in _TRANSFORM_MODULES:
@@ -136,10 +138,15 @@ def applies_its_first_argument(callee: object) -> bool:
     return any(callee is known for known in (map, functools.reduce, itertools.starmap))
 
 
+def _is_of_an_autograd_function(method: object) -> bool:
+    owner = getattr(method, "__self__", None)
+    return inspect.isclass(owner) and issubclass(owner, torch.autograd.Function)
+
+
 def _of_torchs(callee: Any, given: list[Any]) -> Kind:
     owner = getattr(callee, "__self__", None)
     name, module = getattr(callee, "__name__", ""), str(getattr(callee, "__module__", ""))
-    if inspect.isclass(owner) and issubclass(owner, torch.autograd.Function):
+    if _is_of_an_autograd_function(callee):
         return _computation_if(name == "apply")
     if isinstance(owner, torch.nn.Module):
         return _computation_if(name in ("forward", "_wrapped_call_impl"))
