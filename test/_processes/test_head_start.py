@@ -1,5 +1,6 @@
 """A clean runner is forked into the warm process, and nothing of the runner's goes with it."""
 
+import os
 import tempfile
 import textwrap
 import unittest
@@ -25,11 +26,23 @@ class T(TestCase):
         self.assertEqual((project.IMPORTER, torch.imports), (os.getppid(), 1))
         self.assertIs(threading.current_thread(), threading.main_thread())
         self.assertEqual([f for f in traceback.extract_stack() if "runpy" in f.filename], [])
+        {check}
         logging.getLogger("torch.distributed").warning("heard")
         with open("/proc/self/cmdline") as command:
             log("fresh" if "boot.py" in command.read() else "forked", os.getppid())
         self.fail("to show the output")
 """
+LIBRARY = """
+    import contextvars, threading
+    state, variable = threading.local(), contextvars.ContextVar("variable")
+    log = open("library.log", "a", buffering=1)
+    state.depth = 1
+    variable.set(2)
+"""
+USE = (
+    "print(library.state.depth, library.variable.get(), file=library.log); "
+    "self.assertEqual(os.path.getsize('library.log'), 4)"
+)
 PROJECT = """
     import os, torch
     IMPORTER, torch.imports = os.getpid(), getattr(torch, "imports", 0) + 1
@@ -38,10 +51,14 @@ PROJECT = """
 
 @linux_only
 class TestHeadStart(unittest.TestCase):
-    def start(self, runner, before=""):
-        files = {"test_it.py": FILE.format(before=before), "project.py": PROJECT}
+    def start(self, runner, before="", library="", check="pass"):
+        files = {"test_it.py": FILE.format(before=before, check=check), "project.py": PROJECT}
+        files |= {"site-packages/library.py": library, "constants.py": "SIZE = 1"}
         with Project(files=files) as project:
-            run = project.run(runner, env=FORK)
+            path = [str(project.path / "site-packages"), os.environ.get("PYTHONPATH")]
+            run = project.run(
+                runner, env=FORK | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+            )
         self.assertIn("to show the output", run.texts["T.test_it"], run)
         self.assertIn("heard", run.output)
         how, server = run.log[0].split()
@@ -50,7 +67,20 @@ class TestHeadStart(unittest.TestCase):
 
     def test_torch_is_imported_once_and_the_project_afresh(self):
         for runner in BOTH_RUNNERS:
-            self.assertEqual(self.start(runner), "forked", runner)
+            self.assertEqual(self.start(runner, "import library", LIBRARY, USE), "forked", runner)
+
+    @slow_tier
+    def test_what_a_fork_would_take_from_a_library_rules_it_out(self):
+        for library, check in (
+            ("import constants", "import constants; assert library.constants is constants"),
+            (
+                "import os; r, w = os.pipe()",
+                "os.write(library.w, b'1'); assert os.read(library.r, 1)",
+            ),
+            ("import select; poll = select.epoll()", "library.poll.poll(0)"),
+            ("import torch; torch.set_default_device('meta')", "pass"),
+        ):
+            self.assertEqual(self.start("unittest", "import library", library, check), "fresh")
 
     def test_a_project_that_has_run_is_not_inherited(self):
         """pytest can fork before the project's import, just after torch's."""

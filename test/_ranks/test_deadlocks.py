@@ -1,6 +1,8 @@
 """A provable deadlock fails in seconds, and a correct test never does."""
 
-from test.support import Scenario
+import unittest
+
+from test.support import Project, Scenario, posix_only, slow_tier
 
 
 class TestProofs(Scenario):
@@ -165,3 +167,30 @@ class TestProofs(Scenario):
             self.check(f"SkippingCPU.test_peer_{name}_cpu", "skip", "why")
         self.check("SkippingCPU.test_barrier_in_cleanup_cpu", "skip", "why")
         self.stuck("beside_a_skip_cpu_ws3", "dist.barrier(pair)")
+
+
+@slow_tier
+@posix_only
+class TestSlowDisk(unittest.TestCase):
+    def test_a_rank_that_writes_a_checkpoint_is_not_waiting_for_its_receive(self):
+        source = """
+            import subprocess
+            from torch.distributed.checkpoint import FileSystemWriter
+
+            class T(MultiProcessTestCase):
+                def test_it(self):
+                    if self.rank:
+                        dist.barrier()
+                        dist.send(torch.ones(1), 0)
+                        return
+                    work, files = dist.irecv(torch.ones(1), 1), FileSystemWriter(self.shared_dir).fs
+                    # Opening a named pipe blocks, as a slow disk does, until it has a reader.
+                    os.mkfifo(slow := self.shared_dir / "slow")
+                    with subprocess.Popen(["sh", "-c", 'sleep 4; cat "$0"', slow]):
+                        with files.create_stream(slow, "wb"): pass
+                    dist.barrier()
+                    work.wait()
+        """
+        with Project(source) as project:
+            run = project.run("unittest")
+        self.assertEqual(list(run.verdicts.values()), ["pass"], run)

@@ -13,10 +13,12 @@ import sysconfig
 import threading
 import tokenize
 import traceback
+from types import FunctionType, ModuleType
 
 from .._base.module_files import namespace_of
 from .._base.paths import is_installed
 from .._outcomes.tracebacks import is_plumbing
+from .libraries import is_core
 
 KIT = __name__.partition(".")[0]
 
@@ -53,7 +55,30 @@ def is_clean() -> bool:
             if not (is_main or is_of_the_project(file)):
                 return False  # A library that is half imported would stay so.
             reached[file] = line
-    return all(has_only_imported(file, reached.get(file)) for file in project_modules().values())
+    project = project_modules()
+    if not all(has_only_imported(file, reached.get(file)) for file in project.values()):
+        return False
+    return not (_has_set_a_mode() or _is_held_by_a_library(project))
+
+
+def _has_set_a_mode() -> bool:
+    """Whether a library's import has changed what torch keeps for each thread, in C++."""
+    torch = sys.modules["torch"]
+    return not torch.is_grad_enabled() or torch.overrides.has_torch_function((None,))
+
+
+def _is_held_by_a_library(project: dict[str, str]) -> bool:
+    """Whether a library has imported from the project, and so would keep a copy of its own."""
+    for name in list(sys.modules):
+        namespace = namespace_of(name)
+        if is_core(name) or not is_installed(str(namespace.get("__file__"))):
+            continue
+        for value in list(namespace.values()):
+            if type(value) is ModuleType and vars(value).get("__name__") in project:
+                return True
+            if type(value) is FunctionType and value.__module__ in project:
+                return True
+    return False
 
 
 def _is_being_watched() -> bool:

@@ -1,13 +1,15 @@
 """Forks a clean runner, and makes the fork like a fresh interpreter that has imported libraries.
 
 That saves the warm process its own import of torch. The fork is made from a new thread, which is
-all that the child has, so none of the runner's frames are on the child's stack.
+all that the child has, so none of the runner's frames are on the child's stack. That thread is
+given what libraries have left in the runner's thread.
 """
 
 from __future__ import annotations
 
 import _thread
 import contextlib
+import contextvars
 import faulthandler
 import gc
 import importlib
@@ -23,12 +25,15 @@ import threading
 import time
 import traceback
 import warnings
+from collections.abc import Iterator
 from types import ModuleType
 from typing import IO, Any, NoReturn
 
 from .._base.module_files import namespace_of
 from . import cleanliness, control, exit_handlers, fork_safety
 from .cleanliness import KIT
+
+_UNLIMITED_STACK = 256 << 20
 
 _forgotten: list[object] = []
 """These are kept from the garbage collector, whose finalizers would undo the runner's work."""
@@ -58,23 +63,24 @@ class Fork:
 
 def start(module: str, arguments: list[object], output: IO[bytes]) -> Fork | None:
     """Calls `main(*arguments)` of `module` in a fork. Returns `None` if a fork would not do."""
-    if not cleanliness.is_clean() or any(map(_is_read_by_a_library, _descriptors())):
+    if not cleanliness.is_clean() or _a_library_holds_a_descriptor():
         return None
     others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
     forked: queue.SimpleQueue[int] = queue.SimpleQueue()
+    thread_locals = [(local, _values_in(local).copy()) for local in _thread_locals()]
 
     def fork() -> None:
         pid = 0
         try:
             with contextlib.suppress(OSError):
                 if (pid := os.fork()) == 0:
-                    _become(module, arguments, output)
+                    _become(module, arguments, output, thread_locals)
         finally:
             forked.put(pid)
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _stack_of_a_main_thread():
         warnings.simplefilter("ignore", DeprecationWarning)  # Python objects to the second thread.
-        _thread.start_new_thread(fork, ())
+        _thread.start_new_thread(contextvars.copy_context().run, (fork,))
         pid = forked.get()
     # OpenBLAS ends its pool at a fork. Any other thread may have been holding a lock.
     if pid and not fork_safety.have_ended(others):
@@ -84,27 +90,77 @@ def start(module: str, arguments: list[object], output: IO[bytes]) -> Fork | Non
     return Fork(pid) if pid else None
 
 
+def _thread_locals() -> list[threading.local]:
+    classes = [threading.local]
+    for cls in classes:
+        classes += type.__subclasses__(cls)
+    return [each for each in gc.get_referrers(*classes) if issubclass(type(each), threading.local)]
+
+
+def _values_in(local: threading.local) -> dict[str, Any]:
+    """Returns the calling thread's values, whatever a subclass has overridden."""
+    return threading.local.__getattribute__(local, "__dict__")  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def _stack_of_a_main_thread() -> Iterator[None]:
+    """A new thread's stack is as large as `ulimit -s` says, but only 2 MB if that is unlimited."""
+    import resource
+
+    is_unlimited = resource.getrlimit(resource.RLIMIT_STACK)[0] == resource.RLIM_INFINITY
+    usual = threading.stack_size(_UNLIMITED_STACK if is_unlimited else 0)
+    try:
+        yield
+    finally:
+        threading.stack_size(usual)
+
+
 def _descriptors() -> list[int]:
     return [number for number in map(int, os.listdir("/proc/self/fd")) if number > 2]
 
 
-def _is_read_by_a_library(descriptor: int) -> bool:
-    """Whether this process has opened a file or a socket, other than a temporary one or a log."""
+def _a_library_holds_a_descriptor() -> bool:
+    """Whether this process has opened something that the fork could neither share nor do without.
+
+    pytest's copies of the standard streams, its temporary files and any log do not count.
+    """
     import fcntl
 
-    with contextlib.suppress(OSError):
-        status, flags = os.fstat(descriptor), fcntl.fcntl(descriptor, fcntl.F_GETFL)
-        is_named_file = stat.S_ISREG(status.st_mode) and status.st_nlink > 0
-        is_standard = any(os.path.sameopenfile(descriptor, number) for number in range(3))
-        is_own = not (os.get_inheritable(descriptor) or is_standard)
-        return is_named_file and is_own and not flags & os.O_WRONLY
-    return False
+    sockets, pipe_ends = set(), set()
+    for number in _descriptors():
+        with contextlib.suppress(OSError):
+            status, access = os.fstat(number), fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
+            if os.get_inheritable(number) or any(os.path.sameopenfile(number, n) for n in range(3)):
+                continue
+            if stat.S_ISSOCK(status.st_mode):
+                sockets.add(status.st_ino)
+            elif stat.S_ISFIFO(status.st_mode):
+                pipe_ends.add((status.st_ino, access))
+            elif status.st_nlink and not (stat.S_ISCHR(status.st_mode) or _is_a_log(number)):
+                return True
+    has_both_ends = len(pipe_ends) > len(dict(pipe_ends))
+    return has_both_ends or len(sockets) > 1  # The kit listens for the fork on one socket.
 
 
-def _become(module: str, arguments: list[object], output: IO[bytes]) -> NoReturn:
+def _is_a_log(descriptor: int) -> bool:
+    import fcntl
+
+    is_for_writing = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY
+    return bool(is_for_writing) and stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def _become(
+    module: str,
+    arguments: list[object],
+    output: IO[bytes],
+    thread_locals: list[tuple[threading.local, dict[str, Any]]],
+) -> NoReturn:
     try:
         gc.freeze()
         os.setsid()
+        threading.stack_size(0)
+        for local, values in thread_locals:
+            _values_in(local).update(values)
         exit_handlers.forget_inherited()
         _leave_the_runners_streams(output)
         _drop_the_runners_hooks()
@@ -129,7 +185,7 @@ def _leave_the_runners_streams(output: IO[bytes]) -> None:
     for number in _descriptors():
         with contextlib.suppress(OSError):
             is_a_device = stat.S_ISCHR(os.fstat(number).st_mode) and not os.isatty(number)
-            if not is_a_device:
+            if not (is_a_device or _is_a_log(number)):
                 os.dup2(null, number, inheritable=False)
     os.close(null)
     _forgotten.extend([sys.stdin, *captured])

@@ -32,6 +32,7 @@ _IDLE_WORKER = ("concurrent.futures.thread", "_worker")
 _WAITS_IN_CPP = tuple(
     TORCH + part for part in ("distributed", "autograd", "_ops", "futures", f"nn{os.sep}parallel")
 )
+_WAITS_FOR_THE_DISK = f"{TORCH}distributed{os.sep}checkpoint"
 
 
 class Progress:
@@ -64,7 +65,7 @@ class Progress:
 
 
 def _library_of(file: str) -> str | None:
-    if file.startswith(_WAITS_IN_CPP):
+    if file.startswith(_WAITS_IN_CPP) and not file.startswith(_WAITS_FOR_THE_DISK):
         return "c10d"
     return "torch" if file.startswith(TORCH) or is_plumbing(file) else None
 
