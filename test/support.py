@@ -186,7 +186,7 @@ def read_unittest(run):
     # Python 3.10 does not end the line of a test whose subtest failed.
     progress = re.sub(r"(?<= \.\.\. )(?=\w+ \()", "\n", progress)
     noise = r"(?:.*\n(?!\w+ \())*?"  # What native code prints gets past `-b`.
-    line = rf"^{_NAME} \.\.\. {noise}({'|'.join(_WORDS)})\b(.*)"
+    line = rf"^{_NAME} \.\.\. {noise}({'|'.join(_WORDS)})\b(?!:)(.*)"
     for test, cls, word, rest in re.findall(line, progress, re.MULTILINE):
         name = f"{cls}.{test}"
         if run.verdicts.get(name) not in ("failure", "error"):  # Each problem has its own line.

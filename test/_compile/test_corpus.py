@@ -35,6 +35,9 @@ class Corpus(Scenario):
         for name, limit in LIMITS.items():
             mark = f'@known_not_to_work_with_torch_compile("{limit}")'
             for run in self.runs:
+                if "Attempted to wrap a dual tensor" in run.texts[name]:
+                    self.assertEqual(run.verdicts[name], "skip")  # From 2.14, dynamo declines it.
+                    continue
                 self.assertIn(run.verdicts[name], ("failure", "error"))
                 self.assertIn(f"A limit of torch.compile: {limit}", run.texts[name])
                 self.assertIn(mark, run.texts[name])

@@ -17,6 +17,7 @@ from torch.utils._config_module import ConfigModule
 
 from test._execution.support import verdict_of
 from torchtestkit._execution.guards import state
+from torchtestkit._numerics import precision
 
 TORCH = Path(torch.__file__).parent
 WRITES = re.compile(r"(^|_)(set(_|[A-Z])|(enable|disable|override)_)")
@@ -25,6 +26,7 @@ UNTRACKED = {
     "It changes one object, and is no setting of the process": """
         _set_conj _set_neg _set_tensor_metadata _set_value_trace _set_*_mutable_data_ptr
         _jit_pass_* _functionalize_set_* _set_worker_* _set_thread_name _set_generator_metaclass
+        _set_storage_*_error_msg
     """,
     "It is a getter": "_override_stale_capture_stream _is_* _*_get_*",
     "It is tracked under its other spelling": """
@@ -62,8 +64,8 @@ UNTRACKED = {
 
 
 def kits_source():
-    folder = Path(state.__file__).parent
-    return "".join(path.read_text(encoding="utf-8") for path in folder.glob("*.py"))
+    files = [*Path(state.__file__).parent.glob("*.py"), Path(precision.__file__)]
+    return "".join(path.read_text(encoding="utf-8") for path in files)
 
 
 def unknown(names):

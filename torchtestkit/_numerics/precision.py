@@ -30,8 +30,18 @@ class Switch:
 def switches() -> list[Switch]:
     """Returns the switches in the order to set them, since an earlier one changes later ones."""
     found = [
-        _older_spelling("the float32 matmul precision", "float32_matmul_precision", "highest"),
-        _older_spelling("torch.backends.cudnn.allow_tf32", "cudnn_allow_tf32", False),
+        _older_spelling(
+            "the float32 matmul precision",
+            _NATIVE._get_float32_matmul_precision,
+            _NATIVE._set_float32_matmul_precision,
+            "highest",
+        ),
+        _older_spelling(
+            "torch.backends.cudnn.allow_tf32",
+            _NATIVE._get_cudnn_allow_tf32,
+            _NATIVE._set_cudnn_allow_tf32,
+            False,
+        ),
     ]
     if hasattr(_NATIVE, "_get_fp32_precision_getter"):  # From torch 2.9.
         found += [
@@ -46,9 +56,10 @@ def switches() -> list[Switch]:
     return found
 
 
-def _older_spelling(name: str, native: str, exact: object) -> Switch:
+def _older_spelling(
+    name: str, read: Callable[[], Any], write: Callable[[Any], object], exact: object
+) -> Switch:
     """An older getter raises while the newer switches disagree with it. It then reads `None`."""
-    read, write = getattr(_NATIVE, f"_get_{native}"), getattr(_NATIVE, f"_set_{native}")
 
     def careful_read() -> Any:
         try:

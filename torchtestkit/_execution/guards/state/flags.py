@@ -46,6 +46,8 @@ _BACKENDS = """
         _get_rocm_fa_preferred_backend _set_rocm_fa_preferred_backend
     cuda.matmul.allow_fp16_accumulation
         _get_cublas_allow_fp16_accumulation _set_cublas_allow_fp16_accumulation
+    cuda.matmul.prefer_cublaslt_grouped_gemm
+        _get_cublaslt_prefer_grouped_gemm _set_cublaslt_prefer_grouped_gemm
     cuda.matmul.allow_fp16_reduced_precision_reduction
         _get_cublas_allow_fp16_reduced_precision_reduction
         _set_cublas_allow_fp16_reduced_precision_reduction
