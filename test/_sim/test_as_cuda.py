@@ -19,7 +19,7 @@ class TestPrograms(ProgramScenario):
     def test_a_limit_is_a_skip_that_nothing_swallows(self):
         for run in self.runs:
             names = [name for name in run.verdicts if name.startswith(("Plain.", "Kit."))]
-            self.assertEqual(len(names), 24, run)
+            self.assertEqual(len(names), 27, run)
             for name in names:
                 self.check(name, "skip", SAYS_SO)
 
@@ -38,7 +38,7 @@ class TestPytestFunctions(ProgramScenario):
         "conftest.py": "import torch\nassert torch.cuda.is_available()",
         "test_f.py": """
             import contextlib, subprocess, sys
-            import pytest, torch
+            import pytest, torch, torchtestkit
 
             def sparse(): torch.eye(2).cuda().to_sparse()
 
@@ -59,6 +59,13 @@ class TestPytestFunctions(ProgramScenario):
             def test_xfail(): sparse()
             def test_fails_for_itself(): assert torch.ones(1).cuda() == 2
             def test_own_check_of_the_device(): raise RuntimeError("x must be a CUDA tensor")
+            def test_quotes_the_driver(): assert "Found no NVIDIA driver" in "another text"
+            class TestWaits(torchtestkit.TestCase):
+                def test_caught(self):
+                    with self.assertNoHostSync(), contextlib.suppress(Exception):
+                        torch.ones(1, device="cuda").item()
+                def test_next(self):
+                    with self.assertNoHostSync(): pass
             def test_race_is_swallowed():
                 y = torch.zeros(2, device="cuda")
                 with contextlib.suppress(Exception), torch.cuda.Stream(): y + 1
@@ -72,10 +79,13 @@ class TestPytestFunctions(ProgramScenario):
         passes = "1_leaves_work_in_flight", "2_is_not_blamed", "child"
         skips = "raises", "raises_another", "fixture", "xfail"
         failures = "fails_for_itself", "own_check_of_the_device", "race_is_swallowed"
+        failures += ("quotes_the_driver",)
         groups = {"pass": passes, "skip": skips, "failure": failures}
         self.check_all("test_f.test_", {n: v for v, names in groups.items() for n in names})
         self.check("test_f.test_raises", "skip", SAYS_SO)
         self.check("test_f.test_race_is_swallowed", "failure", "A race", "was caught")
+        self.check("TestWaits.test_caught", "failure", "host waits for cuda at test_f.py:")
+        self.check("TestWaits.test_next", "pass")
 
     def test_the_header_and_the_summary_say_so(self):
         self.assertEqual(self.runs[0].output.count(NOTICE), 2, self.runs[0])

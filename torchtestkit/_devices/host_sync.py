@@ -26,6 +26,7 @@ def refused(device: Device, failure: type[BaseException]) -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
         module.set_sync_debug_mode("error")
+    earlier = device.latest_refused_wait()
     try:
         yield
     except RuntimeError as error:
@@ -33,6 +34,12 @@ def refused(device: Device, failure: type[BaseException]) -> Iterator[None]:
             raise
         text = f"The host waits for {device.type}{_place(error)}, inside assertNoHostSync()."
         raise failure(text).with_traceback(error.__traceback__) from None
+    else:
+        if (wait := device.latest_refused_wait()) is not None and wait is not earlier:
+            raise failure(
+                f"The host waits for {device.type} at {short_path(wait[0])}:{wait[1]}, inside "
+                "assertNoHostSync(). The error was caught, or was in another thread."
+            )
     finally:
         module.set_sync_debug_mode(before)
 

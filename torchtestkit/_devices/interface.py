@@ -41,6 +41,10 @@ class Device(ABC):
     def serve_ranks(self, ranks: int) -> None:  # noqa: B027
         """Tells the device that this process is one of so many `ranks` on this machine."""
 
+    def latest_refused_wait(self) -> tuple[str, int] | None:
+        """Returns the file and line of the latest wait that sync debug mode refused, if known."""
+        return None
+
     # These four methods initialise nothing, so they are safe during collection and before a fork.
 
     @abstractmethod

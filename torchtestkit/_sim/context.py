@@ -72,9 +72,9 @@ def index_of(device: DeviceLike) -> int:
         device = device.index
     elif isinstance(device, torch.cuda.device):
         device = device.idx
-    if device is None:
+    if device is None or device < 0:
         return thread.current
-    if not 0 <= device < state.count:
+    if device >= state.count:
         raise torch.AcceleratorError(f"{label()} error: invalid device ordinal {device}")
     return device
 

@@ -22,6 +22,11 @@ class _Simulated(Gpu):
 
         context.state.count = self.count_for(ranks)
 
+    def latest_refused_wait(self) -> tuple[str, int] | None:
+        from .ordering import host
+
+        return host.refused
+
 
 class _Sim(_Simulated):
     type = "sim"

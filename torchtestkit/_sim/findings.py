@@ -22,12 +22,19 @@ __unittest = True  # `unittest` hides this file's frames, as it does its own.
 _NEEDS_HARDWARE = {
     r"^No module named 'triton'": "Triton's kernels",
     r"^module 'torch._C' has no attribute '_(cuda|cudnn|nccl|nvtx)": "this call to CUDA's runtime",
+    r"^module 'torch._C' has no attribute '_(broadcast|scatter|gather)_out'": "`out=` in cuda.comm",
     r"Found no NVIDIA driver|CUDA driver version is insufficient|No CUDA GPUs are available"
     r"|^Torch not compiled with CUDA enabled|libcuda\.so": "this call to CUDA's driver",
     r"^CUDA_HOME environment variable is not set": "CUDA extensions' kernels",
     r"nvidia-smi: command not found|directory: 'nvidia-smi'|^NVML Shared Lib": "NVIDIA's tools",
+    r"^Can't use NVTX profiler": "profiling a GPU",
+    r"^Cannot access cuFFT plan cache|only supported on CUDA inputs with cuSOLVER": (
+        "the options of cuFFT and cuSOLVER"
+    ),
+    r"^graphsafe_[gs]et_state is not supported": "CUDA graphs",
     r"^Unsupported dtype Half": "a Fourier transform in half precision",
 }
+_ASSERTED_BY_LIBRARIES = "Torch not compiled with CUDA enabled", "libcuda.so cannot"
 _AN_EXTENSIONS_CHECK = r"must be (a CUDA tensor|on (a )?(CUDA|GPU))|\.is_cuda\(\) to be true"
 
 
@@ -87,6 +94,10 @@ def _behind(found: _Found, error: BaseException) -> BaseException:
 
 def _hardware_needed_by(error: Exception) -> str | None:
     text = safe_text(str, error)
+    if isinstance(error, AssertionError) and not text.startswith(_ASSERTED_BY_LIBRARIES):
+        # A failed check may only quote such words. What it had caught is what counts.
+        caught = error.__context__
+        return _hardware_needed_by(caught) if isinstance(caught, Exception) else None
     if re.search(_AN_EXTENSIONS_CHECK, text) and _is_from_native_code(error):
         return "CUDA extensions' kernels"
     return next((what for key, what in _NEEDS_HARDWARE.items() if re.search(key, text)), None)

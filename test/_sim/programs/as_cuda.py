@@ -71,6 +71,7 @@ class Spellings(unittest.TestCase):
         self.assertRaisesRegex(RuntimeError, "invalid device ordinal", x.to, "cuda:99")
         self.assertRaisesRegex(RuntimeError, "cannot pin", x.pin_memory)
         self.assertRaises(torch.cuda.OutOfMemoryError, x.new_empty, 1 << 40)
+        self.assertRaises(torch.cuda.OutOfMemoryError, x.expand(1 << 50, 2).neg)
 
     def test_hooks_and_threads(self):
         class Seeing(torch.autograd.Function):
@@ -179,6 +180,9 @@ class Training(unittest.TestCase):
         y.sum().backward()
         self.assertEqual((y.device, model.bias.grad.item()), (FIRST, 5))
 
+    def test_a_lazy_module(self):
+        self.assertTrue(nn.LazyLinear(1).cuda()(torch.ones(2).cuda()).is_cuda)
+
     def test_half_precision_that_the_cpu_lacks(self):
         x = torch.ones(1, 1, 2, 2, 2, device="cuda").half()
         y = F.avg_pool3d(x, 2)
@@ -261,3 +265,4 @@ class Resources(unittest.TestCase):
         self.assertEqual(torch.cuda.current_stream(), torch.cuda.default_stream())
         self.assertEqual((side.device, side.priority), (FIRST, -1))
         self.assertIsInstance(side, torch.Stream)
+        self.assertEqual(torch.cuda.Stream(-1).device, FIRST)

@@ -18,6 +18,13 @@ class RacingStreams(DeviceTestCase):
             y = x * 2  # Then
         expect(y, 4)
 
+    def test_indices_of_two_streams_meet(self, device):
+        rows, x = torch.arange(3, device=device), ready(device).view(4, -1)
+        with gpu().stream(gpu().Stream()):
+            stall()
+            x.index_fill_(0, rows[:2], 2)  # First
+        expect(x[rows[1:]][0], 2)  # Then
+
     def test_result_is_used_without_waiting(self, device):
         x = ready(device)
         with gpu().stream(gpu().Stream()):
@@ -206,6 +213,14 @@ class RacingCopies(DeviceTestCase):
         stall()
         x = batch.to(device, non_blocking=True)  # First
         array[:] = 0
+        expect(x, 1)
+
+    @requires(module="numpy")
+    def test_numpy_gets_a_pinned_source_during_its_upload(self, device):
+        batch = torch.ones(N).pin_memory()
+        stall()
+        x = batch.to(device, non_blocking=True)  # First
+        batch.numpy()[:] = 0
         expect(x, 1)
 
     def test_prefetched_batch_is_used_without_waiting(self, device):

@@ -13,6 +13,8 @@ WAITS = {
     "nonzero": lambda x: x.nonzero(),
     "unique": lambda x: x.unique(),
     "repeats": lambda x: x.repeat_interleave(x.long()),
+    "fill_with_a_tensor": lambda x: x.masked_fill(x > 0, x[0]),
+    "svd": lambda x: torch.linalg.svd(x[None]),
     "download": lambda x: x.cpu(),
     "upload": lambda x: torch.ones(2).to(x.device),
     "literal": lambda x: torch.tensor([1.0], device=x.device),
@@ -42,7 +44,7 @@ class HostSync(DeviceTestCase):
         with self.assertNoHostSync():
             y = model(batch.to(device, non_blocking=True))
             y[y < 0] = 0
-            torch.where(y > 0, y, 0)[torch.arange(2, device=device)].mean().backward()
+            torch.where(y > 0, y, 0)[torch.arange(2, device=device)].max().backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
             y.detach().to("cpu", non_blocking=True)

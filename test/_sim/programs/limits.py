@@ -88,6 +88,16 @@ class Plain(Swallowing, unittest.TestCase):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
             pass
 
+    def test_starting_cudas_profiler(self):
+        torch.cuda.profiler.start()
+
+    def test_a_driver_of_cusolver(self):
+        torch.linalg.svd(torch.eye(2).cuda(), driver="gesvd")
+
+    def test_a_missing_call_inside_assert_raises(self):
+        with self.assertRaisesRegex(AttributeError, "something else"):
+            torch._C._cuda_of_a_later_release()
+
     def test_a_fourier_transform_of_halves(self):
         torch.fft.rfft(torch.ones(4).cuda().half())
 

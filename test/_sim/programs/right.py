@@ -80,6 +80,14 @@ class Streams(DeviceTestCase):
         x[:, 1].mul_(2)
         expect(x, 2)
 
+    def test_different_indices(self, device):
+        every, x = torch.arange(4, device=device), ready(device, 0.0)[:16].view(4, 4)
+        for indices in (every[::2], every[1::2]):
+            with gpu().stream(gpu().Stream()):
+                x[:, indices] = x.index_select(-1, indices) + 1
+                x.index_add_(1, indices, x[:, indices])
+        expect(x, 2)
+
     def test_views_and_shapes_touch_no_data(self, device):
         doubled_aside(x := ready(device))
         y = torch.ones_like(x.view(2, -1).t().detach())

@@ -19,6 +19,8 @@ _KINDS = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char",
 def install() -> None:
     for name, value in {"is_cuda": property(is_cuda), "cuda": cuda, "type": type_}.items():
         setattr(Tensor, name, value)
+    # A lazy module's parameters refuse any method but these, which torch has listed by identity.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(cuda)  # type: ignore[attr-defined]
     for kind in _KINDS:
         name = f"{kind}Tensor"
         names = {"__module__": "torch.cuda", "on_host": getattr(torch, name)}

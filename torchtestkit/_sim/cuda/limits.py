@@ -29,6 +29,7 @@ _SHARING = "sending a tensor on the device to another process"
 def install() -> None:
     for what, names in _OF_TORCH_CUDA.items():
         vars(torch.cuda).update({name: _refusal(what) for name in names.split()})
+    vars(torch.cuda.profiler)["cudart"] = _refusal("profiling a GPU")
     classes = {
         "CUDA graphs": (torch.cuda.CUDAGraph, torch.cuda.graph),
         "the internals of CUDA's allocator": (torch.cuda.MemPool,),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import context, findings, memory, tensors
 from ..context import INDICES
-from ..ordering.history import WRITES_ALL, History, Region
+from ..ordering.history import WRITES_ALL, History, Picked, Region
 from ..ordering.timelines import Launch
 
 _SEQUENCES = (list, tuple)
@@ -65,6 +65,14 @@ class Crossing:
         self._storages[host] = storage
         self._originals[id(alias)] = tensor, alias
         return alias
+
+    def narrow(self, alias: Tensor, indices: tuple[Any, ...] | None) -> None:
+        """Notes that the call uses only `alias[indices]`."""
+        for place, (key, history, region) in enumerate(self._regions):
+            if key == id(alias) and region is not None and indices is not None:
+                picked = Picked(region)
+                picked.indices = indices
+                self._regions[place] = key, history, picked
 
     def order(self, launch: Launch, written: list[Any]) -> None:
         """Tells the race checker that `launch` writes the `written` aliases, and reads the rest."""

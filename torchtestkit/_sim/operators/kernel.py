@@ -10,7 +10,7 @@ import torch
 from .. import context, dispatcher, findings, generators, memory
 from ..dispatcher import Operator, untraced
 from ..ordering import host, lanes
-from . import asserts, dtypes, placement, waits
+from . import asserts, dtypes, picking, placement, waits
 from .crossing import Crossing
 
 _TOUCH_NO_DATA = ("resize_", "set_")
@@ -50,6 +50,7 @@ class _Kernel:
         self.waits_first = self.name in ("index", "_index_put_impl_")
         """Indexing waits for its indices, and not for its own work."""
         self.touches_data = self.is_custom or self.name not in _TOUCH_NO_DATA
+        self.picks = not self.is_custom and self.name in picking.OPERATORS
         self.bridge = None if self.is_custom else dtypes.bridge_for(self.name)
         self.lacks_kernel = not dispatcher.can_run(operator.name(), "CPU")
 
@@ -73,6 +74,8 @@ class _Kernel:
         must_wait = self.waits is not None and self.waits(args, kwargs)
         if must_wait and self.waits_first:
             host.wait_for_stream(index)
+        if self.picks:
+            crossing.narrow(values[0], picking.indices(self.name, values))
         if self.touches_data:
             crossing.order(lanes.current(index).launch(self.name), written)
         if must_wait and not self.waits_first:
@@ -116,6 +119,8 @@ class _Kernel:
             if not self.is_custom and asserts.is_device_side(self.name, error):
                 return asserts.trip(self.operator, error, self._by_name(values, options))
             context.raise_fault()  # After an assert, this error may come from meaningless values.
+            if "DefaultCPUAllocator" in str(error):
+                raise torch.OutOfMemoryError(f"{context.label()} out of memory. {error}") from None
             raise
 
 

@@ -26,6 +26,16 @@ def region_of(tensor: torch.Tensor) -> Region:
     return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.itemsize
 
 
+class Picked(tuple[Any, Sequence[int], Sequence[int], int]):
+    """Is a region of which only the elements at some indices are used."""
+
+    indices: tuple[Any, ...]
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
 class History(dict[Timeline, dict[Use, Launch]]):
     """Holds each timeline's latest launch for each use of one storage, oldest first."""
 
@@ -99,8 +109,11 @@ def _overlap(one: Region, other: Region) -> bool:
             marks.as_strided((*shape, size), (*(n * size for n in strides), 1), start - min(starts))
             for start, (_, shape, strides, size) in zip(starts, regions, strict=True)
         )
-        first.fill_(True)
-        return bool(second.any())
+        try:
+            first[getattr(one, "indices", ...)] = True
+            return bool(second[getattr(other, "indices", ...)].any())
+        except IndexError:  # A bad index may reach anything.
+            return True
 
 
 def _describe(earlier_use: Use, earlier: Launch, use: Use, launch: Launch) -> str:

@@ -12,6 +12,8 @@ from .timelines import HOST, Clock
 MODES = ("default", "warn", "error")
 debug_mode = 0
 """This is an index into `MODES`."""
+refused: tuple[str, int] | None = None
+"""These are the file and line of the latest wait that the debug mode has refused."""
 
 other_work: list[Callable[[int], list[Clock]]] = []
 """Each function returns the ends of a device's work that is on no stream, such as NCCL's."""
@@ -27,9 +29,12 @@ def wait_for_device(index: int) -> None:
 
 
 def wait_for(*moments: Clock) -> None:
+    global refused
     if debug_mode:
         text = f"called a synchronizing {context.label()} operation"
         if MODES[debug_mode] == "error":
+            wait = HOST.launch("a wait")
+            refused = wait.file, wait.line
             raise RuntimeError(text)
         warnings.warn(text, stacklevel=2)
     context.raise_fault()

@@ -83,6 +83,16 @@ def begin_copy(tensor: Tensor, history: Pinned, writes: bool, launch: Launch) ->
         history.copies.append((region, launch, history.bytes_in(region).clone()))
 
 
+def _before_numpy_shares(tensor: Tensor) -> None:
+    """Keeps what the uploads in flight read, since numpy may change it from now on."""
+    with without_function_modes():
+        if (history := _watched_history(tensor)) is not None:
+            kept = [region for region, _, _ in history.copies]
+            for (writes, region), launch in history.unordered_with(HOST):
+                if not writes and region not in kept:
+                    history.copies.append((region, launch, history.bytes_in(region).clone()))
+
+
 def _find_aliases(history: Pinned) -> None:
     """Finds the views that were made before the copy. The search is slow, so it is seldom made."""
     storage = history.storage()
@@ -131,6 +141,8 @@ class _Watched:
         with _as_they_were(watched):
             if (name := getattr(func, "__name__", "")) in _READS:
                 _check(args[0], False, name)
+                if name in ("numpy", "__array__"):
+                    _before_numpy_shares(args[0])
                 return func(*args, **kwargs)
             with _HostOperators():  # type: ignore[no-untyped-call]
                 result = func(*args, **kwargs)
