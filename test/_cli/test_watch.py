@@ -5,6 +5,7 @@ import queue
 import signal
 import textwrap
 import threading
+import time
 import unittest
 
 from test.support import Project, is_alive, linux_only, needs, slow_tier, wait_until
@@ -133,6 +134,25 @@ class TestWhatIsHeld(unittest.TestCase):
                 self.assertIn("Starting anew, since site-packages", watch.until("Failed in"))
                 watch.save("pyproject.toml", "[tool.torchtestkit]\nsed = 1")
                 watch.until('Did you mean "seed"')
+
+    def test_tests_that_write_modules_get_a_verdict_and_a_linked_helper_is_watched(self):
+        source = """
+            import tempfile, time, unittest, helper
+
+            class T(unittest.TestCase):
+                def test_it(self):
+                    with tempfile.TemporaryDirectory(dir=".") as folder:
+                        with tempfile.NamedTemporaryFile(suffix=".py", dir=folder):
+                            time.sleep(0.5)
+                    self.assertEqual(helper.VALUE, 1)
+        """
+        with Project(files={"test_x.py": source, ".real/helper.py": "VALUE = 1"}) as project:
+            (project.path / "helper.py").symlink_to(".real/helper.py")
+            with Watching(project) as watch:
+                self.assertIn("the tests write code files", watch.until("Passed in"))
+                time.sleep(1)
+                watch.save(".real/helper.py", "VALUE = 22")
+                watch.until("Failed in")
 
     def test_a_variable_that_torch_reads_at_import_makes_the_rounds_cold(self):
         source = """

@@ -51,6 +51,11 @@ MIXED = """
         def setUpClass(cls): raise ValueError("in a fixture")
         def test_it(self): pass
 
+    class Dotted(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls): raise unittest.SkipTest("no data")
+        vars()["test_0.1"] = lambda self: None
+
     class Ranks(MultiProcessTestCase):
         def test_it(self): dist.barrier()
 """
@@ -82,12 +87,13 @@ class TestOnTwoWorkers(unittest.TestCase):
 
     def test_each_test_has_its_verdict_once_in_one_journal(self):
         journal = verdicts_in(self.project.path / "out")
-        counts = {"pass": 20, "error": 3, "failure": 1, "skip": 1, "expected failure": 1}
+        counts = {"pass": 20, "error": 3, "failure": 1, "skip": 2, "expected failure": 1}
         self.assertEqual(Counter(journal.values()), counts, self.result)
         self.assertEqual(journal["test_sample.Crashes.test_2"], "error")
         self.assertEqual(self.result.verdicts["Crashes.test_3"], "pass")
         self.assertEqual(self.result.verdicts["Verdicts.test_skips"], "skip")
-        self.assertIn("FAILED (failures=1, errors=3, skipped=1, expected", self.result.output)
+        self.assertIn("FAILED (failures=1, errors=3, skipped=2, expected", self.result.output)
+        self.assertNotIn("did not run", self.result.output)
 
     def test_classes_and_module_fixtures_stay_together(self):
         self.assertEqual(self.logged("member"), self.logged("class") * 8)
@@ -135,6 +141,32 @@ class TestFailed(unittest.TestCase):
             self.assertEqual(run.verdicts, {"A.test_fails": "pass", "B.test_it": "pass"}, run)
             run = project.run("run", "--failed")
         self.assertEqual((run.status, run.output), (0, "No test failed in the last run.\n"))
+
+    @slow_tier
+    def test_a_test_that_is_interrupted_stays_failed(self):
+        source = """
+            import os, unittest
+            class A(unittest.TestCase):
+                def test_it(self): raise KeyboardInterrupt if "STOP" in os.environ else ValueError
+        """
+        with Project(files={"test_x.py": source}) as project:
+            project.run("run")
+            stopped = project.command([*KIT, "run", "--failed"], {"STOP": "1"})
+            self.assertIn("because it was interrupted.\n", stopped.output)
+            self.assertEqual(project.run("run", "--failed").verdicts, {"A.test_it": "error"})
+
+    @slow_tier
+    def test_a_module_that_stops_loading_is_neither_dropped_nor_forgotten(self):
+        with Project(files={"tests/test_x.py": PLAIN}) as project:
+            file = project.path / "tests/test_x.py"
+            source = file.read_text()
+            project.run("run", "tests/test_x.py")
+            for text, error in (("import absent", "No module named"), ("(", "SyntaxError")):
+                file.write_text(text)
+                self.assertIn(error, project.run("run", "--failed").output)
+                file.write_text(source)
+                run = project.run("run", "--failed")
+                self.assertEqual(run.verdicts.get("A.test_fails"), "failure", run)
 
 
 class TestList(unittest.TestCase):
@@ -207,7 +239,7 @@ class TestPlanning(unittest.TestCase):
 
     def test_the_status_line_fits_any_terminal(self):
         slow = [(9.0, "test_module.SomeLongClassName.test_the_slowest"), (3.0, "a.B.test_c")]
-        for width in (10, 50, 200):
+        for width in (10, 35, 50, 200):
             with mock.patch.dict(os.environ, COLUMNS=str(width)):
                 line = progress._status_line("[1/9, 0 failed]", slow)
             self.assertLess(len(line), width)

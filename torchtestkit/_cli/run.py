@@ -11,6 +11,7 @@ from .._base.errors import UsageError
 from .._processes import control
 from .._unittest.run_command import command
 from .._unittest.run_command.last_run import LastRun
+from .._unittest.run_command.ledger import LEAVING, LOADING
 
 _MOST_JOBS = 256
 
@@ -41,7 +42,8 @@ def main(arguments: argparse.Namespace) -> int:
         if not last.failed:
             print("No test failed in the last run.", file=sys.stderr)
             return 0
-        others, only = _as_in(last, others), last.failed
+        others = _as_in(last, others)
+        only = None if {LOADING, LEAVING} & {*last.failed} else last.failed
     request = command.Request(others, arguments.after, arguments.max_restarts, arguments.jobs, only)
     return command.run(request)
 

@@ -29,6 +29,7 @@ _NEVER = ("__pycache__", "node_modules", "site-packages")
 _OF_EDITORS = ("~", ".swp", ".swx", ".tmp", "4913", "___")
 _QUIET_MS = 8  # An editor's save is several events, and they come closer together than this.
 _ECHO = 0.5  # A log of this command's own output is written at most so long after a round.
+_MOST_RESTARTS = 3  # If code files come and go in so many rounds in a row, the tests write them.
 
 
 class Saves:
@@ -39,12 +40,17 @@ class Saves:
         self._digests: dict[str, bytes | None] = {}
         self._output_until = float("inf")
         """A file that is not code, and was written before this time, is the tests' own output."""
+        self._known: set[str] = set()
+        """These code files were there outside a round, so no test has made them."""
+        self._has_newcomers, self._rounds_with_newcomers = False, 0
         given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        self._watch_trees([os.getcwd(), *filter(None, given), *_editable_projects()])
+        roots = [os.getcwd(), *filter(None, given), *_editable_projects()]
+        self._known.update(_code_in(self._watch_trees(roots)))
 
     def add(self, files: Iterable[str]) -> None:
-        """Watches the folders of these modules too, wherever they are."""
-        self._watch({os.path.dirname(file) for file in files})
+        """Watches the folders of these modules too, wherever they or their links' targets are."""
+        real = (os.path.realpath(file) if os.path.islink(file) else file for file in files)
+        self._known.update(_code_in(self._watch(set(map(os.path.dirname, real)))))
 
     def interrupt_a_round(self) -> bool:
         """Whether code has been saved since the round began."""
@@ -62,7 +68,20 @@ class Saves:
             _drop_bytecode(file)
         if saved:
             self._output_until = float("inf")
+            self._count_newcomers()
         return saved
+
+    @property
+    def _tests_write_code(self) -> bool:
+        return self._rounds_with_newcomers == _MOST_RESTARTS
+
+    def _count_newcomers(self) -> None:
+        if not self._tests_write_code:
+            count = self._rounds_with_newcomers + 1 if self._has_newcomers else 0
+            self._has_newcomers, self._rounds_with_newcomers = False, count
+            if self._tests_write_code:
+                text = "the tests write code files, so a new one no longer restarts a round."
+                print(f"torchtestkit: {text}", file=sys.stderr)
 
     def _gather(self, seconds: float) -> None:
         with contextlib.suppress(queue.Empty):
@@ -76,16 +95,27 @@ class Saves:
     def _saves_at(self, path: str) -> list[str]:
         if os.path.isdir(path):
             new = self._watch_trees([path])
-            return [file for folder in new for file in glob.glob(f"{glob.escape(folder)}/*.py")]
+            return list(filter(self._is_saved_code, _code_in(new)))
         if gone := {f for f in self._folders if f"{f}{os.sep}".startswith(f"{path}{os.sep}")}:
             self._folders -= gone
-            return [path] if self._output_until < float("inf") else []
+            files = {f for f in (*self._known, *self._digests) if os.path.dirname(f) in gone}
+            is_idle = time.time() > self._output_until
+            return [*filter(self._is_saved_code, files), *[path] * is_idle]
         if path.endswith(_CODE):
-            # A test that writes the same module in each round must not restart the round for ever.
-            digest, before = _digest(path), self._digests.get(path, b"")
-            self._digests[path] = digest
-            return [path] if digest != before or self._is_after_the_round(path) else []
+            return [path] if self._is_saved_code(path) else []
         return [path] if self._is_after_the_round(path) and not _is_a_report(path) else []
+
+    def _is_saved_code(self, path: str) -> bool:
+        """Tests that write modules in each round must not restart the round for ever."""
+        digest, before = _digest(path), self._digests.get(path, b"")
+        self._digests[path] = digest
+        if self._is_after_the_round(path):
+            self._known.add(path)
+            return True
+        if digest != before and path not in self._known:
+            self._has_newcomers |= not (digest and before)
+            return not self._tests_write_code or time.time() > self._output_until
+        return digest != before
 
     def _is_after_the_round(self, path: str) -> bool:
         with contextlib.suppress(OSError):
@@ -147,6 +177,11 @@ def _folders_in(root: str) -> Iterator[str]:
         names[:] = [] if is_an_environment else filter(_matters, names)
         if not is_an_environment:
             yield folder
+
+
+def _code_in(folders: Iterable[str]) -> list[str]:
+    files = (file for folder in folders for file in glob.glob(f"{glob.escape(folder)}{os.sep}*"))
+    return [file for file in files if file.endswith(_CODE)]
 
 
 def _editable_projects() -> Iterator[str]:

@@ -69,7 +69,7 @@ def run(request: Request) -> int:
     if journal is not None:
         journal.close()
     sys.stderr.write(ledger.report(time.perf_counter() - began, notice))
-    _remember(request, ledger)
+    _remember(request, ledger, was_stopped=bool(notice))
     if lost := journal and journal.problem:
         print(f"torchtestkit: {lost}", file=sys.stderr)
     return 1 if ledger.problems or notice else 2 if lost else 0 if ledger.has_run else 5
@@ -156,17 +156,17 @@ def _lane(
 
 def _stopped(why: str, left: Sequence[str] | None) -> str:
     rest = "The tests" if left is None else counted(len(left), "test")
-    return f"The run stopped because {why}. {rest} did not run."
+    return f"The run stopped because {why}." + f" {rest} did not run." * (left != [])
 
 
-def _remember(request: Request, ledger: Ledger) -> None:
-    """A test that failed before, and that this run meant to try again but did not, stays failed."""
+def _remember(request: Request, ledger: Ledger, *, was_stopped: bool) -> None:
+    """A test that failed before stays failed, if this run may not have tried it to its end."""
     if not ledger.has_run:
         return
     last = LastRun.load() or LastRun()
     meant = [*(request.only or ()), *request.first]
     untried = [name for name in meant if any(is_named(t, [name]) for t in ledger.remaining or ())]
-    failed = list(Counter([*ledger.failed, *untried]))
+    failed = list(Counter([*ledger.failed, *(meant if was_stopped else untried)]))
     variables = dict(_settings.current().rerun_variables)
     LastRun(list(request.arguments), variables, failed, last.seconds | ledger.seconds).save()
 

@@ -17,6 +17,8 @@ from ..._sim import NOTICE
 
 _SET_UP = re.compile(r".*setUp(?P<fixture>Class|Module) \((?P<owner>.+)\)")
 _FIXTURE = re.compile(r".*(setUp|tearDown)(Class|Module) \((?P<owner>.+)\)")
+LOADING, LEAVING = "loading the tests", "leaving the process"
+"""These stand for a test's id where a process has crashed outside every test."""
 _PROBLEMS = ("FAIL", "ERROR", "UNEXPECTED SUCCESS")
 _TALLIED = {
     "FAIL": "failures",
@@ -67,6 +69,8 @@ class Ledger:
     outcomes: list[Outcome] = field(default_factory=list)
     compiled: Summary = field(default_factory=Summary)
     journal_ids: dict[str, str] = field(default_factory=dict)
+    owners: dict[str, list[str]] = field(default_factory=dict)
+    """This has the class and the module of each test whose id does not simply spell them."""
     journal_problem: str | None = None
     is_an_empty_shard: bool = False
     stops_at_a_failure: bool = False
@@ -115,6 +119,8 @@ class Ledger:
                 self.remaining, self.journal_ids = ids, names
                 self.stops_at_a_failure, self.is_an_empty_shard = failfast, is_empty
                 self.attempt.is_loaded, self.verbosity = True, record.get("verbosity", 1)
+            case {"owners": owners}:
+                self.owners = owners
             case {"units": units}:
                 self.units = units
             case {"claim": unit, "tests": ids}:
@@ -164,9 +170,11 @@ class Ledger:
             self.tell(outcome.title, outcome, self.verbosity)
         if self.remaining and (found := _SET_UP.fullmatch(outcome.title)):
             depth = 1 if found["fixture"] == "Class" else 2
-            self.remaining = [
-                t for t in self.remaining if t.rsplit(".", depth)[0] != found["owner"]
-            ]
+            self.remaining = [t for t in self.remaining if self.owner(t, depth) != found["owner"]]
+
+    def owner(self, test: str, depth: int) -> str:
+        """Returns the name of the test's class, at `depth` 1, or of its module, at 2."""
+        return self.owners[test][depth - 1] if test in self.owners else test.rsplit(".", depth)[0]
 
     def close_attempt(self) -> Attempt:
         attempt, self.attempt, self.running = self.attempt, Attempt(), None

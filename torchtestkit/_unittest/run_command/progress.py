@@ -12,6 +12,7 @@ from .ledger import Ledger, Outcome
 
 _CLEAR_LINE = "\r\x1b[K"
 _SLOW, _VERY_SLOW = 2.0, 60.0
+_NARROW = 60
 _WORDS = {"skip": "skipped", "UNEXPECTED SUCCESS": "unexpected success"}
 
 
@@ -66,7 +67,7 @@ def _status_line(counts: str, slow: list[tuple[float, str]]) -> str:
     line = counts
     for seconds, test in slow:
         age = f" ({seconds:.0f} s)"
-        lead = " slow: " if line == counts else ", "
+        lead = ", " if line != counts else " slow: " if width > _NARROW else " "
         room = width - len(line) - len(lead) - len(age)
         if room >= min(len(test), 12):
             line += lead + (test if len(test) <= room else f"...{test[3 - room :]}") + age

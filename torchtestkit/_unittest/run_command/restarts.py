@@ -23,7 +23,7 @@ from ..._ci.journal.writer import Journal
 from ..._outcomes import crashes
 from ..._processes import control, janitor
 from ..._ranks.protocol import line_coverage
-from .ledger import Attempt, Ledger, Outcome
+from .ledger import LEAVING, LOADING, Attempt, Ledger, Outcome
 from .starting import Process, Start
 from .units import Claims
 
@@ -123,15 +123,15 @@ class Lane:
             return
         kind, text = _crash(status, last_words)
         if attempt.ending or not attempt.is_loaded:
-            title = "leaving the process" if attempt.ending else "loading the tests"
+            title = LEAVING if attempt.ending else LOADING
             self._blame(Outcome(kind, title, text), [title], {"scope": ""})
         elif latest is None:
             self._doubtful = None
             left = ledger.remaining or [""]
             in_module = " in setUpModule\n" in last_words
             depth, name = (2, "setUpModule") if in_module else (1, "setUpModule or setUpClass")
-            owner = left[0].rsplit(".", depth)[0]
-            members = [test for test in left if test.rsplit(".", depth)[0] == owner]
+            owner = ledger.owner(left[0], depth)
+            members = [test for test in left if ledger.owner(test, depth) == owner]
             self._blame(Outcome(kind, f"{name} ({owner})", text), members, {})
         elif attempt.in_test:
             if self._passes_afresh(latest, Outcome(kind, latest["title"], text)):

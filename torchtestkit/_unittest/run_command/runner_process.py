@@ -27,7 +27,7 @@ from ..class_names import tell_apart
 from ..ids import id_of
 from ..suites import prune, tests_in
 from .loading import Loading
-from .units import is_named, put_first
+from .units import is_an_import_error, is_named, put_first
 from .worker import SharedJournal, Worker, is_still_to_run
 
 _LOADING_SECONDS = 600.0
@@ -90,6 +90,7 @@ class _Program(Loading):
 
         tell_apart(map(type, tests_in(self.test)))
         plan = self._select()
+        self._record(owners=_unusual_owners(self.test))
         self._record(
             plan=plan,
             journal_ids={t.id(): id_of(t) for t in tests_in(self.test) if self._orders["journal"]},
@@ -124,7 +125,8 @@ class _Program(Loading):
                 sys.exit(2)
             prune(suite, partial(is_still_to_run, Counter(ids[: ids.index(after) + 1])))
         if (only := orders["only"]) is not None:
-            prune(suite, lambda test: is_named(test.id(), only))
+            # A module that cannot be imported may hold the very tests that are wanted.
+            prune(suite, lambda test: is_named(test.id(), only) or is_an_import_error(test))
             self._record(missing=[n for n in only if not _names_any(n, suite)])
         if self._worker:
             return self._worker.arrange(
@@ -136,6 +138,17 @@ class _Program(Loading):
             loaded = Counter(test.id() for test in tests_in(suite))
             prune(suite, partial(is_still_to_run, loaded - Counter(orders["remaining"])))
         return [test.id() for test in tests_in(suite)]
+
+
+def _unusual_owners(suite: unittest.TestSuite) -> dict[str, list[str]]:
+    """Returns the class and module of each test that is nested, or has dots in its own name."""
+    owners = {}
+    for test in tests_in(suite):
+        name, module = test.id(), type(test).__module__
+        both = [f"{module}.{type(test).__qualname__}", module]
+        if both != [name.rsplit(".", depth)[0] for depth in (1, 2)]:
+            owners[name] = both
+    return owners
 
 
 def _names_any(name: str, suite: unittest.TestSuite) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from ..suites import tests_in
 
 _STOP = "stop"
+_IMPORT_ERROR = "unittest.loader._FailedTest."
 
 
 class Unit(unittest.TestSuite):
@@ -58,9 +59,17 @@ def _home_of(member: Any) -> object:
 
 
 def is_named(test: str, names: Collection[str]) -> bool:
-    """Whether `names` has the id `test`, or the id of its class or module."""
-    parts = test.removeprefix("unittest.loader._FailedTest.").split(".")
-    return any(".".join(parts[:end]) in names for end in range(1, len(parts) + 1))
+    """Whether `names` has the id `test`, or the id of its class or module.
+
+    If `package.module` is asked for and cannot be imported, `unittest` calls it just `module`.
+    """
+    parts = test.removeprefix(_IMPORT_ERROR).split(".")
+    starts = (".".join(parts[:end]) for end in range(1, len(parts) + 1))
+    return any(name in names for name in (*starts, *parts[:-2]))
+
+
+def is_an_import_error(test: unittest.TestCase) -> bool:
+    return test.id().startswith(_IMPORT_ERROR)
 
 
 def put_first(suite: Any, names: Collection[str]) -> None:
