@@ -39,6 +39,12 @@ class TestForked(UnderPytest):
         self.check("test_x.test_wide_skip", "skip", "in a wide fixture")
         self.check("test_x.test_no_such_fixture", "error", "fixture 'nowhere' not found")
 
+    def test_an_xfail_mark_that_a_child_adds_counts(self):
+        self.check("test_x.test_marks_itself[KeyError]", "xfail", "marked late")
+        self.check("test_x.test_marks_itself[OSError]", "error", "OSError")
+        self.check("test_x.test_marks_itself[none]", "error", "XPASS(strict)")
+        self.check("TestMarkedByAFixtureCPU.test_it_cpu", "xfail", "marked late")
+
     def test_teardown_runs_and_its_errors_count(self):
         self.check_log("teardown", ["0", "1", "0", "1", "2"])
         self.check("test_x.test_bad_teardown[ws2]", "error", "in the teardown")
@@ -75,6 +81,15 @@ class TestFreshInterpreters(UnderPytest):
         self.check_all("test_x.test_", names)
         self.check_log("costly", ["set up", "torn down"] * 3)
         self.assertEqual(self.runs[0].output.count('"costly" is set up again'), 1, self.runs[0])
+
+
+@slow_tier
+class TestFileLocks(UnderPytest):
+    env = {"TORCHTESTKIT_START_METHOD": "fork"}
+    files = {"test_x.py": sample("locks.py")}
+
+    def test_a_lock_that_a_fixture_holds_does_not_block_the_other_processes(self):
+        self.check_all("test_x.test_in_ranks[", ["waiting-ws3]", "trying-ws3]"])
 
 
 @slow_tier

@@ -28,6 +28,7 @@ class TestMarks(UnderPytest):
     def test_plain_classes(self):
         self.check_all("TestPlain.test_", ["method[float16]", "method[float32]", "own[int8]"])
         self.check_log("method", ["torch.float16", "torch.float32", "torch.int8"])
+        self.check_all("TestNested.test_inner", ["[float16]", "[float32]"])
 
     def test_a_projects_device_keeps_its_meaning(self):
         for name in ("unmarked", "no_word_of_devices"):

@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 import unittest
+from collections.abc import Generator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,10 @@ from .._ranks.child.assignment import Assignment
 from .._ranks.protocol.job import Job
 from .._unittest.capture import Capture
 from .._unittest.front_end import hand_over
-from . import _internals
+from . import _internals, _late_marks
 from ._attempt import Attempt
 from ._child_session import ChildSession
+from ._file_locks import FileLocks
 from ._item_test import engine_test, give_host, replaced
 from ._seeds import Seeds
 from ._shared_fixtures import SharedFixtures
@@ -56,8 +58,10 @@ class Child(Surrounding):
         self._assignment: Assignment | None = None
         self._meeting: dict[str, str] = {}
         """These variables say where the ranks meet."""
+        folder = job.session["folder"]
+        self._locks = FileLocks(lambda: folder)
         self._pytest = ChildSession(job, self, self.seeds)
-        self._shared = SharedFixtures(self._pytest.session, self.seeds, Path(job.session["folder"]))
+        self._shared = SharedFixtures(self._pytest.session, self.seeds, Path(folder))
 
     def find(self, job: Job) -> pytest.Function:
         return self._pytest.find(job)
@@ -81,7 +85,9 @@ class Child(Surrounding):
             _internals.forget_instance(item)
         if not logging.root.handlers:  # pytest would keep the records for a report that none sees.
             logging.root.addHandler(logging.StreamHandler(sys.__stderr__))
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        add_marker = _late_marks.noting(item, assignment.job.session["folder"])
+        with replaced(item, "add_marker", add_marker):
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         unittest.case.doModuleCleanups()
 
     @pytest.hookimpl(tryfirst=True)
@@ -106,6 +112,11 @@ class Child(Surrounding):
 
     def is_seeded(self) -> bool:
         return True
+
+    @pytest.hookimpl(specname="pytest_fixture_setup", hookwrapper=True)
+    def pytest_fixture_setup_sharing_locks(self, request: Any) -> Generator[None, Any, None]:
+        with self._locks.sharing(request):
+            yield
 
     @pytest.hookimpl(specname="pytest_fixture_setup", tryfirst=True)
     def pytest_fixture_setup_from_the_runner(self, fixturedef: Any, request: Any) -> object:

@@ -29,7 +29,7 @@ def address_of(item: pytest.Function) -> Address:
         "arguments": list(map(str, config.invocation_params.args)),
         "start": str(config.invocation_params.dir),
         "markers": config.getini("markers"),
-        "folder": _folder(),
+        "folder": notes_folder(),
         "file": str(item.path),
         "fixtures": [name for name in item.fixturenames if _internals.definitions(item, name)],
     }
@@ -55,7 +55,7 @@ def is_of_unittest(item: pytest.Function, fixture: str) -> bool:
 
 
 @functools.cache
-def _folder() -> str:
+def notes_folder() -> str:
     """Returns the folder in which the children of this run keep temporary files and notes."""
     return str(janitor.lasting_folder())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,10 @@ from .._execution.triage import triage
 from .._ranks.choose_executor import choose_executor
 from .._settings import reach
 from .._unittest.reporter import REPORTER_ATTRIBUTE
-from . import _children, _internals
+from . import _children, _internals, _late_marks
 from ._attempt import Attempt
 from ._collection import case_of_node
+from ._file_locks import FileLocks
 from ._item_test import engine_test, give_host, replaced
 from ._methods import MethodWithFixtures
 from ._seeds import Seeds
@@ -38,6 +39,18 @@ class Running(Surrounding):
         self._children = _children.Children()
         self._elsewhere: Callable[[], None] | None = None
         """This runs the current item in child processes, if it is one for those."""
+        self._locks: FileLocks | None = None
+        """This is set if the run has a test for child processes."""
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if any(map(_is_for_children, session.items)):
+            self._locks = FileLocks(_children.notes_folder)
+
+    @pytest.hookimpl(specname="pytest_fixture_setup", hookwrapper=True)
+    def pytest_fixture_setup_sharing_locks(self, request: Any) -> Generator[None, Any, None]:
+        locks = None if request.scope == "function" else self._locks
+        with nullcontext() if locks is None else locks.sharing(request):
+            yield
 
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Any:
         """Runs pytest's own phases, but logs the call only when the guards have ended."""
@@ -97,12 +110,15 @@ class Running(Surrounding):
         return self._children.setting_up(item)
 
     def call(self, item: pytest.Item) -> AbstractContextManager[object]:
+        stack = ExitStack()
         if self._elsewhere is not None:
-            return replaced(item, "runtest", self._elsewhere)
-        if isinstance(item, pytest.Function) and is_kit_class(item.cls):
+            stack.enter_context(replaced(item, "runtest", self._elsewhere))
+        elif isinstance(item, pytest.Function) and is_kit_class(item.cls):
             self._children.note(item)
             give_host(item)
-        return nullcontext()
+        if _is_for_children(item):
+            stack.enter_context(_late_marks.taking(item, _children.notes_folder()))
+        return stack
 
     def _run_in_children(self, item: pytest.Function, test: Test, recorder: Recorder) -> None:
         assert self._verdicts is not None
@@ -143,6 +159,10 @@ class Running(Surrounding):
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._verdicts is not None and self._verdicts.held is report:
             self._verdicts.held = None
+
+
+def _is_for_children(item: pytest.Item) -> bool:
+    return (case := case_of_node(item)) is not None and case.runs_in_children
 
 
 def _is_ours(item: pytest.Item) -> bool:

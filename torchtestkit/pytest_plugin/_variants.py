@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import unittest
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -18,7 +18,7 @@ from .._base.kit_class import is_kit_class
 from .._ci.known_failures.reading import with_known_failures
 from .._compile import backends
 from .._unittest import adoption
-from .._variants.attach import marks_by_class, marks_on
+from .._variants.attach import Mark, marks_by_class, marks_on
 from .._variants.axes import Devices, Dtypes, Parametrize, WorldSizes
 from .._variants.case import Case, Obstacle, Source
 from .._variants.expansion import Scope, expand_function
@@ -65,7 +65,7 @@ class Variants:
     def _source(self, metafunc: pytest.Metafunc) -> Source | None:
         """Returns `None` for a function to which the kit adds no variant and no rule."""
         cls, name, module = metafunc.cls, metafunc.definition.name, metafunc.module
-        levels = [marks_on(metafunc.function), *(marks_by_class(cls, name) if cls else ())]
+        levels = [marks_on(metafunc.function), *_marks_of_classes(metafunc.definition)]
         if any(levels):
             _expect.take_over(module)
         elif not self._adopts or backends.mode_for(module.__name__) == "off":
@@ -96,12 +96,14 @@ class Variants:
             report.result[:] = [n for n in report.result if adoption.is_wanted(cls, n.name)]
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if not isinstance(item, pytest.Function) or is_kit_class(item.cls):
+        if not isinstance(item, pytest.Function) or is_kit_class(item.cls) or CASE in vars(item):
             return
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         case = parameters.get(CASE) or self._only_cases.get((item.parent, item.originalname))
         if case is None and self._adopts:
             case = _adopted(item)
+        elif case is not None and case.source.is_adopted and CASE in parameters:
+            _hide_the_kits_parameters(item)
         if case is not None:
             setattr(item, CASE, case)
 
@@ -131,6 +133,20 @@ def case_to_run(item: pytest.Item) -> Case | None:
         case = _with_pytests_parameters(case, item)
         setattr(item, CASE, case := with_known_failures(case, partial(_spellings, item, case)))
     return case
+
+
+def _marks_of_classes(node: Any) -> Iterator[tuple[Mark, ...]]:
+    """Yields the marks of each class that encloses `node`, the innermost first."""
+    while isinstance(parent := node.parent, pytest.Class):
+        yield from marks_by_class(parent.obj, node.name)
+        node = parent
+
+
+def _hide_the_kits_parameters(item: pytest.Function) -> None:
+    """An adopted test, or its conftest, may read every parameter that the item has."""
+    for name in (CASE, SUPPLIED):
+        del item.callspec.params[name]
+    item.fixturenames = [name for name in item.fixturenames if name not in (CASE, SUPPLIED)]
 
 
 def _with_pytests_parameters(case: Case, item: pytest.Item) -> Case:

@@ -75,6 +75,23 @@ def test_xfails():
     pytest.xfail("in a rank")
 
 
+@kit.isolated
+@pytest.mark.parametrize("error", ["KeyError", "OSError", "none"])
+def test_marks_itself(request, error):
+    request.applymarker(pytest.mark.xfail(reason="marked late", raises=KeyError, strict=True))
+    if error != "none":
+        raise {"KeyError": KeyError, "OSError": OSError}[error]
+
+
+class TestMarkedByAFixture(kit.MultiProcessTestCase):
+    @pytest.fixture(autouse=True)
+    def known_bug(self, request):
+        request.node.add_marker(pytest.mark.xfail(reason="marked late"))
+
+    def test_it(self):
+        assert self.rank == 0
+
+
 @pytest.fixture
 def bad_teardown():
     yield

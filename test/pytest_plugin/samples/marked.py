@@ -144,6 +144,9 @@ class TestPlain:
     def test_own(self, dtype):
         log("method", dtype)
 
+    class TestNested:
+        def test_inner(self, dtype): ...
+
 
 @pytest.fixture(params=[10, 20])
 def tens(request):

@@ -29,7 +29,8 @@ def test_fresh(fresh):
 
 
 @pytest.mark.parametrize("n", iter([1]))
-def test_parameter(n):
+def test_parameter(n, request):
+    assert request.node.callspec.params == {"n": 1}
     assert (torch.ones(2) * n).sum() == 2
 
 
