@@ -170,6 +170,28 @@ class DropPath(nn.Module):
         return x + (y * (torch.rand_like(x[:, :1]) < 0.8) / 0.8 if self.training else y)
 
 
+class Centred(nn.Linear):
+    """Its running mean moves the outputs more than a small step does."""
+
+    def __init__(self):
+        super().__init__(8, 8)
+        self.register_buffer("mean", torch.zeros(8))
+
+    def forward(self, x):
+        y = super().forward(x) - self.mean
+        if self.training:
+            self.mean.lerp_(x.detach().mean(0) + 5, 0.1)
+        return y
+
+
+class MaskedChoice(nn.Linear):
+    def forward(self, x):
+        is_barred = torch.arange(self.out_features, device=x.device) > 2
+        return super().forward(x).masked_fill(is_barred, -torch.inf).log_softmax(1)
+
+
+suite("Centred", Centred, (3, 8))
+suite("MaskedChoice", lambda: MaskedChoice(8, 5), (3, 8))
 suite("ConvNet", conv_net, (4, 3, 6, 6))
 suite("LanguageModel", LanguageModel, samples=sentences)
 suite("LoRA", LoRA, (3, 8))

@@ -55,6 +55,19 @@ class TestBounds(InProcess):
         ]:
             self.check(suite_of(op, differentiable=False), "stays_in_bounds", "failure", text)
 
+    def test_autograd_through_a_write_into_a_slice_is_no_stray_access(self):
+        def padded(x):
+            out = x.new_empty(len(x), x.size(1) + 3)
+            out[:, 3:] = x
+            return out[:, 3:].mul_(2)
+
+        self.check(suite_of(padded), "stays_in_bounds", "pass")
+
+    def test_bytes_get_their_largest_value(self):
+        suite = suite_of(lambda x: x.maximum(raw(x, 3, 1)), torch.clone)
+        suite.samples = lambda *_: [(torch.tensor([5, 6, 7], dtype=torch.int8),)]
+        self.check(suite, "stays_in_bounds", "failure", "1 element past its end")
+
     def test_alignment_is_kept(self):
         def aligned(x):
             assert x.data_ptr() % 64 == torch.empty_like(x).data_ptr() % 64 == 0
@@ -79,6 +92,15 @@ class TestEdges(InProcess):
                 yield eval(line, {"Sample": kit.Sample, "torch": torch}, locals())
 
             self.check(suite_of(op, samples=samples), "matches_reference", "failure")
+
+    def test_two_tails_at_once(self):
+        suite = suite_of(lambda x: x * 2 + (x.numel() % 2 and x.numel() > 1))
+        self.check(suite, "edge_sizes", "failure")
+
+    def test_integers_of_any_size(self):
+        suite = suite_of(lambda x: x >> 3, lambda x: x // 8)
+        suite.samples = lambda *_: [(torch.tensor([2**63 - 1, -(2**63)]),)]
+        self.check(suite, "edge_sizes", "pass")
 
     def test_a_precondition_is_kept_and_listed(self):
         def in_eights(x):
@@ -116,6 +138,9 @@ class TestEdges(InProcess):
             self.check(suite_of(lambda x: x * 2), "index_overflow", "pass")
             self.check(suite_of(wraps), "index_overflow", "failure", "wrong in the last 128")
             self.check(suite_of(torch.sum, torch.sum), "index_overflow", "skip", "treats apart")
+            self.check(suite_of(lambda x: x * 2, shapes=((4, 1152),)), "index_overflow", "pass")
+            bounded = suite_of(wraps, precondition=lambda x: x.numel() < 2**15)
+            self.check(bounded, "index_overflow", "skip", "the precondition refuses")
 
     def test_sizes_indices_and_arguments_follow_each_other(self):
         self.check(right_kernels.Test_embedding, "edge_sizes", "pass", dtype=torch.float32)

@@ -26,6 +26,14 @@ class TestPlantedBugs(InProcess):
     def test_each_is_caught_by_its_test(self):
         self.check_planted(wrong_modules)
 
+    def test_examples_that_mix_in_a_second_input(self):
+        class Mixes(nn.Module):
+            def forward(self, x, gate):
+                return x * gate.mean(0)
+
+        suite = suite_of(Mixes, samples=lambda *_: [tuple(torch.randn(2, 3, 8))])
+        self.check(suite, "examples_are_independent", "failure", "alone")
+
     @slow_tier
     def test_whatever_the_seed(self):
         for seed in range(1, 6):
@@ -46,6 +54,8 @@ class TestRightModules(InProcess):
         for name, rule, dtype in [
             ("ConvNet", "matches_higher_precision", torch.bfloat16),
             ("ConvNet", "parameters_get_gradients", torch.float32),
+            ("Centred", "lowers_a_loss", torch.float32),
+            ("MaskedChoice", "gradients_are_right", torch.float32),
             ("LoRA", "parameters_get_gradients", torch.float32),
             ("SpectralNorm", "gradients_are_right", torch.float32),
             ("LargeLinear", "gradients_are_right", torch.float32),

@@ -53,6 +53,28 @@ class LooseTensor(Net):
         return x + self.offset
 
 
+@caught_by("to_moves_everything", "matmul", "one is on the CPU")
+class MatrixOnTheCpu(Net):
+    def between(self, x):
+        return x @ torch.eye(8)
+
+
+@caught_by("to_moves_everything", "in submodule positions (Embedding)")
+class PositionsOnTheCpu(Net):
+    def add_parts(self):
+        self.positions = nn.Embedding(4, 8)
+
+    def between(self, x):
+        return x + self.positions(torch.arange(len(x)))
+
+
+@caught_by("matches_higher_precision")
+class CancellingVariance(Net):
+    def between(self, x):
+        far = x + 1000
+        return x * (far.square().mean(1, keepdim=True) - far.mean(1, keepdim=True).square())
+
+
 @caught_by("to_moves_everything", "in layers[0].weight:")
 class PlainList(Net):
     def add_parts(self):

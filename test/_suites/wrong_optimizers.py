@@ -242,3 +242,9 @@ class EpsUnderTheRoot(Right):
 class CountsFromTwo(Right):
     def count(self, state):
         return super().count(state) + 1
+
+
+@caught_by("groups_are_obeyed", "it follows the weight_decay of group 1")
+class DecayOfTheLastGroup(Right):
+    def update(self, p, group):
+        super().update(p, group | {"weight_decay": self.param_groups[-1]["weight_decay"]})

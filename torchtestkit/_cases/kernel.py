@@ -93,7 +93,7 @@ class KernelTestCase(OperatorTestCase):
         explorer, free = self._ttk_explorer(), _devices.KNOWN[self.device_type].free_memory()
         for sample in explorer.samples:
             with full_precision():
-                found = overflow.past_32_bits(sample, explorer.trial_for, free)
+                found = overflow.past_32_bits(sample, explorer, free)
             if found:
                 self.fail(f"{sample!r}\n{render(found)}")
             if found is not None:

@@ -6,7 +6,7 @@ A write shows in the band. A read shows in the result, which then depends on the
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,13 +42,16 @@ class Poison:
     """What the bands hold, and the tensors that are not yet written. All else holds zeros."""
 
     value: float
-    """An infinity stands for the dtype's largest value. Integers get 1, which is a safe index."""
+    """An infinity stands for the dtype's largest value. Integers wider than a byte may be
+    indices, and get 1, which is a safe one."""
     only: tuple[int, Region] | None = None
     """If set, the poison is in this region of the block with this number, and nowhere else."""
     distance: int = 1
     """How many elements from the tensor it starts."""
 
     def in_dtype(self, dtype: torch.dtype) -> float:
+        if dtype in (torch.int8, torch.uint8) and math.isinf(self.value):
+            return torch.iinfo(dtype).max if self.value > 0 else torch.iinfo(dtype).min
         if not is_inexact(dtype):
             return int(self.value != 0)
         return (
@@ -90,6 +93,18 @@ class Bands(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._poison = poison
         self.blocks: list[Block] = []
+        self._is_paused = False
+
+    def spare_views_in_backward(self, outputs: Iterable[torch.Tensor]) -> None:
+        """Leaves out what autograd allocates for views, which it takes to start its storage."""
+        waiting, seen = [y.grad_fn for y in outputs], set()
+        while waiting:
+            if (node := waiting.pop()) is not None and node not in seen:
+                seen.add(node)
+                waiting += [earlier for earlier, _ in node.next_functions]
+                if node.name().endswith(("CopySlices", "AsStridedBackward0")):
+                    node.register_prehook(lambda *_: setattr(self, "_is_paused", True))
+                    node.register_hook(lambda *_: setattr(self, "_is_paused", False))
 
     def around(
         self, like: torch.Tensor, name: str | None, *, is_written: bool = True
@@ -125,6 +140,8 @@ class Bands(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self._is_paused:
+            return func(*args, **kwargs)
         if (
             kind := getattr(func, "overloadpacket", None)
         ) in _UNWRITTEN | _WRITTEN and "out" not in kwargs:

@@ -71,6 +71,7 @@ def _run(trial: Trial, poison: Poison) -> _Run:
     if outputs and varied:
         weights = incoming({k: weights_like(y, generator_for(k)) for k, y in outputs.items()})
         given = [bands.around(weight, name) for name, weight in weights.items()]
+        bands.spare_views_in_backward(outputs.values())
         with bands:
             gradients = torch.autograd.grad(
                 list(outputs.values()), list(varied.values()), given, allow_unused=True

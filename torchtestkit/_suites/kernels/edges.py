@@ -109,7 +109,7 @@ class Edge:
         shape, (low, high) = self._shape(like), self._range(path, like)
         generator = generator_for(path, shape, widened(like).sum().item())  # It follows the seed.
         parts = (*shape, 2) if like.is_complex() else shape
-        drawn = low + (high - low) * torch.rand(
+        drawn = float(low) + float(high - low) * torch.rand(
             parts, generator=generator, dtype=torch.float64, device="cpu"
         )
         drawn = torch.view_as_complex(drawn) if like.is_complex() else drawn
@@ -158,12 +158,12 @@ def sizes_in(sample: Sample) -> list[int]:
 
 
 def with_edge_sizes(sample: Sample) -> Iterator[Edge]:
-    """Yields each size at each edge, with the others as they are, and then all sizes at 1."""
+    """Yields each size at each edge, with the others as they are, and then all sizes at once."""
     sizes = sizes_in(sample)
     for new in SIZES:
         yield from (Edge(sample, {old: new}) for old in sizes if old != new)
     if len(sizes) > 1:
-        yield Edge(sample, dict.fromkeys(sizes, 1))
+        yield from (Edge(sample, dict.fromkeys(sizes, new)) for new in (1, 7, 33))
 
 
 def with_edge_values(sample: Sample) -> Iterator[Edge]:

@@ -6,7 +6,7 @@ apart, and its first and last rows are checked against the reference on those ro
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
 from typing import TypeVar
 from unittest import SkipTest
 
@@ -17,11 +17,10 @@ from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
 from ..._values.walk import tensors_in
-from ..operators.trial import Trial
-from ..results import Result
 from ..rules import Findings, headed
 from ..sample import Sample
 from .edges import Edge, can_derive_from, sizes_in
+from .explorer import Explorer
 
 T = TypeVar("T")
 
@@ -31,50 +30,48 @@ _ROWS = 1024 + 128  # A round number for preconditions, which divides no power o
 _END = 128
 
 
-def past_32_bits(
-    sample: Sample, trial_for: Callable[[Sample], Trial], free_memory: int | None
-) -> Findings:
+def past_32_bits(sample: Sample, explorer: Explorer, free_memory: int | None) -> Findings:
     """Returns `None` if the sample has no size along which it can grow."""
-    for size in sizes_in(sample) if can_derive_from(sample) else ():
+    sizes = sizes_in(sample) if can_derive_from(sample) else []
+    rows = next(n for n in itertools.count(_ROWS, 2 * _END) if n not in sizes)
+    for size in sizes:
         if any(list(x.shape).count(size) > 1 for x in tensors_in(sample).values()):
             continue
-        piece = Edge(sample, {size: _ROWS}).sample()
-        if (result := _rows_apart(piece, trial_for)) is not None:
-            return _grown(piece, result, trial_for, free_memory)
+        piece = Edge(sample, {size: rows}).sample()
+        if explorer.precondition(piece) and _has_rows_apart(piece, rows, explorer):
+            return _grown(piece, rows, explorer, free_memory)
     return None
 
 
-def _rows_apart(piece: Sample, trial_for: Callable[[Sample], Trial]) -> Result | None:
-    """Returns the reference's result, if its last rows come from the sample's last rows alone."""
-    whole, end = (trial_for(x).oracle for x in (piece, _rows(piece, _ROWS, _ROWS - _END)))
+def _has_rows_apart(piece: Sample, rows: int, explorer: Explorer) -> bool:
+    """Says whether the reference's last rows come from the sample's last rows alone."""
+    whole, end = (explorer.trial_for(x).oracle for x in (piece, _rows(piece, rows, rows - _END)))
     if not (whole.accepts() and end.accepts()):
-        return None
-    last = _rows(whole.result, _ROWS, _ROWS - _END)
-    return None if unequal(last, end.result, Options(equal_nan=True)) else whole.result
+        return False
+    return not unequal(_rows(whole.result, rows, rows - _END), end.result, Options(equal_nan=True))
 
 
-def _grown(
-    piece: Sample, result: Result, trial_for: Callable[[Sample], Trial], free_memory: int | None
-) -> list[Mismatch]:
-    growing = [x for x in tensors_in((piece, result)).values() if _ROWS in x.shape]
+def _grown(piece: Sample, rows: int, explorer: Explorer, free_memory: int | None) -> list[Mismatch]:
+    op = explorer.trial_for(piece).op
+    growing = [x for x in tensors_in((piece, op.result())).values() if rows in x.shape]
     copies = LIMIT // max(x.numel() for x in growing) + 2
-    size = max(x.element_size() for x in tensors_in(piece).values())
-    needed = (
-        2 * copies * size * sum(x.numel() for x in growing)
-    )  # Half is for the kernel's own use.
+    # Half is for the kernel's own use.
+    needed = 2 * copies * sum(x.numel() * x.element_size() for x in growing)
     if free_memory is None or needed > free_memory:
         raise SkipTest(f"needs {needed / 2**30:.0f} GiB of free memory")
 
     def repeated(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().repeat([copies if n == _ROWS else 1 for n in tensor.shape])
+        return tensor.detach().repeat([copies if n == rows else 1 for n in tensor.shape])
 
+    grown, total = map_tensors(repeated, piece), copies * rows
+    if not explorer.precondition(grown):
+        raise SkipTest(f"the precondition refuses {grown!r}")
     with torch.no_grad():
-        actual = trial_for(piece).op.result_on(map_tensors(repeated, piece))
-    rows = copies * _ROWS
-    for name, start, own in (("first", 0, 0), ("last", rows - _END, _ROWS - _END)):
-        trial = trial_for(_rows(piece, _ROWS, own))
-        if found := trial.unlike_result(_rows(actual, rows, start), trial.oracle.result):
-            return headed(f"grown to {rows:,} rows, it is wrong in the {name} {_END}", found)
+        actual = op.result_on(grown)
+    for name, start, own in (("first", 0, 0), ("last", total - _END, rows - _END)):
+        trial = explorer.trial_for(_rows(piece, rows, own))
+        if found := trial.unlike_result(_rows(actual, total, start), trial.oracle.result):
+            return headed(f"grown to {total:,} rows, it is wrong in the {name} {_END}", found)
     return []
 
 

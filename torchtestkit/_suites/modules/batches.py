@@ -29,7 +29,8 @@ Dims = Mapping[str, int | None]
 @rule(
     "In eval(), one example's output does not depend on the others in its batch.",
     remedy="Check the dim of each mean, softmax, view and squeeze, and batch_first. If the batch "
-    "is not the inputs' first dimension, write batch_dim = 1 in the class, or None for no batch.",
+    "is not the inputs' first dimension, write batch_dim = 1 in the class, or None for no batch. "
+    "If an input has the batch's size by chance, choose another batch size.",
     idle=f"{NO_BATCH}, or no output has a part for each example, or the module is random",
 )
 def examples_are_independent(trial: Trial) -> Findings:
@@ -71,7 +72,14 @@ def readings(trial: Trial, tried_on: Sequence[int]) -> Iterator[Dims]:
     is_unbatched = first.dim() < max(_rank(sample) for sample in trial.samples)
     if not (accepted or is_unbatched):
         raise errors[0]
-    yield from () if is_unbatched else accepted
+    # A tensor that is laid out as the first is has the examples too, if the module can take that.
+    alike = [
+        path
+        for path, x in tensors.items()
+        if x.dim() == first.dim() > 1 and _places(x, first.size(dim), dim) == [dim, None]
+    ]
+    likely = [dims for dims in accepted if all(dims[path] == dim for path in alike)]
+    yield from () if is_unbatched else likely or accepted
 
 
 def batch_of(sample: Sample, dims: Dims, examples: Sequence[int]) -> Sample:

@@ -87,6 +87,10 @@ def lowers_a_loss(trial: Trial) -> Findings:
             return None
         if losses[-1] < losses[1] < losses[0]:
             return []
+    # Running statistics may move the loss more than the steps do, so a run with no steps is made.
+    stepped, left_alone = (_losses(trial, 1e-3, takes_steps=each) for each in (True, False))
+    if 0 < left_alone[1] - stepped[1] < left_alone[-1] - stepped[-1]:
+        return []
     return [Mismatch("", f"at no step size did the loss fall. At the smallest it went {losses}")]
 
 
@@ -104,7 +108,7 @@ def _not_finite(gradients: Tensors) -> list[Mismatch]:
     return [Mismatch(name, "its gradient has a NaN or an infinity") for name in reversed(names)]
 
 
-def _losses(trial: Trial, share: float) -> list[float]:
+def _losses(trial: Trial, share: float, takes_steps: bool = True) -> list[float]:
     """Returns the squared distance from a fixed target, before each step and after the last."""
     module = trial.module(as_built=True)
     Mode.TRAINING.enter(module)
@@ -123,7 +127,7 @@ def _losses(trial: Trial, share: float) -> list[float]:
         running.backward(
             outputs, {k: placed_like(gap / norm, outputs[k]) for k, gap in gaps.items()}
         )
-        descend(module, share)
+        descend(module, share * takes_steps)
     return losses
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
 from ..placement import raise_if_devices_mix
@@ -59,7 +60,21 @@ def matches_higher_precision(trial: Trial) -> Findings:
         heading = f"{mode.value}, the result (actual) differs from the CPU's in {wide} (expected)"
         if found := trial.compare(heading, own, partial(_on_the_cpu, mode, wide), noisier=own):
             return found
-    return [] if trial.steady_modes else None
+    return _unstable(trial) if trial.steady_modes else None
+
+
+def _unstable(trial: Trial) -> Findings:
+    """A formula that cancels is noisy enough to excuse its own error. So float32 must also do as
+    well as exact arithmetic does on numbers that are rounded to float16."""
+    if trial.precision != torch.float32 or trial.options.override is not None:
+        return []
+    mode = trial.steady_modes[-1]
+    return trial.but(options=Options(atol=1e-3, rtol=0, equal_nan=True)).compare(
+        f"{mode.value}, the result (actual) loses most of its digits, against float64 (expected)",
+        partial(_in_own_precision, mode=mode),
+        partial(_on_the_cpu, mode, torch.float64),
+        precision=torch.float16,
+    )
 
 
 def _in_own_precision(trial: Trial, mode: Mode) -> Result:

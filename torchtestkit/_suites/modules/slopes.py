@@ -18,7 +18,7 @@ import torch
 from ... import _devices
 from ..._numerics.derivatives import Tensors, dot
 from ..._numerics.folding import WIDTH, add_unfolded
-from ..._numerics.numbers import weights_like, widened
+from ..._numerics.numbers import placed_like, weights_like, widened
 from ..._numerics.seeds import generator_for
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
@@ -61,7 +61,12 @@ class Slopes:
         self._rewind = bookmark(self._module)
         self._eps = torch.finfo(dtype).eps
         with torch.no_grad():
-            self._weights = running.weights_for(self._outputs(sample), trial.builder.seed)
+            outputs = self._outputs(sample)
+        # A masked output has no slope, and must send no gradient back.
+        self._weights = {
+            path: weight * placed_like(widened(outputs[path]).abs() < 1e30, weight)
+            for path, weight in running.weights_for(outputs, trial.builder.seed).items()
+        }
 
     @staticmethod
     def in_highest_precision(trial: Trial, mode: Mode) -> Slopes:

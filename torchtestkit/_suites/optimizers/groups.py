@@ -52,10 +52,11 @@ def _confirmed_in_float32(check: Callable[[Problem], Findings]) -> Callable[[Pro
 def groups_are_obeyed(problem: Problem) -> Findings:
     halves = _halves(problem)
 
-    def run_with(index: int, **settings: Any) -> Run:
+    def run_with(*indices: int, **settings: Any) -> Run:
         def grouped(parameters: list[nn.Parameter]) -> list[Any]:
             groups = [{"params": [parameters[n] for n in half]} for half in halves]
-            groups[index] |= settings
+            for index in indices:
+                groups[index] |= settings
             return groups
 
         return problem.start(grouped).go(_STEPS)
@@ -72,11 +73,14 @@ def groups_are_obeyed(problem: Problem) -> Findings:
             return [Mismatch(f"group {1 - index}", f"it follows the lr of group {index}")]
     settings = problem.start().optimizer.param_groups[0]
     for key in filter(lambda key: settings.get(key) is not None, _CHANGES):
-        changed = _CHANGES[key](settings[key])
-        if changed != settings[key] and not _effect(
-            run_with(1, **{key: changed}), usual, halves[1]
-        ):
+        if (changed := _CHANGES[key](settings[key])) == settings[key]:
+            continue
+        change = {key: changed}
+        if not _effect(run_with(1, **change), usual, halves[1]):
             return [Mismatch("group 1", f"{key}={changed!r} made no difference")]
+        alone, both = (_effect(run_with(*n, **change), usual, halves[0]) for n in ([0], [0, 1]))
+        if both and not alone:
+            return [Mismatch("group 0", f"it follows the {key} of group 1")]
     return []
 
 
