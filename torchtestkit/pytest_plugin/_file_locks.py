@@ -18,7 +18,7 @@ from typing import Any
 
 import pytest
 
-if sys.platform != "win32":
+with suppress(ImportError):  # Windows has no such module.
     import fcntl
 
 _PATIENCE = 2.0  # A call that must not block still gives the holder this long to reach its yield.
@@ -34,7 +34,7 @@ class FileLocks:
     @contextmanager
     def sharing(self, request: pytest.FixtureRequest) -> Iterator[None]:
         """Surrounds the set-up of a fixture."""
-        if sys.platform == "win32" or self._taken is not None:
+        if sys.modules.get("fcntl") is None or self._taken is not None:
             yield
             return
         ours = {name: partial(self._lock, getattr(fcntl, name)) for name in ("flock", "lockf")}
