@@ -39,7 +39,8 @@ class FileLocks:
             return
         ours = {name: partial(self._lock, getattr(fcntl, name)) for name in ("flock", "lockf")}
         vars(fcntl).update(ours)
-        self._taken = taken = {}
+        taken: dict[int, Path] = {}
+        self._taken = taken
         try:
             yield
         finally:
