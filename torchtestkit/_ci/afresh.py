@@ -11,10 +11,10 @@ from .. import _settings
 from .._base import paths
 from .._base.errors import UsageError
 from .._outcomes.events import Kind
-from .._processes import control, janitor
+from .._processes import control, janitor, watchdog
 from .journal import reader
 
-_TO_LOAD, _TO_RUN = 600.0, 300.0
+_TO_RUN = 300.0
 
 
 def attempts_to_pass(rerun: str, most: int) -> int | None:
@@ -40,7 +40,7 @@ def _passes(rerun: str) -> bool:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                timeout=_TO_LOAD + seconds,
+                timeout=watchdog.LOADING_SECONDS + seconds,
             )
             # A skip exits with 0 too, and must not wipe out a failure.
             verdicts = {

@@ -33,6 +33,7 @@ else:
     INTERRUPT, _DUMP = getattr(signal, "SIGURG", None), getattr(signal, "SIGINFO", None)
 _CAN_ASK_FOR_STACKS = _DUMP is not None and hasattr(faulthandler, "register")
 
+LOADING_SECONDS = 600.0  # A runner process gets this long to load its tests.
 AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _DUMP_SECONDS = 1.0  # The parent gets this long to write its stacks.
 

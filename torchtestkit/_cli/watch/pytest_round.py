@@ -16,12 +16,16 @@ from ..._base.errors import UsageError
 from ..._processes import watchdog
 from ..._processes.runners import runner
 
-_TO_LOAD, _TO_RUN = 600.0, 300.0
+_TO_RUN = 300.0
 
 
 def main(arguments: list[str], failed: str) -> int:
     sys.argv[:] = ["pytest", *arguments]
-    watchdog.arm(None, _TO_LOAD, f"Loading the tests took over {_TO_LOAD:g} s.")
+    watchdog.arm(
+        None,
+        watchdog.LOADING_SECONDS,
+        f"Loading the tests took over {watchdog.LOADING_SECONDS:g} s.",
+    )
     # pytest warns of each plugin that the warm process has imported, such as hypothesis.
     quiet = "-Wignore:Module already imported:pytest.PytestAssertRewriteWarning"
     end = arguments.index("--") if "--" in arguments else len(arguments)  # The last filter wins.

@@ -23,8 +23,6 @@ from ..._unittest.run_command.loading import Loading
 from ..._unittest.suites import prune, tests_in
 from .state import State
 
-_TO_LOAD = 600.0
-
 
 def main(orders: dict[str, Any]) -> None:
     null = os.open(os.devnull, os.O_WRONLY)
@@ -32,7 +30,7 @@ def main(orders: dict[str, Any]) -> None:
         os.dup2(null, number)
     sys.path[:0] = orders["path"]
     sys.argv[:] = ["torchtestkit why", *orders["arguments"]]
-    watchdog.arm(None, _TO_LOAD, "Loading the tests took too long.")
+    watchdog.arm(None, watchdog.LOADING_SECONDS, "Loading the tests took too long.")
     said = io.StringIO()
     try:
         with contextlib.redirect_stderr(said):

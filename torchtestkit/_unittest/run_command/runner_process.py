@@ -30,7 +30,6 @@ from .loading import Loading
 from .units import is_an_import_error, is_named, put_first
 from .worker import SharedJournal, Worker, is_still_to_run
 
-_LOADING_SECONDS = 600.0
 _PR_SET_PDEATHSIG = 1
 _DISK_IS_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
@@ -59,7 +58,11 @@ def main(folder_name: str) -> None:
 
     faulthandler.enable(last_words)
     watchdog.report_to(last_words)
-    watchdog.arm(None, _LOADING_SECONDS, f"Loading the tests took over {_LOADING_SECONDS:g} s.")
+    watchdog.arm(
+        None,
+        watchdog.LOADING_SECONDS,
+        f"Loading the tests took over {watchdog.LOADING_SECONDS:g} s.",
+    )
     sys.argv[:] = ["torchtestkit run", *orders["arguments"]]
     try:
         with line_coverage.measured(orders["coverage"], folder / "coverage"):
