@@ -11,20 +11,20 @@ import io
 import sys
 import types
 import weakref
-from collections import UserDict, UserList, UserString, deque
-from collections.abc import ItemsView, Iterator, Mapping, Sequence, Set, ValuesView
+from collections import UserDict, UserList, deque
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, Generic
 
 import torch
 
 from . import registry
 from .foreign import array_types
+from .listing import CONTAINERS, TEXT, Listing, list_items
 
 ATOMS = frozenset({bool, int, float, complex, str, bytes, range, type(None)})
 CONTEXT = ".<pytree context>"
 """The step to what a registered type keeps beside its children."""
 
-TEXT = (str, bytes, bytearray, memoryview, UserString)
 CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
 _WITH_ITEMS_OF_THEIR_OWN = (dict, list, tuple, deque, UserDict, UserList)
 # Objects from these packages are machinery. They may refer to tensors, but do not stand for them.
@@ -68,23 +68,30 @@ def open_value(value: Any) -> Opened | None:
         return None
     if issubclass(cls, torch.nn.Module):
         return _open_module(value)
-    if issubclass(cls, Mapping):
-        # A cache that is built on a dict may count or reorder in its `__getitem__`.
-        pairs = list(value.items()) if issubclass(cls, dict) else [(k, value[k]) for k in value]
-        keys, items = [key for key, _ in pairs], [item for _, item in pairs]
-        return Opened(Kind.MAPPING, keys, items, _beside_items(value, items))
-    if issubclass(cls, Sequence | ValuesView | ItemsView):
-        items = list(value)
-        return Opened(Kind.SEQUENCE, range(len(items)), items, _beside_items(value, items))
+    if issubclass(cls, CONTAINERS) and (listing := items_of(value)):
+        kind = Kind.MAPPING if issubclass(cls, Mapping) else Kind.SEQUENCE
+        return Opened(kind, *listing, _beside_items(value, listing[1]))
     if dataclasses.is_dataclass(cls):
         names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
         return _by_name(Kind.DATACLASS, {name: getattr(value, name) for name in names}, value)
-    if flat := registry.flatten(value):
-        steps, children, context = flat
+    if flattened := registry.flatten(value):
+        steps, children, context = flattened
         if context is not None:
             steps, children = [*steps, CONTEXT], [*children, context]
         return Opened(Kind.REGISTERED, steps, children)
     return _open_object(value)
+
+
+def items_of(container: object) -> Listing | None:
+    """Lists a sequence or a mapping. One that has no end gives `None`, and counts as an object."""
+    return list_items(container, lambda value: flat(attributes(value)))
+
+
+def is_endless(value: object) -> bool:
+    """Says whether `value` is a sequence or a mapping whose items cannot all be listed."""
+    cls = type(value)
+    is_a_container = issubclass(cls, CONTAINERS) and not issubclass(cls, (*TEXT, range))
+    return is_a_container and items_of(value) is None
 
 
 def field_names(value: object) -> tuple[str, ...] | None:
@@ -172,18 +179,18 @@ def _tensors_beside(value: object, items: Sequence[Any]) -> dict[str, Any]:
     """
     if not (own := attributes(value)):
         return {}
-    shown = [x for x in _flat(items) if type(x) not in ATOMS]
+    shown = [x for x in flat(items) if type(x) not in ATOMS]
     shown += [x._base for x in shown if issubclass(type(x), torch.Tensor) and x._base is not None]
     known, found = set(map(id, shown)), {}
     for name, part in own.items():
-        held = _flat(part)
+        held = flat(part)
         tensors = [x for x in held if issubclass(type(x), torch.Tensor)]
         if tensors and known.isdisjoint(map(id, [*held, *(x._base for x in tensors)])):
             found[f".{name}"] = part
     return found
 
 
-def _flat(value: object) -> list[Any]:
+def flat(value: object) -> list[Any]:
     """Lists a value, and all that it holds through plain lists, tuples and dicts."""
     pending: list[Any] = [value]
     found: dict[int, Any] = {}

@@ -11,24 +11,15 @@ import dataclasses
 import gc
 import itertools
 import types
-from collections import deque
-from collections.abc import (
-    Callable,
-    ItemsView,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-    Set,
-    ValuesView,
-)
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import torch
 
 from .foreign import array_types
 from .hidden import hidden_parts
-from .parts import ATOMS, TEXT, Kind, Opened, attributes, is_iterator, open_value, referent
+from .listing import CONTAINERS, TEXT, stored_items
+from .parts import ATOMS, Kind, Opened, attributes, is_iterator, items_of, open_value, referent
 
 _Node = tuple[Any, ...]
 _SIMPLE = ATOMS | {torch.Size, torch.device, torch.dtype}
@@ -178,10 +169,8 @@ def _outer_level(value: Any) -> Iterable[Any]:
     cls = type(value)
     if issubclass(cls, (*TEXT, torch.nn.Module)):
         return ()
-    if issubclass(cls, Mapping):
-        return value.values()  # type: ignore[no-any-return]
-    if issubclass(cls, Sequence | ValuesView | ItemsView):
-        return value  # type: ignore[no-any-return]
+    if issubclass(cls, CONTAINERS) and (listing := items_of(value)):
+        return listing[1]
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     return [getattr(value, field.name, None) for field in fields if field.compare]
 
@@ -193,23 +182,18 @@ def _peek(value: Any) -> Opened | None:
         return None
     if cls is list or cls is tuple:
         return Opened(Kind.SEQUENCE, range(len(value)), value)
-    is_a_container = issubclass(cls, Mapping | Sequence | ValuesView | ItemsView)
+    is_a_container = issubclass(cls, CONTAINERS)
     if issubclass(cls, torch.nn.Module) or not (is_a_container or dataclasses.is_dataclass(cls)):
         with contextlib.suppress(Exception):  # It may be half built.
             return open_value(value)
         return None
     own = {} if cls is dict else {f".{name}": part for name, part in attributes(value).items()}
-    if issubclass(cls, dict):
-        pairs = list(dict.items(value))
-        return Opened(Kind.MAPPING, [key for key, _ in pairs], [part for _, part in pairs], own)
-    base: Any = next((each for each in (list, tuple, deque) if issubclass(cls, each)), None)
-    if base is not None:
-        items = list(base.__iter__(value))
-    elif cls.__module__ == "builtins":  # It is a view or a proxy of a mapping.
+    if listing := stored_items(value):
+        return Opened(Kind.MAPPING if issubclass(cls, Mapping) else Kind.SEQUENCE, *listing, own)
+    if cls.__module__ == "builtins":  # It is a view or a proxy of a mapping.
         items = gc.get_referents(value)
-    else:
-        return Opened(Kind.DATACLASS, list(own), list(own.values()))
-    return Opened(Kind.SEQUENCE, range(len(items)), items, own)
+        return Opened(Kind.SEQUENCE, range(len(items)), items, own)
+    return Opened(Kind.DATACLASS, list(own), list(own.values()))
 
 
 def _behind(leaf: Any) -> Iterable[object]:

@@ -20,6 +20,7 @@ from .parts import (
     Kind,
     Opened,
     has_native_state,
+    is_endless,
     is_equal_by_identity,
     is_iterator,
     is_stand_in,
@@ -213,11 +214,18 @@ def require_visible(value: Any, who: str, name: str, *, is_an_input: bool = Fals
                 f"{who} cannot read {path}, a {kind}, without using it up. "
                 "Make a list of it, as in list(model.parameters())."
             )
+        if not (is_an_input or in_object) and is_endless(leaf):
+            raise UsageError(f"{who} cannot read {path}: {endless_advice(leaf)}")
         if not is_an_input and _hides_tensors(leaf, survey):
             raise UsageError(
                 f"{who} cannot see the tensors in {path}, a {kind}. "
                 "Put them in a list, a mapping or the attributes of an object."
             )
+
+
+def endless_advice(container: object) -> str:
+    kind = type(container).__name__
+    return f"there is no end to the items of a {kind}. Make a list of those that matter."
 
 
 def _hides_tensors(leaf: object, survey: Survey) -> bool:

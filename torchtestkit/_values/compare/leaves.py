@@ -14,16 +14,18 @@ import torch
 
 from ..foreign import array_types
 from ..hidden import hidden_parts
+from ..listing import CONTAINERS
 from ..parts import (
     Kind,
     Opened,
+    is_endless,
     is_equal_by_identity,
     is_iterator,
     is_stand_in,
     open_value,
 )
 from ..reach import reaches_array
-from ..walk import generator_state
+from ..walk import endless_advice, generator_state
 from .mismatch import brief, differ, unseen
 from .own_equality import ask_eq, has_own_eq
 from .pair import Pair, Steps
@@ -66,6 +68,8 @@ def compare_leaves(
         yield pair.below(".__self__", actual.__self__, expected.__self__)
     elif ask_eq(actual, expected) if opened and has_eq else actual == expected:
         return
+    elif not has_eq and (endless := _endless_among_containers(sides)):
+        yield unseen(path, endless_advice(endless[0]))
     elif all(isinstance(side, Set) for side in sides) and _are_twins(actual, expected, are_alike):
         yield unseen(path, _SETS)
     elif hidden := _hidden_tensors(pair):
@@ -92,6 +96,12 @@ def compare_stand_ins(pair: Pair) -> Steps:
         elif sides[0] == sides[1]:
             return
     yield differ(pair.path, "values", *map(repr, sides))
+
+
+def _endless_among_containers(sides: tuple[Any, Any]) -> list[Any]:
+    """Returns the sides that have no end, if both are containers and so might hold the same."""
+    are_containers = all(isinstance(side, CONTAINERS) for side in sides)
+    return [side for side in sides if are_containers and is_endless(side)]
 
 
 def _hidden_tensors(pair: Pair) -> tuple[Any, Any] | None:

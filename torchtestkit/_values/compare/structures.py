@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import reprlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,27 +12,23 @@ from typing import Any
 import torch
 
 from ..foreign import array_types, python_scalar
+from ..listing import MOST_ITEMS
 from ..parts import (
     ATOMS,
     Kind,
     Opened,
-    attributes,
     field_names,
     has_native_state,
+    is_endless,
     is_equal_by_identity,
     is_stand_in,
     open_value,
     referent,
 )
-from ..reach import Survey
-from ..walk import (
-    extras_that_count,
-    fill_in,
-    look_into,
-    members,
-)
+from ..walk import fill_in, look_into, members
 from .arrays import compare_array_and_data, compare_arrays
 from .elements import compare_numbers
+from .extras import extras_to_compare
 from .leaves import compare_leaves, compare_stand_ins
 from .mismatch import Mismatch, brief, differ, unseen
 from .options import EXACT, Options
@@ -122,7 +118,7 @@ def _structures(pair: Pair, options: Options) -> Steps:
     # A range is a sequence only here: it can hold no tensor, so no other walk need enter it.
     a, e = (
         Opened(Kind.SEQUENCE, range(len(x)), x)
-        if type(x) is range
+        if type(x) is range and not x[MOST_ITEMS:]
         else look_into(x, pair.in_object, pair.survey)
         for x in sides
     )
@@ -131,6 +127,8 @@ def _structures(pair: Pair, options: Options) -> Steps:
             a = e = None
         elif a or e or _hides_tensors(pair):  # One alone may hold a tensor yet.
             a, e = a or open_value(pair.actual), e or open_value(pair.expected)
+    elif a and e and a.kind is not e.kind and any(map(is_endless, sides)):
+        a = e = None  # It was opened as an object, but its type alone is no difference.
     if a is None or e is None:
         return compare_leaves(
             pair, a or e, lambda x, y: all(m.advice for m in mismatches(x, y, options))
@@ -191,31 +189,25 @@ def _opened(pair: Pair, a: Opened, e: Opened, options: Options) -> Steps:
                 f".{names[0][index]}" if names[0] and names[1] else f"[{index}]", *parts
             )
     elif a.kind is Kind.DATACLASS:
-        fields = (_compared_fields(*side, pair.survey) for side in ((actual, a), (expected, e)))
-        yield from _attributes(pair, *fields)
+        yield from _attributes(pair, _compared_fields(actual, a), _compared_fields(expected, e))
+        yield from _attributes(pair, *extras_to_compare(pair, a, e))
     else:
         inside = replace(pair, in_object=pair.in_object or a.kind is Kind.OBJECT, strict=True)
         yield from _attributes(inside, members(a, pair.survey), members(e, pair.survey))
         if a.kind is Kind.OBJECT and has_native_state(type(actual)):
             yield unseen(path, f"a {type(actual).__name__} holds more than its attributes show.")
     if is_a_container and is_one_type and (a.extras or e.extras):
-        steps = [*extras_that_count(a, pair.survey), *extras_that_count(e, pair.survey)]
-        held = ({f".{k}": part for k, part in attributes(x).items()} for x in (actual, expected))
-        sides = ({step: own[step] for step in steps if step in own} for own in held)
-        yield from _attributes(pair.strictly(), *sides)
+        yield from _attributes(pair.strictly(), *extras_to_compare(pair, a, e))
 
 
 def _are_unlike(first: tuple[str, ...] | None, second: tuple[str, ...] | None) -> bool:
     return first is not None and second is not None and first != second
 
 
-def _compared_fields(value: Any, opened: Opened, survey: Survey) -> dict[str, Any]:
-    """A dataclass that has an `__eq__` is its compared fields, whatever else it holds."""
-    fields = {f".{field.name}": field.compare for field in dataclasses.fields(value)}
-    has_no_eq = is_equal_by_identity(type(value))
-    return {
-        step: part for step, part in members(opened, survey).items() if fields.get(step, has_no_eq)
-    }
+def _compared_fields(value: Any, opened: Opened) -> dict[str, Any]:
+    compared = {f".{field.name}" for field in dataclasses.fields(value) if field.compare}
+    fields = zip(opened.keys, opened.parts, strict=True)
+    return {step: part for step, part in fields if step in compared}
 
 
 def _attributes(pair: Pair, actual: dict[str, Any], expected: dict[str, Any]) -> Steps:
@@ -233,8 +225,8 @@ def _mappings(pair: Pair, a: Opened, e: Opened, options: Options) -> Steps:
     actual, expected = (
         side
         if isinstance(side, Mapping) and not (pair.strict and isinstance(side, dict))
-        else dict(side.items() if isinstance(side, dict) else side)
-        for side in (pair.actual, pair.expected)
+        else dict(zip(opened.keys, opened.parts, strict=True))
+        for side, opened in ((pair.actual, a), (pair.expected, e))
     )
     missing = [key for key in e.keys if key not in actual]
     extra = [key for key in a.keys if key not in expected]
@@ -256,6 +248,9 @@ def _mappings(pair: Pair, a: Opened, e: Opened, options: Options) -> Steps:
         for index, (ours, theirs) in enumerate(zip(extra, missing, strict=True)):
             yield pair.below(f".keys()[{index}]", ours, theirs)
             yield pair.below(f".values()[{index}]", actual[ours], expected[theirs])
+    elif all(isinstance(side, Counter) for side in (pair.actual, pair.expected)):
+        for key in missing + extra:  # What a counter lacks, it has counted zero times.
+            yield pair.below(f"[{brief(key)}]", actual.get(key, 0), expected.get(key, 0))
     else:
         yield from _unmatched(pair.path, "keys", missing, extra)
     if pair.strict and all(isinstance(x, OrderedDict) for x in (pair.actual, pair.expected)):
