@@ -128,7 +128,7 @@ class TestShape(unittest.TestCase):
     def test_each_package_of_tests_is_named_after_one_of_the_kit(self):
         packages = {path.parent.name for path in ROOT.glob("test/*/__init__.py")}
         ours = {path.parent.name for path in ROOT.glob("torchtestkit/*/__init__.py")}
-        self.assertEqual(packages - ours, {"composition", "gpu"})
+        self.assertEqual(packages - ours, {"composition", "gpu", "release_1_0"})
 
 
 class TestCost(unittest.TestCase):
