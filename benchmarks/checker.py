@@ -70,9 +70,13 @@ class Checked(MultiProcessTestCase):
 
     @timeout(1800)
     def test_many(self) -> None:
-        """Each call has a shape of its own, which is the worst case for the checker's tables."""
+        """The calls have more shapes than the checker's tables hold, which is their worst case.
+
+        No tensor is empty. gloo exchanges nothing for those, so one rank would run thousands of
+        calls ahead, and the checker must keep each call until the others have matched it.
+        """
         for number in range(count := int(os.environ["COLLECTIVES"])):
-            dist.all_reduce(torch.empty(1, number, 0))
+            dist.all_reduce(torch.zeros(1 + number % 5000, dtype=torch.uint8))
             if self.rank == 0 and number + 1 in (count // 5, count):
                 print(resident_megabytes())
 

@@ -67,6 +67,8 @@ def progress(calls=0, wait=None, *, timeout=None, **fields):
         "calls": calls,
         "finished": False,
         "alone": True,
+        "has_lasting_threads": False,
+        "waits_for_the_system": False,
         "wait": wait and {"calls": [wait], "timeout": timeout},
         "timeouts": {},
         "place": ["test_x.py", 7],

@@ -37,6 +37,10 @@ class Ranks(Script):
         self.busy.update(ranks)
         return self
 
+    def exited(self, rank):
+        self.logs[rank].exit_code = 0
+        return self
+
     def says(self, *line):
         self.say(*line)
         return self
@@ -77,6 +81,10 @@ class TestProofs(unittest.TestCase):
             "while a third rank runs": crossed(3),
             "other collectives": Ranks(3).waits(0, "barrier").starts(1, "all_reduce"),
             "a finished peer, despite threads": Ranks().waits(0, doing=THREADS).finished(1),
+            "a peer has exited, with its threads": Ranks()
+            .waits(0)
+            .finished(1, **THREADS)
+            .exited(1),
             "one of two peers has finished": Ranks(3).waits(0).finished(1),
             "any source, and all have finished": Ranks(3).waits(0, "recv").finished(1).finished(2),
             "inside the call itself": inside,
@@ -120,6 +128,9 @@ class TestProofs(unittest.TestCase):
             "any source, and one runs": Ranks(3).waits(0, "recv").finished(1),
             "it started a call, and runs": Ranks().starts(0).finished(1),
             "a backward pass is at work": Ranks().starts(0, doing=IN_CPP).spins(0).finished(1),
+            "C++ reads a file": Ranks()
+            .starts(0, doing=IN_CPP | {"waits_for_the_system": True})
+            .finished(1),
             "C++ waits, and a third rank runs": Ranks(3)
             .starts(0, doing=IN_CPP)
             .waits(1, "recv", 0),

@@ -2,7 +2,7 @@
 
 import unittest
 
-from test.support import Project, Scenario, posix_only, slow_tier
+from test.support import Project, Scenario, linux_only, posix_only, slow_tier
 
 
 class TestProofs(Scenario):
@@ -103,6 +103,13 @@ class TestProofs(Scenario):
                     with self.assertRaises(RuntimeError):
                         dist.all_reduce(self.x, group=group)
 
+            def test_a_daemon_sends_after_its_test(self):
+                if self.rank: dist.recv(self.x, 0)
+                else:
+                    timer = threading.Timer(WAIT, dist.send, [self.x, 1])
+                    timer.daemon = True
+                    timer.start()
+
             def test_finished_rank_had_issued_it(self):
                 if self.rank: time.sleep(WAIT)
                 self.work = dist.all_reduce(self.x, async_op=True)
@@ -159,7 +166,7 @@ class TestProofs(Scenario):
     def test_slow_or_unusual_tests_pass(self):
         for run in self.runs:
             verdicts = [v for name, v in run.verdicts.items() if name.startswith("SoundCPU.")]
-            self.assertEqual(verdicts, ["pass"] * 8, run)
+            self.assertEqual(verdicts, ["pass"] * 9, run)
 
     def test_skips(self):
         self.check("SkippingCPU.test_peer_fails_later_cpu", "failure", "planted")
@@ -171,7 +178,28 @@ class TestProofs(Scenario):
 
 @slow_tier
 @posix_only
-class TestSlowDisk(unittest.TestCase):
+class TestWaitsForOtherThings(unittest.TestCase):
+    @linux_only
+    def test_a_native_wait_for_a_process_is_not_for_a_receive(self):
+        source = """
+            import functools, types
+
+            class T(MultiProcessTestCase):
+                def test_it(self):
+                    if self.rank:
+                        dist.barrier()
+                        dist.send(torch.ones(1), 0)
+                        return
+                    work = dist.irecv(torch.ones(1), 1)
+                    job = types.SimpleNamespace(wait=functools.partial(os.system, "sleep 4"))
+                    job.wait()
+                    dist.barrier()
+                    work.wait()
+        """
+        with Project(source) as project:
+            run = project.run("unittest")
+        self.assertEqual(list(run.verdicts.values()), ["pass"], run)
+
     def test_a_rank_that_writes_a_checkpoint_is_not_waiting_for_its_receive(self):
         source = """
             import subprocess

@@ -96,7 +96,11 @@ class TestUnmatched(unittest.TestCase):
             self.assertEqual(found(script), [])
         self.assertEqual(found(self.alone(), SKIPS), [])
         self.assertNotIn(UNMATCHED, found(self.alone(), FAILS))
-        self.assertEqual(found(self.alone(), progress=progress(finished=True, alone=False)), [])
+
+    def test_a_thread_may_match_it_unless_that_is_a_daemon(self):
+        for is_lasting, expected in ((True, []), (False, [UNMATCHED])):
+            last = progress(finished=True, alone=False, has_lasting_threads=is_lasting)
+            self.assertEqual(found(self.alone(), progress=last), expected)
 
     def test_matched_calls_are_forgotten(self):
         script = Script()

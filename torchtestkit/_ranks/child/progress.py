@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import os
 import time
-from _thread import get_ident
+from _thread import get_ident, get_native_id
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from os import O_RDONLY, close, read
+from os import open as open_file
 from sys import _current_frames
 from threading import enumerate as threads
 from time import process_time
@@ -40,6 +42,7 @@ class Progress:
         """Must be made on the test's thread."""
         self._thread = get_ident()
         self._work_done = _work_clock(self._thread)
+        self._wait_channel = f"/proc/self/task/{get_native_id()}/wchan"
 
     def take(self, recording: Recording | None, *, finished: bool) -> Message:
         """An isolated process has no `recording`."""
@@ -48,13 +51,14 @@ class Progress:
         frames = _current_frames()
         frame = frames.pop(self._thread)
         others = {ident for ident, other in frames.items() if _may_communicate(other)}
-        if finished:  # A daemon thread is not expected to outlast the test.
-            others &= {thread.ident for thread in threads() if not thread.daemon}
+        lasting = {thread.ident for thread in threads() if not thread.daemon} if finished else set()
         file = frame.f_code.co_filename
         return {
             "calls": calls,
             "finished": finished,
             "alone": not others,
+            "has_lasting_threads": bool(others & lasting),
+            "waits_for_the_system": _waits_for_the_system(self._wait_channel),
             "wait": wait and vars(wait),
             "timeouts": _timeouts() if recording and not finished else {},
             "place": users_place(frame),
@@ -68,6 +72,21 @@ def _library_of(file: str) -> str | None:
     if file.startswith(_WAITS_IN_CPP) and not file.startswith(_WAITS_FOR_THE_DISK):
         return "c10d"
     return "torch" if file.startswith(TORCH) or is_plumbing(file) else None
+
+
+def _waits_for_the_system(wait_channel: str) -> bool:
+    """Whether Linux says that a thread is asleep, or waits for a file, a socket or a process.
+
+    A wait for a call in C++ is none of those: it is on a condition variable, and so in a futex.
+    """
+    with suppress(OSError):
+        descriptor = open_file(wait_channel, O_RDONLY)
+        try:
+            kernel_function = read(descriptor, 256)
+        finally:
+            close(descriptor)
+        return kernel_function not in (b"", b"0") and b"futex" not in kernel_function
+    return False
 
 
 def _may_communicate(innermost: FrameType) -> bool:

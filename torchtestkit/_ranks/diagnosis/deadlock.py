@@ -78,7 +78,9 @@ def _lasts(entry: Entry, log: RankLog, ledger: Ledger, seconds: float) -> bool:
 def _is_gone(log: RankLog, ledger: Ledger) -> bool:
     """Whether the rank will make no more calls, and the ledger has all those that it made."""
     progress = log.progress
-    if progress is None or not (progress["finished"] and progress["alone"]):
+    if progress is None or not progress["finished"]:
+        return False
+    if not progress["alone"] and log.exit_code is None:
         return False
     return progress["calls"] == ledger.calls_of(log.rank) and not ledger.holding(log.rank)
 

@@ -36,7 +36,8 @@ def unmatched(logs: Sequence[RankLog], ledger: Ledger) -> str | None:
         is_cut_short = log.reported(*kinds, subtests=True) or log.reported(Kind.SKIP)
         if is_cut_short or log.halt or not log.done or ledger.unseen:
             return None
-    busy = {log.rank for log in logs if not (log.progress and log.progress["alone"])}
+    # Nothing waits for a daemon thread, so a call that only it could match stays unmatched.
+    busy = {log.rank for log in logs if not log.progress or log.progress["has_lasting_threads"]}
     entries = [
         entry
         for entry in ledger.unmatched()

@@ -66,7 +66,8 @@ class RankLog:
 
     def note_progress(self, progress: Message) -> None:
         before = self.progress or {}
-        is_steady = before | {"work_done": 0} == progress | {"work_done": 0}
+        passing = {"work_done": 0, "waits_for_the_system": False}  # A wait that polls varies these.
+        is_steady = before | passing == progress | passing
         self.steady = self.steady + 1 if is_steady else 1
         self.idle = self.idle + 1 if before == progress else 1
         self.progress = progress

@@ -58,7 +58,7 @@ def waiting(log: RankLog, ledger: Ledger) -> Waiting | None:
         return None
     on_device = [entry for entry in entries.values() if entry.signature.on_device]
     waits_in_cpp = progress["wait"] or progress["inside"] == "c10d" or ".wait()" in source
-    if waits_in_cpp and log.idle > 1 and not holding:
+    if waits_in_cpp and log.idle > 1 and not (holding or progress["waits_for_the_system"]):
         made_calls = [entry for entry in entries.values() if entry.signature.name not in MAKING]
         return Waiting(How.IN_CPP, made_calls)
     if on_device and (progress["inside"] or _READS_THE_DEVICE.search(source)):
