@@ -4,8 +4,10 @@ import ast
 import codecs
 import os
 import random
+import re
 import shutil
 import subprocess
+import textwrap
 import unittest
 from pathlib import Path
 from unittest import mock
@@ -14,7 +16,7 @@ from test.support import ROOT, Project
 from torchtestkit._cli.migration import files
 from torchtestkit._cli.migration import names as known
 from torchtestkit._cli.migration.links import hold_together
-from torchtestkit._cli.migration.plan import plan_for
+from torchtestkit._cli.migration.plan import Plan
 from torchtestkit._cli.migration.text import Text
 
 
@@ -23,7 +25,7 @@ def spelt(text):
 
 
 def plan(source):
-    return plan_for(Text(spelt(source).encode()))
+    return Plan(Text(spelt(source).encode()))
 
 
 SIMPLE = spelt("from OLD.common_utils import TestCase\n")
@@ -78,28 +80,53 @@ EDITED = {
         "'''See OLD.'''\n# OLD\nfrom NEW.common_utils import SEED\nfrom OLD.two_tensor import A"
     ),
 }
+REBASED = {
+    "from OLD.jit_utils import JitTestCase as J\nclass T(J): pass\nisinstance(x, J), J.helper": (
+        "from NEW import rebased\nfrom OLD.jit_utils import JitTestCase as J\n"
+        "class T(rebased(J)): pass\nisinstance(x, J), J.helper"
+    ),
+    "from OLD import jit_utils as j\nclass T(j.JitTestCase): pass": (
+        "from NEW import rebased\nfrom OLD import jit_utils as j\n"
+        "class T(rebased(j.JitTestCase)): pass"
+    ),
+    "from OLD.common_utils import TestCase\nclass T(TestCase):\n def f(s): s.genSparseTensor()": (
+        "from NEW import rebased\nfrom OLD.common_utils import TestCase\n"
+        "class T(rebased(TestCase)):\n def f(s): s.genSparseTensor()"
+    ),
+}
+DOTTED = {
+    "from torch._dynamo import test_case": "from NEW.dynamo import test_case",
+    "from torch._inductor.test_case import TestCase": (
+        "from NEW.inductor.test_case import TestCase"
+    ),
+    "import torch\nOLD.common_utils.run_tests()": (
+        "import torch\nimport NEW.common_utils\nNEW.common_utils.run_tests()"
+    ),
+    "from OLD import common_utils as c\nc.run_tests(c.IS_PPC)": (
+        "import OLD.common_utils\nfrom NEW import common_utils as c\n"
+        "c.run_tests(OLD.common_utils.IS_PPC)"
+    ),
+}
 LEFT_WHOLE = {
-    "from OLD.common_device_type import ops": "common_device_type.ops is not in",
-    "from OLD.jit_utils import JitTestCase": "jit_utils.JitTestCase is not in",
-    "from OLD import jit_utils as j\nclass T(j.JitTestCase): pass": "jit_utils.JitTestCase",
+    "from OLD.common_device_type import DeviceTypeTestBase": "DeviceTypeTestBase is not in",
+    "from OLD.distributed.rpc_utils import generate_tests": "generate_tests is not in",
     "from OLD.common_utils import reparametrize": "reparametrize is not in",
     "from OLD.common_utils import *": "import * hides",
     "from torch.testing import _internal": "is a package",
-    "from OLD import common_utils\ncommon_utils.IS_PPC": "import IS_PPC",
     "from OLD import common_utils\nf(common_utils)": "used as a value",
     "from OLD import common_utils\ncommon_utils.TEST_CUDA = False": "is assigned to",
-    "import torch\nOLD.common_utils.run_tests()": "without an import of its module",
     "mock.patch('OLD.common_utils.SEED')": "would go on naming the old module",
-    "from torch._dynamo import test_case": "torch._dynamo.test_case is built on",
-    "def f(self): self.genSparseTensor()": "self.genSparseTensor is not in",
+    "def f(self): self._join_processes()": "self._join_processes is not in",
 }
+STAYS = "\nfrom OLD.common_utils import reparametrize\n"
+"""A file with this line is left whole."""
 
 
 class TestEdits(unittest.TestCase):
     def check(self, before, after):
         self.assertEqual(plan(before).obstacles, [])
-        self.assertEqual(plan(before).edited.decode(), spelt(after))
-        self.assertEqual((plan(after).edited, plan(after).obstacles), (None, []))
+        self.assertEqual(plan(before).edited().decode(), spelt(after))
+        self.assertEqual((plan(after).edited(), plan(after).obstacles), (None, []))
 
     def test_every_form_of_import(self):
         for source in WHOLE:
@@ -115,12 +142,20 @@ class TestEdits(unittest.TestCase):
             with self.subTest(before):
                 self.check(before, after)
 
+    def test_a_base_that_we_lack_is_rebased(self):
+        for before, after in REBASED.items():
+            with self.subTest(before):
+                self.check(before, after)
+
+    def test_dotted_uses_and_the_compilers_classes(self):
+        for before, after in DOTTED.items():
+            with self.subTest(before):
+                self.check(before, after)
+
     def test_otherwise_the_file_is_left_whole(self):
         for source, why in LEFT_WHOLE.items():
             with self.subTest(source):
-                found = plan(SIMPLE + source)
-                self.assertIsNone(found.edited)
-                self.assertIn(why, "\n".join(found.obstacles))
+                self.assertIn(why, "\n".join(plan(SIMPLE + source).obstacles))
 
     def test_random_layouts_keep_every_name_and_comment(self):
         rng = random.Random(3)
@@ -135,7 +170,7 @@ class TestEdits(unittest.TestCase):
             listed = f"({listed}{rng.choice(['', ',', ', # d' + chr(10)])})" if enclosed else listed
             source = f"from OLD.common_utils import {listed.rstrip(chr(92) + chr(10) + ' ')}\nx = 1"
             source = source.replace("\n", rng.choice(["\n", "\r\n", "\r"]))
-            edited = plan(source).edited.decode()
+            edited = plan(source).edited().decode()
             *imports, last = ast.parse(edited).body
             found = [(node.module, ast.unparse(alias)) for node in imports for alias in node.names]
             homes = ("NEW" if name in ours else "OLD" for name in names)
@@ -149,9 +184,12 @@ class TestEdits(unittest.TestCase):
 class TestLinks(unittest.TestCase):
     def held(self, **sources):
         """The files that are left whole, with why."""
-        plans = {Path(f"{name}.py"): plan(source) for name, source in sources.items()}
-        hold_together(plans)
-        return {path.stem: found.obstacles[0] for path, found in plans.items() if found.obstacles}
+        self.plans = {Path(f"{name}.py"): plan(source) for name, source in sources.items()}
+        hold_together(self.plans)
+        return {path.stem: p.obstacles[0] for path, p in self.plans.items() if p.obstacles}
+
+    def edited(self, name):
+        return self.plans[Path(f"{name}.py")].edited().decode()
 
     def test_a_module_is_followed_through_other_files(self):
         lenders = {"base": "from OLD import common_utils", "middle": "from .base import *"}
@@ -169,26 +207,60 @@ class TestLinks(unittest.TestCase):
 
     def test_a_helper_that_reads_a_flag_links_nothing(self):
         base = "from OLD import common_utils\ndef seed(): return common_utils.SEED"
-        user = "from base import seed\nfrom OLD.common_device_type import ops"
-        self.assertEqual(self.held(base=base, user=user).keys(), {"user"})
+        self.assertEqual(
+            self.held(base=base, user="from base import seed" + STAYS).keys(), {"user"}
+        )
 
     def test_a_class_is_followed_through_a_star(self):
         held = self.held(
             base=SIMPLE,
             middle="from base import *\nclass Middle(TestCase): pass",
-            user="from middle import Middle\nfrom OLD.common_device_type import ops",
+            user=SIMPLE + "from middle import Middle\nclass T(Middle, TestCase): pass" + STAYS,
         )
         self.assertEqual(held.keys(), {"base", "user"})
 
+    def test_a_file_that_stays_may_derive_from_a_moved_class(self):
+        base = SIMPLE + "class Base(TestCase): pass"
+        user = "from base import Base\nclass T(Base): pass" + STAYS
+        self.assertEqual(self.held(base=base, user=user).keys(), {"user"})
+
+    def test_a_class_of_a_file_that_stays_is_rebased(self):
+        lender = SIMPLE + STAYS + "class Base(TestCase): pass"
+        user = SIMPLE + "from lender import Base\nclass T(Base): pass"
+        self.assertEqual(self.held(lender=lender, user=user).keys(), {"lender"})
+        self.assertIn("class T(rebased(Base))", self.edited("user"))
+
+    def test_files_that_share_marks_stay_together(self):
+        lender = "from OLD.common_utils import parametrize\nsizes = parametrize('n', [1])"
+        user = SIMPLE + "from lender import sizes\n@sizes\ndef test(): pass"
+        self.assertEqual(self.held(lender=lender, user=user), {})
+        self.assertEqual(self.held(lender=lender + STAYS, user=user).keys(), {"lender", "user"})
+        self.assertEqual(self.held(lender=lender, user=user + STAYS).keys(), {"lender", "user"})
+
+    def test_a_lender_keeps_the_methods_that_a_borrower_calls(self):
+        lender = SIMPLE + "class Base(TestCase): pass"
+        user = "from lender import Base\nclass B(Base):\n  def f(self): self.genSparseTensor()"
+        self.assertEqual(self.held(lender=lender, user=user), {})
+        self.assertIn("class Base(rebased(TestCase))", self.edited("lender"))
+
+    def test_a_class_keeps_the_methods_that_its_mixin_calls(self):
+        mixin = "class Sparse:\n  def test_it(self): self.genSparseTensor()"
+        user = SIMPLE + "from mixin import Sparse\nclass T(Sparse, TestCase): pass"
+        self.assertEqual(self.held(mixin=mixin, user=user), {})
+        self.assertIn("class T(Sparse, rebased(TestCase))", self.edited("user"))
+
     def test_files_that_would_break_are_left_whole(self):
+        instantiate = "from OLD.common_device_type import instantiate_device_type_tests as make\n"
         held = self.held(
             hook=SIMPLE + "class A(TestCase):\n    def _start_processes(self): pass",
             maker=SIMPLE + "from OLD.optests import generate_opcheck_tests",
             lender=SIMPLE + "class Base(TestCase): pass",
-            user="from lender import Base\nclass B(Base):\n  def f(self): self.safeToDense()",
-            patcher="from lender import Base\nmock.patch('OLD.common_utils.SEED')",
+            patcher="from lender import Base\nclass B(Base): mock.patch('OLD.common_utils.SEED')",
+            stranger=instantiate + "from elsewhere import T\nmake(T, globals())",
+            copier="from OLD.common_utils import TestCase, parametrize\nclass T(TestCase):\n"
+            "  @parametrize('n', [1])\n  def test_it(self, n): pass\ncopy_tests(T)",
         )
-        self.assertEqual(held.keys(), {"hook", "maker", "lender", "user", "patcher"})
+        self.assertEqual(held.keys(), {"hook", "maker", "lender", "patcher", "stranger", "copier"})
 
 
 class TestCommand(unittest.TestCase):
@@ -253,14 +325,31 @@ class TestCommand(unittest.TestCase):
     def test_files_that_share_a_base_class_stay_together(self):
         base = self.write("pkg/base.py", SIMPLE + "class Base(TestCase): pass\ndef data(): pass")
         self.write("pkg/middle.py", "from .base import Base\nclass Middle(Base): pass")
-        self.write(
-            "test_ops.py", "from pkg.middle import Middle\nfrom OLD.common_device_type import ops"
-        )
+        mixed = "from pkg.middle import Middle\nclass T(Middle, TestCase): pass"
+        self.write("test_ops.py", SIMPLE + mixed + STAYS)
         other = self.write("test_b.py", SIMPLE + "from pkg import base\nclass T(base.Base): pass")
         free = self.write("test_c.py", SIMPLE + "from pkg.base import data")
         run = self.migrate(".")
-        self.assertEqual([MOVED in path.read_text() for path in (base, other, free)], [0, 0, 1])
+        self.assertEqual([MOVED in path.read_text() for path in (base, other, free)], [0, 1, 1])
         self.assertIn("shares test classes or helpers with test_ops.py", run.output)
+
+    def test_what_the_old_helpers_loaded_is_imported(self):
+        source = """
+            import torch
+            from OLD.common_utils import TestCase
+
+            class T(TestCase):
+                @torch._functorch.config.patch(debug_assert=True)
+                def test_it(self):
+                    self.assertTrue(torch._functorch.config.debug_assert, torch.nn.functional)
+        """
+        path = self.write("test_a.py", textwrap.dedent(source))
+        self.assertEqual(self.migrate(".").status, 0)
+        self.assertEqual(
+            re.findall("(?m)^import (.*)", path.read_text()), ["torch", "torch._functorch.config"]
+        )
+        self.assertEqual(self.project.run("unittest").verdicts, {"T.test_it": "pass"})
+        self.assertEqual(self.migrate("--check", ".").status, 0)
 
     def test_a_failed_write_leaves_the_file_as_it_was(self):
         path = self.write("a.py", SIMPLE)

@@ -5,7 +5,7 @@ import textwrap
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from test.support import ABSENT, Project
+from test.support import ABSENT, Project, read_unittest
 
 OLD, NEW = "torch.testing._internal", "torchtestkit.compat"
 
@@ -25,3 +25,21 @@ def on_both_sides(script):
 
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(run, (OLD, NEW)))
+
+
+def runs_on_both_sides(files):
+    """Runs `test_sample.py` before and after `migrate`. Gives the old run, then the new."""
+    if "numpy" in ABSENT:
+        raise unittest.SkipTest("torch's helpers need numpy")
+
+    def run(is_migrated):
+        with Project(files=files) as project:
+            if is_migrated:
+                done = project.command(["-m", "torchtestkit", "migrate", "."])
+                assert "1 migrated" in done.output, done
+            run = project.command(["test_sample.py", "-v", "-b"])
+            read_unittest(run)
+            return run
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(run, (False, True)))

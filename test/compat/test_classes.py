@@ -182,8 +182,8 @@ class TestVerdicts(Scenario):
                 from torchtestkit.compat.common_utils import parameterize
             with self.assertRaisesRegex(ImportError, "from torch.testing._internal import opinfo"):
                 from torchtestkit.compat import opinfo
-            with self.assertRaisesRegex(ImportError, "_internal.common_nn.*torchtestkit migrate"):
-                from torchtestkit.compat.common_nn import NNTestCase
+            with self.assertRaisesRegex(ImportError, "_internal.jit_utils.*torchtestkit migrate"):
+                from torchtestkit.compat.jit_utils import JitTestCase
             self.assertFalse(hasattr(common_utils, "parameterize"))
 
     class WithNumpy(TestCase):

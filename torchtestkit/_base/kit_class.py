@@ -29,4 +29,6 @@ def case_of(test: object) -> Any:
 
 def own_catalog(cls: type) -> Any:
     """Returns the `Catalog` of a class that has been expanded. A base's catalog does not count."""
-    return vars(cls).get("_ttk_catalog")
+    catalog = vars(cls).get("_ttk_catalog")
+    # Some helpers make a class by copying another's attributes, and so copy its catalog too.
+    return catalog if catalog is not None and catalog.cls is cls else None

@@ -9,8 +9,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from .migration import files, links
-from .migration.plan import Plan, plan_for
+from .._base.garbage_collector import collector_paused
+from .migration import files, links, side_imports
+from .migration.plan import Plan
 from .migration.text import Text
 
 
@@ -22,17 +23,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--diff", action="store_true", help="write nothing; print the changes")
 
 
+@collector_paused()  # Every file's tree lives to the end, so a collection would find nothing.
 def main(arguments: argparse.Namespace) -> int:
     """Migrates the files. Messages go to standard error, so that `--diff` prints a clean patch."""
     plans: dict[Path, Plan] = {}
     troubles = 0
     for path in files.find(arguments.paths):
         try:
-            plans[path] = plan_for(Text(path.read_bytes()))
+            plans[path] = Plan(Text(path.read_bytes()))
         except (OSError, SyntaxError, ValueError, RecursionError) as error:
             troubles += 1
             _say(f"{path}: cannot be read: {_describe(error)}")
-    links.hold_together(plans)
+    changing = links.hold_together(plans)
+    side_imports.add_to(plans[path] for path in changing)
 
     is_dry = arguments.check or arguments.diff
     done = "would be migrated" if is_dry else "migrated"
@@ -41,10 +44,12 @@ def main(arguments: argparse.Namespace) -> int:
         if plan.obstacles:
             counts["left whole"] += 1
             _say("\n  ".join([f"{path}: left whole", *plan.obstacles]))
-        elif plan.edited is not None:
+        elif path in changing:
             try:
-                _carry_out(path, plan.text.data, plan.edited, arguments.diff, is_dry)
-            except OSError as error:
+                if (edited := plan.edited()) is None:
+                    continue
+                _carry_out(path, plan.text.data, edited, arguments.diff, is_dry)
+            except (OSError, SyntaxError, ValueError) as error:
                 troubles += 1
                 _say(f"{path}: cannot be written: {_describe(error)}")
                 continue

@@ -62,6 +62,11 @@ def compare_only(is_wanted: bool) -> None:
     _compares_only = is_wanted
 
 
+def is_accepting() -> bool:
+    """Whether the running test's output is to replace what it expected."""
+    return begin() and not (_compares_only or _MARKED in os.environ)
+
+
 @contextlib.contextmanager
 def marked_to_fail() -> Iterator[None]:
     """Turns accepting off for a runner's own `xfail` mark. Ranks see that in the environment."""
@@ -89,7 +94,7 @@ def _accept(
 
     if expect_filters:
         actual = expecttest.replace_many(expect_filters, actual)
-    if _compares_only or _MARKED in os.environ:
+    if not is_accepting():
         (assert_eq or expecttest.assert_eq)(
             expect, actual, msg="A known failure is never accepted."
         )

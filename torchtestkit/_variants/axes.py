@@ -39,7 +39,8 @@ class Parametrize(Mark):
     values: Sequence[Any]
     ids: Sequence[str | None] | Callable[[Any], str | None] | None
 
-    def axis(self) -> Axis:
+    def axis(self, devices: Sequence[str | None] = ()) -> Axis:
+        """`devices` are the test's device types, for a subclass whose values depend on them."""
         return Axis(",".join(self.names), len(self.values), self._choices)
 
     def _choices(self) -> Iterable[Choice]:

@@ -134,7 +134,7 @@ def _expand_source(cls: type | None, source: Source, scope: Scope) -> list[Case]
     if isinstance(compiled, Obstacle):
         return [_stand_in(source, compiled)]
 
-    parameters = [mark.axis() for mark in parametrized]
+    parameters = [mark.axis(devices) for mark in parametrized]
     grids = [[*_device_axes(source, device), *ranks, compiled] for device in devices]
     for grid in grids:
         if empty := next((axis for axis in parameters + grid if not axis.size), None):

@@ -13,8 +13,12 @@ from .._base.kit_class import case_of
 from .._variants import arguments
 from .._variants.attach import Mark, Target, marks_on
 from .._variants.axes import Axis, Choice, Dtypes, Parametrize, axis_over
+from .._variants.case import Case
 from .._variants.wrapping import Decorator, Test, preceded
 from ._device_types import device_types, is_among
+
+NO_DTYPE = "no dtype"
+"""A variant with this parameter stands for a test that has no dtype on its device, and skips."""
 
 
 class subtest:
@@ -54,6 +58,10 @@ class parametrize(Parametrize):
                 )
 
         return preceded(test, check)
+
+    def decorators(self, case: Case, template: str, given: dict[str, Any]) -> Sequence[Decorator]:
+        """Returns this mark's decorators for `case`, a test of the class named `template`."""
+        return case.variant.params.get(self.key, ())  # type: ignore[no-any-return]
 
     def _choices(self) -> Iterable[Choice]:
         for index, entry in enumerate(self.values):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import unittest
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -78,6 +80,17 @@ def largeTensorTest(size: Any, device: Any = None, inductor: bool = False) -> De
     return decorate
 
 
+def with_flags_off(backend: Any, test: Test) -> Test:
+    """Runs `test` with one of `torch.backends` turned off."""
+
+    @functools.wraps(test)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with backend.flags(enabled=False) if backend.is_available() else nullcontext():
+            return test(*args, **kwargs)
+
+    return wrapper
+
+
 class tol(NamedTuple):
     atol: float
     rtol: float
@@ -86,13 +99,13 @@ class tol(NamedTuple):
 def precisionOverride(d: Mapping[torch.dtype, float]) -> Decorator:
     """Sets `self.precision` in the variants of each dtype."""
     _check_table("@precisionOverride", d, int | float, "1e-2")
-    return _rules.Floors({dtype: {"precision": atol} for dtype, atol in d.items()})
+    return _rules.Floors(("precision",), {dtype: (atol,) for dtype, atol in d.items()})
 
 
 def toleranceOverride(d: Mapping[torch.dtype, tol]) -> Decorator:
     """Sets `self.precision` and `self.rel_tol` in the variants of each dtype."""
     _check_table("@toleranceOverride", d, tuple, "tol(atol=1e-2, rtol=0)")
-    return _rules.Floors({key: {"precision": a, "rel_tol": r} for key, (a, r) in d.items()})
+    return _rules.Floors(("precision", "rel_tol"), d)
 
 
 def _check_table(name: str, table: object, kind: Any, example: str) -> None:

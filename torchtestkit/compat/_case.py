@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from .._cases import common
 from .._values.compare import Options, render
 from .._variants.case import Case
 from .._variants.expansion import Scope
 from ._equality import Leniency
 from ._helpers import set_rng_seed
+from ._more_assertions import MoreAssertions, every_warning
 from ._translation import translate
 
 Message = str | Callable[[str], str] | None
@@ -24,7 +23,7 @@ Message = str | Callable[[str], str] | None
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-class TestCase(common.TestCase):
+class TestCase(MoreAssertions):
     """Extends the kit's `TestCase` with the ids and the lenient assertions of PyTorch's class."""
 
     __test__ = False
@@ -112,14 +111,14 @@ class TestCase(common.TestCase):
         self.assertTrue(any(item is obj for item in iterable), f"{obj!r} is none of the items")
 
     def assertNotWarn(self, callable: Callable[[], object], msg: str = "") -> None:
-        with _every_warning() as caught:
+        with every_warning() as caught:
             callable()
         self.assertFalse([str(warning.message) for warning in caught], msg or None)
 
     @contextmanager
     def assertWarnsOnceRegex(self, category: type[Warning], regex: str = "") -> Iterator[None]:
         """Expects the block to warn, even with a warning that torch gives once per process."""
-        with _every_warning() as caught:
+        with every_warning() as caught:
             yield
         given = [warning.message for warning in caught]
         if category not in map(type, given) or not any(re.match(regex, str(w)) for w in given):
@@ -150,15 +149,3 @@ class TestCase(common.TestCase):
     @classmethod
     def _ttk_translate(cls, case: Case) -> Case:
         return translate(cls, case)
-
-
-@contextmanager
-def _every_warning() -> Iterator[list[warnings.WarningMessage]]:
-    before = torch.is_warn_always_enabled()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.set_warn_always(True)
-        try:
-            yield caught
-        finally:
-            torch.set_warn_always(before)

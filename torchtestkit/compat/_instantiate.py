@@ -9,6 +9,8 @@ from collections.abc import Iterable, MutableMapping
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
+import torch
+
 from .. import _devices
 from .._base.errors import UsageError
 from .._variants.attach import marks_on, names_of_tests
@@ -16,8 +18,10 @@ from .._variants.case import Case
 from .._variants.expansion import Scope, expand
 from .._variants.wrapping import Test, preceded
 from . import _lazy
+from ._builds import cudnn_version
 from ._case import TestCase
 from ._device_types import Types, device_types, is_among
+from ._rebasing import engine_for
 from ._translation import is_parametrized, translate
 
 Class = TypeVar("Class", bound=type)
@@ -67,13 +71,22 @@ class _OnOneDevice:
     """Adds the methods that a class made for one device type has besides its tests."""
 
     device_type: ClassVar[str]
+    no_magma: ClassVar[bool]
+    no_cudnn: ClassVar[bool]
+    cudnn_version: ClassVar[int | None]
     _ttk_template: ClassVar[type]
 
     @classmethod
     def setUpClass(cls) -> None:
         if cls.device_type == "lazy":
             _lazy.start()
+        elif cls.device_type == "cuda":  # The skips in torch's databases read these attributes.
+            cls.no_magma, cls.cudnn_version = not torch.cuda.has_magma, cudnn_version()
+            cls.no_cudnn = not cls.cudnn_version
         super().setUpClass()  # type: ignore[misc]
+
+    def has_cudnn(self) -> bool:
+        return not self.no_cudnn
 
     @classmethod
     def get_primary_device(cls) -> str:
@@ -111,11 +124,6 @@ def instantiate_device_type_tests(
     """Replaces the class in `scope` with a class for each device type that it and the run share."""
     template, name = generic_test_class, generic_test_class.__name__
     _refuse_old_marks(template)
-    if any(base.__module__.startswith("torch.testing._internal") for base in template.__mro__):
-        raise UsageError(
-            f"{name} derives from a class of torch.testing._internal. Take its base and "
-            "instantiate_device_type_tests from the same place."
-        )
     only = device_types(only_for, f"{name}: only_for")
     excluded = device_types(except_for, f"{name}: except_for")
     if both := sorted({*only} & {*excluded}):
@@ -128,7 +136,7 @@ def instantiate_device_type_tests(
 
     scope.pop(name, None)
     template.__test__ = False  # Another module may still hold the template.
-    bases = (template,) if issubclass(template, TestCase) else (template, TestCase)
+    bases = (template,) if issubclass(template, TestCase) else (template, engine_for(template))
     about = {"__module__": template.__module__, "__doc__": template.__doc__}
     for kind in kinds:
         own = about | {"device_type": kind, "_ttk_template": template}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import unittest
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,7 +107,8 @@ def xfail_on(types: tuple[str, ...], dtype: torch.dtype | None) -> Mark:
 class Floors(Mark):
     """Sets a test's `precision` and `rel_tol` by its dtype, after `setUp` has had its say."""
 
-    by_dtype: Mapping[torch.dtype, Mapping[str, float]]
+    names: tuple[str, ...]
+    by_dtype: Mapping[torch.dtype, Sequence[float]]
 
     def guard(self, test: Test) -> Test:
         return preceded(test, _raise_floors)
@@ -116,10 +117,9 @@ class Floors(Mark):
 def _raise_floors(args: tuple[Any, ...], kwargs: object) -> None:
     case = case_of(args[0])
     if case is not None and case.variant.device is not None:
-        marks = [mark for mark in reversed(case.source.marks) if isinstance(mark, Floors)]
-        # A mark that gives both numbers beats a mark that gives only the precision, in any order.
-        for floors in sorted(
-            (mark.by_dtype.get(case.variant.dtype, {}) for mark in marks), key=len
-        ):
-            for name, value in floors.items():
+        # Only the outermost mark of each kind counts, and the kind that gives both numbers wins.
+        marks = {m.names: m for m in reversed(case.source.marks) if isinstance(m, Floors)}
+        for names in sorted(marks, key=len):
+            values = marks[names].by_dtype.get(case.variant.dtype, ())
+            for name, value in zip(names, values, strict=False):
                 setattr(args[0], name, value)

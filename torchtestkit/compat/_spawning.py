@@ -124,7 +124,7 @@ class Spawning(TestCase):
         self._ttk_request = _Request(count, os.environ | shared)
 
     def _ttk_launch(self, test: Test, recorder: Recorder) -> None:
-        for hook in filter(partial(hasattr, self), HOOKS):
+        for hook in (name for name in HOOKS if getattr(self, name, None)):
             raise UsageError(
                 f"{self.id()}: {hook} is never called here. Move its work to tearDown."
             )

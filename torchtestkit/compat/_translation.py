@@ -13,7 +13,7 @@ from .._variants.attach import Mark, marks_on
 from .._variants.axes import Dtypes
 from .._variants.case import Case, Obstacle
 from .._variants.wrapping import Decorator, preceded
-from ._axes import decorateIf, dtype_suffix, parametrize
+from ._axes import NO_DTYPE, decorateIf, dtype_suffix, parametrize
 
 _OF_A_DEVICE = {"device", "devices", "dtype", "dtypes"}
 
@@ -32,7 +32,7 @@ def is_parametrized(marks: Sequence[Mark]) -> bool:
 
 def translate(cls: Any, case: Case) -> Case:
     source, variant = case.source, case.variant
-    if isinstance(variant.dtype, tuple) and not variant.dtype:
+    if (isinstance(variant.dtype, tuple) and not variant.dtype) or NO_DTYPE in variant.params:
         nothing = Obstacle(f"lists no dtype for {variant.device}", is_error=False)
         return replace(case, variant=replace(variant, dtype=None), obstacle=nothing)
 
@@ -54,7 +54,7 @@ def translate(cls: Any, case: Case) -> Case:
     given = {**({"dtype": variant.dtype} if variant.dtype else {}), **params}
     variant = replace(variant, params=MappingProxyType(params))
     translated = Case(_name(cls, case, keywords), variant, source, tuple(keywords))
-    return decorated(translated, _decorators(case, given))
+    return decorated(translated, _decorators(cls, case, given))
 
 
 def _name(cls: Any, case: Case, keywords: Sequence[str]) -> str:
@@ -71,12 +71,13 @@ def _name(cls: Any, case: Case, keywords: Sequence[str]) -> str:
     return name + ending
 
 
-def _decorators(case: Case, given: dict[str, Any]) -> list[Decorator]:
-    """Returns the decorators that `subtest` and `decorateIf` give `case`, innermost first."""
+def _decorators(cls: Any, case: Case, given: dict[str, Any]) -> list[Decorator]:
+    """Returns the decorators that the marks give to `case` alone, innermost first."""
+    template = (getattr(cls, "_ttk_template", None) or cls).__name__
     found: list[Decorator] = []
     for mark in reversed(case.source.marks):
         if isinstance(mark, parametrize):
-            found += case.variant.params.get(mark.key, ())
+            found += mark.decorators(case, template, given)
         elif isinstance(mark, decorateIf):
             try:
                 found += [mark.decorator] if mark.predicate_fn(given) else []

@@ -19,12 +19,17 @@ from ._by_device import expectedFailure as expectedFailure
 from ._by_device import largeTensorTest as largeTensorTest
 from ._by_device import onlyOn as onlyOn
 from ._by_device import precisionOverride as precisionOverride
-from ._by_device import skip_on
+from ._by_device import skip_on, with_flags_off
 from ._by_device import skipIf as skipIf
 from ._by_device import tol as tol
 from ._by_device import toleranceOverride as toleranceOverride
 from ._instantiate import instantiate_device_type_tests as instantiate_device_type_tests
 from ._missing import explain_missing
+from ._operators import OpDTypes as OpDTypes
+from ._operators import ops as ops
+from ._operators import skip as skip
+from ._operators import skipOps as skipOps
+from ._operators import xfail as xfail
 
 dtypesIfCPU = partial(dtypes, device_type="cpu")
 dtypesIfCUDA = partial(dtypes, device_type="cuda")
@@ -117,13 +122,13 @@ skipCUDAIfNotMiopenSuggestNHWC = skipCUDAIf(
 
 
 def skipCUDAIfRocm(func: Any = None, *, msg: str = "does not work on ROCm") -> Any:
-    skip = skipCUDAIf(IS_ROCM, msg)
-    return skip if func is None else skip(func)
+    mark = skipCUDAIf(IS_ROCM, msg)
+    return mark if func is None else mark(func)
 
 
 def skipCUDAIfMIG(func: Any = None, *, msg: str = "does not work on a MIG slice") -> Any:
-    skip = skip_on("cuda", msg, lambda: "MIG" in torch.cuda.get_device_name().split())
-    return skip if func is None else skip(func)
+    mark = skip_on("cuda", msg, lambda: "MIG" in torch.cuda.get_device_name().split())
+    return mark if func is None else mark(func)
 
 
 def skipCUDAIfRocmVersionLessThan(version: Sequence[int] | None = None) -> Decorator:
@@ -152,6 +157,10 @@ def skipCUDAIfVersionLessThan(versions: Sequence[int]) -> Decorator:
 def skipCUDAVersionIn(versions: Sequence[tuple[int, ...]] | None = None) -> Decorator:
     found = release(torch.version.cuda)
     return skipIf(found in (versions or ()), f"does not work with CUDA {found}")
+
+
+disablecuDNN = partial(with_flags_off, torch.backends.cudnn)
+disableMkldnn = partial(with_flags_off, torch.backends.mkldnn)
 
 
 def get_all_device_types() -> list[str]:

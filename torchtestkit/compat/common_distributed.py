@@ -18,6 +18,8 @@ from ._exit_codes import TEST_SKIPS as TEST_SKIPS
 from ._exit_codes import TestSkip as TestSkip
 from ._missing import explain_missing
 from ._spawning import Spawning
+from ._threads import MultiThreadedTestCase as MultiThreadedTestCase
+from ._threads import spawn_threads_and_init_comms as spawn_threads_and_init_comms
 
 DEFAULT_WORLD_SIZE = 4
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from .. import _devices
 from ._device_types import gpus
 from ._missing import explain_missing
-from .common_distributed import MultiProcessTestCase, run_subtests
+from .common_distributed import MultiProcessTestCase, MultiThreadedTestCase, run_subtests
 from .distributed.fake_pg import FakeStore
 
 DEVICE_TYPE = gpus()[0]
@@ -61,6 +61,22 @@ class FSDPTest(MultiProcessTestCase):
                 DISTRIBUTED_BACKEND, test.init_method, rank=rank, world_size=size
             )
         test.run_test(test_name, pipe)
+
+
+class FSDPTestMultiThread(MultiThreadedTestCase):
+    """Runs each test with one thread for each GPU, and with the default group ready."""
+
+    __test__ = False
+
+    run_subtests = run_subtests
+
+    @property
+    def world_size(self) -> int:
+        return DEVICE_COUNT
+
+    def setUp(self) -> None:
+        super().setUp()
+        self._spawn_threads()
 
 
 __getattr__ = explain_missing(__name__)

@@ -77,6 +77,12 @@ slowTest = _rules.SLOW
 xfailIfTorchDynamo = _rules.XFAIL_COMPILED
 
 
+class NoTest:
+    """Takes the place of `TestCase` where a file cannot run, so that no runner sees its tests."""
+
+    __test__ = False
+
+
 def skipIfTorchDynamo(msg: str = "does not work with torch.compile") -> Decorator:
     """Skips the compiled variant."""
     if not isinstance(msg, str):
@@ -93,6 +99,10 @@ def skipIfRocm(func: Any = None, *, msg: str = "does not work on ROCm") -> Any:
 def run_tests(argv: Sequence[str] | None = None) -> None:
     """Runs the tests of the script. It takes the arguments of `unittest.main`."""
     set_rng_seed()  # No guard seeds a plain `unittest` class.
+    # The helpers of a rebased `JitTestCase` need this setting, which torch's `run_tests` made.
+    old: Any = sys.modules.get("torch.testing._internal.common_utils")
+    if getattr(old, "GRAPH_EXECUTOR", "absent") is None:
+        old.GRAPH_EXECUTOR = old.cppProfilingFlagsToProfilingMode()
     unittest.main(argv=None if argv is None else list(argv))
 
 

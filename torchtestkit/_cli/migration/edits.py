@@ -6,12 +6,13 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from .names import NEW, OLD
+from .names import COMPILERS, NEW, OLD
 from .text import Edit, Text
 from .usage import Import, Usage
 
 _GAP = r"(?:\s|\\)*"
-_OLD = re.compile(rf"{_GAP}\.{_GAP}".join(OLD.split(".")) + r"\b")
+_DOT = rf"{_GAP}\.{_GAP}"
+_OLD = re.compile(rf"torch{_DOT}(?:testing{_DOT}_internal|_({'|'.join(COMPILERS)}))\b")
 _COMMA = re.compile(r"((?:\s|\\|#[^\r\n]*)*?),[ \t]*")
 _TOOLS = "noqa|@manual|fmt: ?skip|(?:type|pragma|[iu]sort|pylint|pyright|pyrefly|ty):|pyre-"
 # A quote before the comment starts a string in a later statement, which may hold anything.
@@ -19,7 +20,10 @@ _PRAGMA = re.compile(rf"""(?i)[^#'"\r\n]*(?:#[^\r\n]*?)??(#[ \t]*(?:{_TOOLS})[^\
 _WIDTH = 88
 
 
-def to_move(text: Text, usage: Usage, moving: Sequence[Import]) -> Iterator[Edit]:
+def to_move(
+    text: Text, usage: Usage, moving: Sequence[Import], dotted: Sequence[ast.expr]
+) -> Iterator[Edit]:
+    """Moves the `moving` imports, and the full names that the `dotted` expressions spell."""
     for statement in dict.fromkeys(each.statement for each in moving):
         aliases = [each.alias for each in moving if each.statement is statement]
         if isinstance(statement, ast.Import):
@@ -27,25 +31,39 @@ def to_move(text: Text, usage: Usage, moving: Sequence[Import]) -> Iterator[Edit
         else:
             yield _renamed(text, statement)
             yield from _split(text, statement, [a for a in statement.names if a not in aliases])
-    dotted = [each for each in moving if each.is_dotted]
-    renamed = {chain for each in dotted for chain, _ in usage.uses_of(each.spelling)}
-    yield from (_renamed(text, chain.node) for chain in renamed)
+    yield from (_renamed(text, node) for node in dotted)
 
     # `import torch.testing...` also bound `torch`, which the file may count on.
-    if any(chain.parts[0] == "torch" and chain not in renamed for chain in usage.chains):
-        others = [e for e in usage.imports if e.bound == "torch" and e not in dotted]
+    renamed = {outer for node in dotted for outer in usage.around(node)}
+    if any(chain.node not in renamed for chain, _ in usage.uses_of("torch")):
+        gone = [each for each in moving if each.is_dotted]
+        others = [e for e in usage.imports if e.bound == "torch" and e not in gone]
         lines = [e.alias.lineno for e in others if e.statement in usage.tree.body]
-        for each in dotted:
+        for each in gone:
             if not any(line <= each.alias.lineno for line in lines):
                 start = text.span(each.alias)[0]
                 yield Edit(start, start, "torch, ")
                 lines += [each.alias.lineno] if each.statement in usage.tree.body else []
 
 
+def to_rebase(text: Text, node: ast.expr) -> list[Edit]:
+    start, end = text.span(node)
+    return [Edit(start, start, "rebased("), Edit(end, end, ")")]
+
+
+def to_insert(text: Text, statement: ast.stmt, lines: Sequence[str]) -> Edit:
+    """Puts `lines` before a statement at the top level of the file."""
+    first = next(iter(getattr(statement, "decorator_list", ())), statement)
+    is_inline = statement.col_offset > 0  # It follows a semicolon.
+    start = text.span(statement)[0] if is_inline else text.line_around(first)[0]
+    ending = "; " if is_inline else text.newline(statement)
+    return Edit(start, start, "".join(line + ending for line in lines))
+
+
 def _renamed(text: Text, node: ast.stmt | ast.expr | ast.alias) -> Edit:
     if (found := _OLD.search(text.source, *text.span(node))) is None:
         raise ValueError(f"line {node.lineno}: write {OLD} there in one piece")
-    return Edit(*found.span(), NEW)
+    return Edit(*found.span(), f"{NEW}.{found[1]}" if found[1] else NEW)
 
 
 def _split(text: Text, statement: ast.ImportFrom, staying: Sequence[ast.alias]) -> Iterator[Edit]:

@@ -1,4 +1,9 @@
-"""Makes files move or stay together if they share base classes, decorators or modules."""
+"""Makes files move or stay together, where a mix of the two sides would not work.
+
+Marks work only with their own side's instantiation, so files that share marks are tied both ways.
+A class with no marks is freer: a file that moves can rebase it, and a file that stays can derive
+from a moved class unless it would add the old package's classes or marks to it.
+"""
 
 from __future__ import annotations
 
@@ -7,129 +12,130 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from . import names
+from . import names, obstacles
+from .lending import Lent, Project
+from .obstacles import Problem
 from .plan import Plan
-from .usage import Import, below_old, chains_in
+
+_INSTANTIATORS = ("instantiate_device_type_tests", "instantiate_parametrized_tests")
+_READ_NO_TESTS = ("super", "isinstance", "issubclass", "rebased", "setattr", *_INSTANTIATORS)
 
 
-def hold_together(plans: Mapping[Path, Plan]) -> None:
-    """Holds back each file that is linked, by any number of steps, to a file with an obstacle."""
-    graph = _Graph(plans)
-    for path, plan in plans.items():
-        if not plan.obstacles and any(graph.lenders(path)):
-            plan.obstacles = plan.as_a_borrower(graph.modules_in(path))
-    pending = [path for path, plan in plans.items() if plan.obstacles]
-    if not pending:
-        return
-    neighbours = defaultdict(list)
-    for path in plans:
-        for other in graph.lenders(path):
-            neighbours[path].append(other)
-            neighbours[other].append(path)
-    causes = {path: path for path in pending}
-    for path in pending:
-        for other in neighbours[path]:
-            if other not in causes:
+def hold_together(plans: Mapping[Path, Plan]) -> set[Path]:
+    """Amends the plans for what the files share. Returns the files whose tests change sides."""
+    links = _Links(plans)
+    links.find_obstacles()
+    held = links.hold_back()
+    changed = {path for path, plan in plans.items() if plan.has_work and path not in held}
+    for path in changed:
+        plans[path].lent_bases = [node for node, files in links.bases.uses(path) if files & held]
+    borrowers = {path for path in plans if links.lenders(path) & changed}
+    return changed | (borrowers - held)
+
+
+class _Links:
+    def __init__(self, plans: Mapping[Path, Plan]) -> None:
+        self._plans, self._project = plans, Project(plans)
+        self.bases = Lent(self._project, names.is_base)
+        self._marks = Lent(self._project, names.is_machinery)
+        self._modules = Lent(self._project, names.is_our_module)
+        self._parametrized = Lent(self._project, lambda path: path == "common_utils.parametrize")
+
+    def lenders(self, path: Path) -> set[Path]:
+        return self.bases.lenders(path) | self._tied_to(path)
+
+    def _tied_to(self, path: Path) -> set[Path]:
+        usage, origins = self._plans[path].usage, self._modules.origins(path)
+        used = [spelling for spelling in self._project.modules(path) if usage.uses_of(spelling)]
+        return self._marks.lenders(path).union(*(origins.get(each, ()) for each in used)) - {path}
+
+    def find_obstacles(self) -> None:
+        """Adds the obstacles that only the other files show, and has bases kept for borrowers."""
+        for path, plan in self._plans.items():
+            lenders = self.lenders(path)
+            if plan.obstacles or not (lenders or plan.has_work):
+                continue
+            usage = plan.usage
+            found = [*obstacles.in_code(usage), *self._strangers(path), *self._copies(path)]
+            own = {each.spelling for each in usage.old_imports}
+            for spelling, module in self._project.modules(path).items():
+                if spelling not in own:
+                    found += obstacles.in_a_lent_module(usage, spelling, module)
+            plan.obstacles = obstacles.worded(found)
+        for path, plan in self._plans.items():
+            lenders = self.bases.lenders(path)
+            if (lenders or plan.has_work) and self._calls_kept_methods(path):
+                for other in (path, *lenders):
+                    self._plans[other].keeps_bases = True
+
+    def _calls_kept_methods(self, path: Path) -> bool:
+        """Whether the file, or the file of one of its bases, calls a method that compat lacks."""
+        usage, files = self._plans[path].usage, {path}
+        for each in usage.imports:
+            holders = (usage.parents[chain.node] for chain, _ in usage.uses_of(each.spelling))
+            if any(isinstance(holder, ast.ClassDef) for holder in holders):
+                files.update(other for other, _ in self._project.sources(path, each))
+        return any(obstacles.kept_methods(self._plans[each].usage) for each in files)
+
+    def hold_back(self) -> set[Path]:
+        """Returns the files that stay. Each that had work to do gets the reason."""
+        holds: dict[Path, set[Path]] = defaultdict(set)
+        for path in self._plans:
+            for other in self._tied_to(path):
+                holds[path].add(other)
+                holds[other].add(path)
+            for other in self.bases.lenders(path):
+                if self._needs_old_bases(path):
+                    holds[path].add(other)
+                if any(obstacles.internals(self._plans[other].usage)):
+                    holds[other].add(path)
+        pending = [path for path, plan in self._plans.items() if plan.obstacles]
+        causes = {path: path for path in pending}
+        for path in pending:
+            for other in sorted(holds[path] - causes.keys()):
                 causes[other] = causes[path]
                 pending.append(other)
-                if plans[other].edited is not None:
+                if self._plans[other].has_work:
                     why = f"it shares test classes or helpers with {causes[path]}, which stays"
-                    plans[other].obstacles.append(why)
+                    self._plans[other].obstacles.append(why)
+        return set(causes)
 
+    def _needs_old_bases(self, path: Path) -> bool:
+        """Whether the file, if it stayed, would break on a borrowed class that moved."""
+        plan = self._plans[path]
+        paths = [use.path for use in plan.references]
+        mixes = any(names.is_base(each) or names.is_machinery(each) for each in paths)
+        return mixes or bool(self._tied_to(path)) or any(obstacles.in_code(plan.usage))
 
-class _Graph:
-    def __init__(self, plans: Mapping[Path, Plan]) -> None:
-        self._plans = plans
-        self._machinery: dict[Path, set[str]] = {}
-        self._modules: dict[Path, dict[str, str]] = {}
-        # An import may start at any folder, since nothing here says what is on `sys.path`.
-        self._by_ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-        for path in plans:
-            parts = _module_path(path).parts
-            for start in range(len(parts)):
-                self._by_ending[parts[start:]].append(path)
-
-    def lenders(self, path: Path) -> Iterator[Path]:
-        for each in self._plans[path].usage.imports:
-            yield from self._lenders_of(path, each)
-
-    def modules_in(self, path: Path) -> dict[str, str]:
-        """Maps the file's spellings, such as `base.common_utils`, to old modules that may move."""
-        if path in self._modules:
-            return self._modules[path]
-        # The entry is made first, because files may import each other.
-        found = self._modules[path] = {}
-        for each in self._plans[path].usage.imports:
-            if names.is_our_module(old := below_old(each.target) or "") and not each.is_dotted:
-                found[each.spelling] = old
-            for other, name in self._sources(path, each):
-                for spelt, old in self.modules_in(other).items():
-                    if name is None:
-                        found[f"{each.spelling}.{spelt}"] = old
-                    elif name == "*":
-                        found[spelt] = old
-                    elif name == spelt.partition(".")[0]:
-                        found[each.spelling + spelt.removeprefix(name)] = old
-        return found
-
-    def _sources(self, path: Path, each: Import) -> list[tuple[Path, str | None]]:
-        """Returns the files that an import may mean, each with the name taken from it.
-
-        The name is `None` if the file itself is imported.
-        """
-        level = len(each.target) - len(each.target.lstrip("."))
-        parts = tuple(each.target[level:].split("."))
-        if level:
-            parts = (*path.resolve().parts[:-level], *parts)
-        return [
-            (other, name)
-            for ending, name in ((parts, None), (parts[:-1], parts[-1]))
-            for other in self._by_ending.get(ending, ())
-            if other != path
-        ]
-
-    def _lenders_of(self, path: Path, each: Import) -> Iterator[Path]:
-        """Yields the files from which one import takes machinery (see `names.is_machinery`)."""
-        for other, name in self._sources(path, each):
-            if lent := self._machinery_of(other):
-                uses = self._plans[path].usage.uses_of(each.spelling) if name is None else ()
-                if name in (*lent, "*") or any(used in lent for _, used in uses):
-                    yield other
-
-    def _machinery_of(self, path: Path) -> set[str]:
-        """Returns the file's names for the old package's machinery, and for what builds on that."""
-        if path in self._machinery:
-            return self._machinery[path]
-        # The entry is made first, because files may import each other.
-        found = self._machinery[path] = set[str]()
+    def _strangers(self, path: Path) -> Iterator[Problem]:
+        """Yields each instantiation of a class whose file was not given, and may have old marks."""
         usage = self._plans[path].usage
         for each in usage.imports:
-            if old := below_old(each.target):
-                taken = [
-                    old,
-                    *(f"{old}.{name}" for _, name in usage.uses_of(each.spelling) if name),
-                ]
-                found.update([each.bound] * any(map(names.is_machinery, taken)))
-            for lender in self._lenders_of(path, each):
-                found.update(self._machinery_of(lender) if each.bound == "*" else [each.bound])
-        for statement in usage.tree.body if found else ():
-            if any(chain.parts[0] in found for chain in chains_in(statement)):
-                found.update(_defined_by(statement))
-        # Modules are added last, because a helper that only reads a module's flag is no machinery.
-        found.update(spelt.partition(".")[0] for spelt in self.modules_in(path))
-        return found
+            if not self._project.sources(path, each) and not each.target.startswith("torchtestkit"):
+                for chain, _ in usage.uses_of(each.spelling):
+                    if usage.called_with(chain.node, is_first=True) in _INSTANTIATORS:
+                        name = ".".join(chain.parts)
+                        yield chain.node.lineno, f"{name} comes from a file that was not given"
 
-
-def _module_path(path: Path) -> Path:
-    resolved = path.resolve()
-    return resolved.parent if resolved.stem == "__init__" else resolved.with_suffix("")
-
-
-def _defined_by(statement: ast.AST) -> Iterator[str]:
-    if isinstance(statement, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-        yield statement.name
-    elif isinstance(statement, ast.Name) and isinstance(statement.ctx, ast.Store):
-        yield statement.id
-    else:
-        for child in ast.iter_child_nodes(statement):
-            yield from _defined_by(child)
+    def _copies(self, path: Path) -> Iterator[Problem]:
+        """Yields each use of a test class that needs its variants to be attributes."""
+        usage, parametrized = self._plans[path].usage, self._parametrized.origins(path)
+        for spelling in sorted(parametrized.keys() & self.bases.origins(path).keys()):
+            files = [path, *parametrized[spelling]]
+            if not any(spelling.rpartition(".")[2] in self._plans[f].usage.classes for f in files):
+                continue
+            for chain, name in usage.uses_of(spelling):
+                line, holder = chain.node.lineno, usage.parents[chain.node]
+                if name is None:
+                    is_plain = isinstance(holder, ast.ClassDef) or chain.node is getattr(
+                        holder, "func", None
+                    )
+                    is_read = not is_plain and isinstance(chain.node.ctx, ast.Load)
+                    if is_read and usage.called_with(chain.node) not in _READ_NO_TESTS:
+                        yield line, f"{spelling} is passed on, and its variants are no attributes"
+                elif name == "__dict__" or (
+                    name.startswith("test")
+                    and isinstance(chain.node.ctx, ast.Load | ast.Del)
+                    and all(name not in self._plans[f].usage.functions for f in files)
+                ):
+                    yield line, f"{spelling}.{name} is read, and variants are no attributes"

@@ -1,4 +1,7 @@
-"""Knows which names `torchtestkit.compat` has, and which other names are safe beside those."""
+"""Knows which names `torchtestkit.compat` has, and what may become of the other old names.
+
+A *path* is a dotted name below the old package, such as `common_utils.TestCase`.
+"""
 
 from __future__ import annotations
 
@@ -11,54 +14,87 @@ from pathlib import Path
 OLD = "torch.testing._internal"
 NEW = "torchtestkit.compat"
 
-# These modules' test classes derive from the old `TestCase`, out of sight of a file that uses them.
-BUILT_ON_THE_OLD = ("torch._dynamo.test_case", "torch._inductor.test_case")
+COMPILERS = ("dynamo", "inductor")
+"""`torch._dynamo.test_case` is built on the old package, and has the path `dynamo.test_case`."""
 
-LACKING_METHODS = frozenset(
+KEPT_METHODS = frozenset(
     """
-    assertAtenOp assertEqualBroadcasting assertExpected assertExpectedInlineMunged
-    assertExpectedRaises assertExpectedStripMangled assertGreaterAlmostEqual
-    assertLeaksNoCudaTensors assertNoUnraisable check_nondeterministic_alert compare_with_reference
-    enforceNonDefaultStream genSparseBSCTensor genSparseBSRTensor genSparseCSCTensor
-    genSparseCSRTensor genSparseCompressedTensor genSparseTensor generate_simple_inputs
-    runWithPytorchAPIUsageStderr run_process_no_exception safeToDense wrap_with_cuda_memory_check
-    _check_backward_prefetch _check_cpu_offload _check_forward_prefetch _test_fsdp_parity
-    _train_for_several_steps _test_op _test_op_on_dtensor pid_to_pipe skip_return_code_checks
-    special_return_code_checks
+    assertAtenOp assertExpectedInlineMunged enforceNonDefaultStream genSparseBSCTensor
+    genSparseBSRTensor genSparseCSCTensor genSparseCSRTensor genSparseCompressedTensor
+    genSparseTensor generate_simple_inputs remove_comment_lines remove_empty_lines
+    wrap_method_with_policy wrap_with_cuda_policy wrap_with_policy _analytical_jacobian
+    _attempt_load_from_subprocess _check_backward_prefetch _check_cpu_offload
+    _check_forward_prefetch _flatten_tensors _jacobian _make_crow_indices _numerical_jacobian
+    _remove_ansi_escape _test_fsdp_parity _test_op _test_op_on_dtensor _train_for_several_steps
     """.split()  # noqa: SIM905
 )
-"""compat lacks these methods of the old base classes. A test would learn that only when it runs."""
+"""compat's classes lack these helper methods, so a file that calls one keeps its bases, rebased."""
 
 HOOKS = ("_check_return_codes", "_join_processes", "_start_processes", "join_or_run")
-"""compat lacks these too. The old base classes call them, so an override would silently not run."""
+"""The old base classes call these methods. compat does not, so an override would not run."""
 
-_MACHINERY = re.compile(
-    r"_?(?=[A-Z])\w*Test(?!Skip|HelperModules)\w*"  # This matches a base class.
-    r"|\w*(parametrize|instantiate|spawn_)\w*"
-    r"|\w*_test_class|generate_\w*tests"
-    r"|ops|modules|optims|skipOps|subtest|decorateIf|decorateForModules"
+INTERNALS = frozenset(
+    """
+    exception_queue global_store pid_to_pipe run_test_with_threaded_pg skip_return_code_checks
+    special_return_code_checks _join_threads
+    """.split()  # noqa: SIM905
+).union(HOOKS)
+"""These belong to the way in which the old classes started ranks. No class of the kit has them."""
+
+_BASE = re.compile(r"(?!NoTest$)_?(?=[A-Z])\w*Test(?!Skip|HelperModules|Lists|Model|Parametr)\w*")
+_OWN_ENGINE = re.compile(
+    r"(common_device_type|distributed\.(distributed_test|rpc\w*|nn|ddp_under\w*))\..*"
+    r"|.*\.(Local\w+|MultiProcContinousTest)"
+)
+_MAKES_TESTS = re.compile(
+    r"\w*([pP]arametrize|instantiate|spawn_)\w*|\w*_test_class|generate_\w*tests|\w*test_bases"
+    r"|ops|modules|optims|skipOps|subtest|decorateIf|dtypesIf\w+"
 )
 
 
-def is_machinery(dotted: str) -> bool:
-    """Whether a name helps to make or run tests, in which the old package and compat do not mix.
+def below_old(dotted: str) -> str | None:
+    """Returns the path of a full dotted name: "" for the old package, and `None` outside it."""
+    if f"{dotted}.".startswith(f"{OLD}."):
+        return dotted[len(OLD) + 1 :]
+    if f"{dotted}.".startswith(tuple(f"torch._{name}.test_case." for name in COMPILERS)):
+        return dotted.removeprefix("torch._")
+    return None
 
-    The other names are constants, models, sample data, and decorators that only wrap a call.
+
+def in_torch(path: str) -> str:
+    """Returns the full dotted name of `path`, and so undoes `below_old`."""
+    return f"torch._{path}" if path.partition(".")[0] in COMPILERS else f"{OLD}.{path}"
+
+
+def is_base(path: str) -> bool:
+    """Whether `path` looks like a test class that compat has, or that `rebased` can take."""
+    name = path.rpartition(".")[2]
+    return not name.isupper() and bool(_BASE.fullmatch(name)) and not is_machinery(path)
+
+
+def is_machinery(path: str) -> bool:
+    """Whether `path` helps to make or run tests, in a way that works only among its own kind.
+
+    The names that are neither this nor bases are constants, models, sample data, and decorators
+    that only wrap a call.
     """
-    module, _, name = dotted.rpartition(".")
-    if name.isupper():
+    module, _, name = path.rpartition(".")
+    if name.isupper() or path == "common_methods_invocations.skipOps":
         return False
-    return name == "*" or module == "common_device_type" or bool(_MACHINERY.fullmatch(name))
+    if module == "common_device_type" and is_ours(path):
+        return True
+    has_own_engine = _BASE.fullmatch(name) and _OWN_ENGINE.fullmatch(path)
+    return name == "*" or bool(has_own_engine or _MAKES_TESTS.fullmatch(name))
 
 
-def is_ours(dotted: str) -> bool:
-    """Whether compat has `dotted`, a path below the package such as `common_utils.TestCase`."""
-    module, _, name = dotted.rpartition(".")
-    return is_our_module(dotted) or name in offered().get(module, ())
+def is_ours(path: str) -> bool:
+    """Whether compat has `path`, as a module or as a name in one."""
+    module, _, name = path.rpartition(".")
+    return is_our_module(path) or name in offered().get(module, ())
 
 
-def is_our_module(dotted: str) -> bool:
-    return dotted in offered()
+def is_our_module(path: str) -> bool:
+    return path in offered()
 
 
 @functools.cache

@@ -1,117 +1,133 @@
-"""Decides what becomes of one file: which imports move, which stay, or why none may."""
+"""Decides what becomes of one file's old names: which move, which stay, and which are rebased."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
-from . import edits, names
-from .names import OLD
-from .text import Text
-from .usage import Import, Usage, below_old
+from . import edits, names, obstacles
+from .names import NEW
+from .text import Edit, Text
+from .usage import Import, Reference, Statement, Usage
 
-_UNSAFE = "is not in torchtestkit.compat, and does not work with its classes"
+_NOT_AS_A_BASE = ("super", "isinstance", "issubclass", "rebased")
 
 
-@dataclass
 class Plan:
-    text: Text
-    usage: Usage
-    edited: bytes | None = None
-    """This is the file's new content, or `None` if nothing moves."""
-    kept: list[str] = field(default_factory=list)
-    """These names stay on their old import."""
-    obstacles: list[str] = field(default_factory=list)
-    """These are the reasons why the file is left whole, if there are any."""
+    def __init__(self, text: Text) -> None:
+        self.text, self.usage = text, Usage(text.tree)
+        self.mentions_the_old = "_internal" in text.source or "test_case" in text.source
+        self.keeps_bases = self.mentions_the_old and bool(obstacles.kept_methods(self.usage))
+        """Whether even the base classes that compat has stay, rebased, for their helper methods."""
+        self.lent_bases: list[ast.expr] = []
+        """These expressions spell test classes of files that stay, and are rebased too."""
+        self.side_imports: list[str] = []
+        """The file uses these modules, which it has not imported by itself."""
+        self.obstacles: list[str] = []
+        """These are the reasons why the file is left whole, if there are any."""
+        if self.mentions_the_old:
+            problems = list(obstacles.in_imports(self.usage))
+            if self.has_work:
+                problems += obstacles.in_code(self.usage)
+            self.obstacles = obstacles.worded(problems)
 
-    def as_a_borrower(self, modules: Mapping[str, str]) -> list[str]:
-        """Says what would break if the classes or `modules` taken from other files were moved."""
-        found = [p for pair in modules.items() for p in _against_moving(self.usage, *pair)]
-        return _worded([*found, *_against_any_move(self.usage)])
+    @property
+    def references(self) -> list[Reference]:
+        return self.usage.references if self.mentions_the_old else []
 
+    @property
+    def has_work(self) -> bool:
+        """Whether the file has a name of its own to move or to rebase."""
+        return bool(self._moving() or self.dotted() or self._rebased())
 
-def plan_for(text: Text) -> Plan:
-    usage = Usage(text.tree)
-    plan = Plan(text, usage)
-    if "_internal" not in text.source:
-        return plan
-    moving = [each for each in usage.old_imports if names.is_ours(_path(each))]
-    staying = [each for each in usage.old_imports if each not in moving]
-    found = [problem for each in staying for problem in _against_staying(usage, each)]
-    if moving:
-        for each in moving:
-            found += _against_moving(usage, each.spelling, _path(each))
-        found += _against_any_move(usage)
-    plan.obstacles = _worded(found)
-    if moving and not found:
-        plan.kept = list(dict.fromkeys(each.target.rpartition(".")[2] for each in staying))
-        plan.edited = text.edited(edits.to_move(text, usage, moving))
-    return plan
+    @property
+    def kept(self) -> list[str]:
+        """Lists the names that stay on their old import."""
+        moving = self._moving()
+        paths = [each.path for each in self.usage.old_imports if each not in moving]
+        paths += [each.path for each in self._respelt()]
+        return list(dict.fromkeys(path.rpartition(".")[2] for path in paths))
 
+    def edited(self) -> bytes | None:
+        """Returns the file's new content, or `None` if nothing changes."""
+        text, usage, moving, dotted = self.text, self.usage, self._moving(), self.dotted()
+        wrapped = [*self._rebased(), *self._as_bases(self.lent_bases)]
+        changes = [edit for node in wrapped for edit in edits.to_rebase(text, node)]
+        for each in (respelt := self._respelt()):
+            changes.append(Edit(*text.span(each.node), names.in_torch(each.path)))
+        if moving or dotted:
+            changes += edits.to_move(text, usage, moving, [each.node for each in dotted])
 
-def _worded(problems: Iterable[tuple[int, str]]) -> list[str]:
-    return [f"line {line}: {why}" for line, why in sorted(set(problems))]
+        modules = {f"{NEW}.{each.module}" for each in dotted}
+        modules -= {
+            f"{NEW}.{e.path}" for e in moving if e.is_dotted and e.statement in usage.tree.body
+        }
+        modules |= {names.in_torch(each.module) for each in respelt}
+        modules |= {*self.side_imports, *self._modules_left_behind()}
+        lines = [f"import {module}" for module in sorted(modules)]
+        if wrapped and all(each.target != f"{NEW}.rebased" for each in usage.imports):
+            lines.append(f"from {NEW} import rebased")
+        if lines:
+            changes.insert(0, edits.to_insert(text, self._first_statement(wrapped), lines))
+        return text.edited(changes) if changes else None
 
+    def _moves(self, path: str) -> bool:
+        is_kept = names.is_base(path) and (self.keeps_bases or path in self._already_rebased())
+        return names.is_ours(path) and not is_kept
 
-def _path(each: Import) -> str:
-    return below_old(each.target) or ""
+    def _already_rebased(self) -> set[str]:
+        return {r.path for r in self.references if self.usage.called_with(r.node) == "rebased"}
 
+    def _moving(self) -> list[Import]:
+        """Lists the imports that move. A module stays if all that is taken from it stays."""
+        found = []
+        for each in self.usage.old_imports if self.mentions_the_old else ():
+            if self._moves(each.path):
+                taken = self._taken_from(each) if names.is_our_module(each.path) else []
+                found += [each] if not taken or any(self._moves(r.path) for r in taken) else []
+        return found
 
-def _against_staying(usage: Usage, each: Import) -> Iterator[tuple[int, str]]:
-    path, line = _path(each), each.alias.lineno
-    if each.alias.name == "*":
-        yield line, "import * hides which names are used. Import them by name"
-    elif any(module.startswith(f"{path}.".lstrip(".")) for module in names.offered()):
-        yield line, f"{each.target} is a package. Import the modules in it by name"
-    elif names.is_machinery(path):
-        yield line, f"{path} {_UNSAFE}"
-    else:  # The imported name may be a module.
-        for chain, name in usage.uses_of(each.spelling):
-            if name and names.is_machinery(f"{path}.{name}"):
-                yield chain.node.lineno, f"{path}.{name} {_UNSAFE}"
+    def _taken_from(self, module: Import) -> list[Reference]:
+        through = None if module.is_dotted else module
+        return [r for r in self.references if r.through == through and r.module == module.path]
 
+    def dotted(self) -> list[Reference]:
+        """Lists the full dotted names that move."""
+        return [each for each in self.references if not each.through and self._moves(each.path)]
 
-def _against_moving(usage: Usage, spelling: str, path: str) -> Iterator[tuple[int, str]]:
-    """Yields each use of a module, with its line, that would break if the module moved.
+    def _staying(self, is_dotted: bool) -> list[Reference]:
+        """Lists the names that stay although they are taken from a module whose import moves."""
+        modules = [e for e in self._moving() if names.is_our_module(e.path)]
+        taken = (r for e in modules if e.is_dotted == is_dotted for r in self._taken_from(e))
+        return [each for each in taken if not self._moves(each.path)]
 
-    A module moves with all that is taken from it, since only imports are rewritten.
-    """
-    for chain, name in usage.uses_of(spelling) if names.is_our_module(path) else ():
-        line, dotted = chain.node.lineno, f"{path}.{name}"
-        if name is None:
-            yield line, f"the module {path} is used as a value, which hides the names it must have"
-        elif names.is_ours(dotted):
-            is_set = chain.parts[-1] == name and not isinstance(chain.node.ctx, ast.Load)
-            if is_set and dotted != "common_utils.SEED":
-                yield line, f"{dotted} is assigned to, which would have no effect"
-        elif names.is_machinery(dotted):
-            yield line, f"{dotted} {_UNSAFE}"
-        else:
-            advice = f'Write "from {OLD}.{path} import {name}", which can stay'
-            yield line, f"{dotted} is not in torchtestkit.compat. {advice}"
+    def _respelt(self) -> list[Reference]:
+        return self._staying(is_dotted=False)
 
+    def _modules_left_behind(self) -> set[str]:
+        return {names.in_torch(each.module) for each in self._staying(is_dotted=True)}
 
-def _against_any_move(usage: Usage) -> Iterator[tuple[int, str]]:
-    for node in usage.strings():
-        yield node.lineno, f"the string {node.value!r} would go on naming the old module"
-    for each in usage.imports:
-        for module in names.BUILT_ON_THE_OLD:
-            if f"{each.target}.".startswith(f"{module}."):
-                yield each.alias.lineno, f"{module} is built on {OLD}"
-    dotted = [each.target for each in usage.old_imports if each.is_dotted]
-    for chain in usage.chains:
-        line, spelt = chain.node.lineno, ".".join(chain.parts)
-        if chain.after(OLD) is not None and all(chain.after(name) is None for name in dotted):
-            yield line, f"{spelt} is used without an import of its module. Add one"
-    yield from _lacking_methods(usage)
+    def _rebased(self) -> list[ast.expr]:
+        bases = (r for r in self.references if names.is_base(r.path) and not self._moves(r.path))
+        return self._as_bases(each.node for each in bases)
 
+    def _as_bases(self, nodes: Iterable[ast.expr]) -> list[ast.expr]:
+        """Picks the uses of a class from which a test class may be made."""
+        return [
+            node
+            for node in dict.fromkeys(nodes)
+            if isinstance(getattr(node, "ctx", None), ast.Load)
+            and self.usage.called_with(node) not in _NOT_AS_A_BASE
+            and getattr(self.usage.parents[node], "func", None) is not node
+            and not isinstance(self.usage.parents[node], ast.Attribute | ast.arg | ast.FunctionDef)
+        ]
 
-def _lacking_methods(usage: Usage) -> Iterator[tuple[int, str]]:
-    own = {n.name: n.lineno for n in ast.walk(usage.tree) if isinstance(n, ast.FunctionDef)}
-    for name in own.keys() & names.HOOKS:
-        yield own[name], f"the classes of torchtestkit.compat never call {name}"
-    for chain in usage.chains:
-        name = chain.parts[1] if chain.parts[0] == "self" and chain.parts[1:] else ""
-        if (name in names.LACKING_METHODS or name in names.HOOKS) and name not in own:
-            yield chain.node.lineno, f"self.{name} is not in the classes of torchtestkit.compat"
+    def _first_statement(self, wrapped: list[ast.expr]) -> ast.stmt:
+        """Returns the first statement that loaded the old package, or that needs a new import."""
+        nodes: list[ast.AST] = [*wrapped, *(each.node for each in self.references)]
+        nodes += [each.statement for each in self.usage.old_imports]
+        tops = {top for node in nodes for top in self.usage.around(node)}
+        body = self.usage.tree.body
+        # A file that has no old name gets the helpers by way of one of its other imports.
+        last_import = max(n for n, s in enumerate(body) if n == 0 or isinstance(s, Statement))
+        return next((s for s in body if s in tops), body[min(last_import + 1, len(body) - 1)])

@@ -38,7 +38,7 @@ class Text:
             self._offset(node.end_lineno or 0, node.end_col_offset or 0),
         )
 
-    def line_around(self, node: ast.stmt | ast.alias) -> tuple[int, int]:
+    def line_around(self, node: ast.stmt | ast.expr | ast.alias) -> tuple[int, int]:
         """Returns the offsets at which the first line of `node` and the next line begin."""
         return self._starts[node.lineno - 1], self._starts[node.lineno]
 
@@ -53,7 +53,8 @@ class Text:
         if self.source.encode(self._encoding) != self.data:
             raise ValueError(f"its other bytes would not survive being written as {self._encoding}")
         source = self.source
-        for start, end, new in sorted(edits, reverse=True):
+        # Insertions at one place come out in the order in which they were given.
+        for start, end, new in sorted(edits, key=lambda edit: edit[:2])[::-1]:
             source = source[:start] + new + source[end:]
         # The result is parsed, so that a broken file is never written.
         return Text(source.encode(self._encoding)).data

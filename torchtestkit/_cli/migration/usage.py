@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from .names import OLD
+from . import names
+from .names import below_old
 
 Statement = ast.Import | ast.ImportFrom
-
-
-def below_old(dotted: str) -> str | None:
-    """Returns the part of `dotted` below the old package, such as `common_utils.TestCase`.
-
-    The package itself gives the empty string, and a name outside the package gives `None`.
-    """
-    return dotted[len(OLD) + 1 :] if f"{dotted}.".startswith(f"{OLD}.") else None
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,11 @@ class Import:
         """Returns the name by which the rest of the file refers to what was imported."""
         return self.alias.asname or self.alias.name
 
+    @property
+    def path(self) -> str:
+        """Returns the path of an old import, below the old package."""
+        return below_old(self.target) or ""
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -52,6 +52,28 @@ class Chain:
     def after(self, prefix: str) -> tuple[str, ...] | None:
         head = tuple(prefix.split("."))
         return self.parts[len(head) :] if self.parts[: len(head)] == head else None
+
+    def without(self, count: int) -> ast.expr:
+        """Returns the expression that is left when the last `count` attributes are taken off."""
+        node: Any = self.node
+        for _ in range(count):
+            node = node.value
+        return node  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Is one use of an old name, however the file spells it."""
+
+    path: str
+    node: ast.expr
+    """This expression spells the name, without any attributes that follow the name."""
+    through: Import | None
+    """This import binds the expression's first word. It is `None` for a full dotted name."""
+
+    @property
+    def module(self) -> str:
+        return self.path if names.is_our_module(self.path) else self.path.rpartition(".")[0]
 
 
 class Usage:
@@ -75,20 +97,93 @@ class Usage:
         return [each for each in self.imports if below_old(each.target) is not None]
 
     @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        """Maps each node to the node that holds it, from the top of the tree down."""
+        found: dict[ast.AST, ast.AST] = {}
+        pending: list[ast.AST] = [self.tree]
+        for node in pending:
+            if not isinstance(node, ast.Name | ast.Constant):
+                for child in ast.iter_child_nodes(node):
+                    found[child] = node
+                    pending.append(child)
+        return found
+
+    @cached_property
     def chains(self) -> list[Chain]:
-        return list(chains_in(self.tree))
+        found = []
+        for root in self.parents:
+            if isinstance(root, ast.Name):
+                node: ast.Name | ast.Attribute = root
+                parts = [root.id]
+                while isinstance(outer := self.parents[node], ast.Attribute):
+                    parts.append((node := outer).attr)
+                found.append(Chain(node, tuple(parts)))
+        return found
+
+    @cached_property
+    def _by_first_word(self) -> dict[str, list[Chain]]:
+        found = defaultdict(list)
+        for chain in self.chains:
+            found[chain.parts[0]].append(chain)
+        return found
+
+    @cached_property
+    def references(self) -> list[Reference]:
+        starts: list[tuple[str, str, Import | None]] = [("torch", "torch", None)]
+        starts += [(e.bound, e.target, e) for e in self.old_imports if not e.is_dotted]
+        found = []
+        for word, target, through in starts:
+            for chain in self._by_first_word.get(word, ()):
+                if path := below_old(".".join([target, *chain.parts[1:]])):
+                    path, extra = _up_to_the_name(path, spare=len(chain.parts) - 1)
+                    found.append(Reference(path, chain.without(extra), through))
+        return found
+
+    @cached_property
+    def functions(self) -> dict[str, int]:
+        """Maps the name of each function or method that the file defines to its line."""
+        return {n.name: n.lineno for n in _statements(self.tree) if isinstance(n, ast.FunctionDef)}
+
+    @cached_property
+    def classes(self) -> set[str]:
+        return {node.name for node in _statements(self.tree) if isinstance(node, ast.ClassDef)}
 
     def uses_of(self, spelling: str) -> list[tuple[Chain, str | None]]:
-        """Returns each use of an imported module, with the name that the use takes, if any."""
-        found = ((chain, chain.after(spelling)) for chain in self.chains)
+        """Returns each use of a name or a module, with the attribute that the use takes, if any."""
+        chains = self._by_first_word.get(spelling.partition(".")[0], ())
+        found = ((chain, chain.after(spelling)) for chain in chains)
         return [(chain, rest[0] if rest else None) for chain, rest in found if rest is not None]
 
-    def strings(self) -> Iterator[ast.Constant]:
-        """Yields the strings that are a path into the old package, as given to `mock.patch`."""
-        for node in ast.walk(self.tree):
+    def around(self, node: ast.AST) -> Iterator[ast.AST]:
+        """Yields `node` and what holds it, up to its statement at the top level of the file."""
+        while node is not self.tree:
+            yield node
+            node = self.parents[node]
+
+    def called_with(self, node: ast.AST, is_first: bool = False) -> str | None:
+        """Returns the last word of the function that `node` is an argument of, if it is one."""
+        call = self.parents[node]
+        if isinstance(call, ast.Call) and node in (call.args[:1] if is_first else call.args):
+            word = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+            return next((e.alias.name for e in self.old_imports if e.alias.asname == word), word)
+        return None
+
+    def strings(self) -> Iterator[tuple[ast.Constant, str]]:
+        """Yields the strings that spell an old name, as given to `mock.patch`, with their paths."""
+        for node in self.parents:
             if isinstance(node, ast.Constant) and isinstance(text := node.value, str):  # noqa: SIM102
-                if below_old(text) and text.replace(".", "_").isidentifier():
-                    yield node
+                if (path := below_old(text)) and text.replace(".", "_").isidentifier():
+                    yield node, _up_to_the_name(path, spare=len(path))[0]
+
+
+def _up_to_the_name(path: str, spare: int) -> tuple[str, int]:
+    """Cuts off up to `spare` attributes that follow the old name, and says how many it cut."""
+    parts = path.split(".")
+    for end in range(max(2, len(parts) - spare), len(parts)):
+        name = ".".join(parts[:end])
+        if names.is_our_module(name.rpartition(".")[0]) or parts[end - 1].lstrip("_")[:1].isupper():
+            return name, len(parts) - end
+    return path, 0
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -97,16 +192,3 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
     for block in ("body", "handlers", "cases", "orelse", "finalbody"):
         for child in getattr(node, block, ()):
             yield from _statements(child)
-
-
-def chains_in(tree: ast.AST) -> Iterator[Chain]:
-    inner: set[ast.AST] = set()
-    for node in ast.walk(tree):  # The walk meets a chain before the shorter chains inside it.
-        if isinstance(node, ast.Name | ast.Attribute) and node not in inner:
-            parts: list[str] = []
-            root: ast.expr = node
-            while isinstance(root, ast.Attribute):
-                parts.insert(0, root.attr)
-                inner.add(root := root.value)
-            if isinstance(root, ast.Name):
-                yield Chain(node, (root.id, *parts))

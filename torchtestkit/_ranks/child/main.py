@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import faulthandler
 import importlib
 import os
 import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
-from ..._base import descriptors, paths
+from ..._base import paths
 from ..._compile import dynamo
 from ..._execution.recorder import Recorder
 from ..._processes import control, exit_handlers, libraries
@@ -44,7 +45,7 @@ def main(folder_name: str, rank: int) -> NoReturn:
             run()
     except BaseException as error:
         recorder.raised(error)
-    descriptors.flush_output()
+    _flush()
     if link.is_ours:
         link.finish(
             done=recorder.body_ended,
@@ -64,7 +65,7 @@ def rehearse(job: Job) -> None:
         wire.apply_warning_filters(job.warning_filters)
         rendezvous.hide_warnings()
     paths.dotted(job.module.file)
-    descriptors.flush_output()
+    _flush()
     if job.group is not None:
         recording.install()
 
@@ -108,3 +109,16 @@ def _redirect_output(folder: Path, rank: int) -> int:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     faulthandler.enable(stacks := os.open(rank_file(folder, rank, "stacks"), flags, 0o600))
     return stacks
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    if os.name == "posix":
+        _libc().fflush(None)  # `os._exit` would drop what native code has printed.
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

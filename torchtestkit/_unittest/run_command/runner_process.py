@@ -58,7 +58,11 @@ def main(folder_name: str) -> None:
 
     faulthandler.enable(last_words)
     watchdog.report_to(last_words)
-    watchdog.arm_for_loading()
+    watchdog.arm(
+        None,
+        watchdog.LOADING_SECONDS,
+        f"Loading the tests took over {watchdog.LOADING_SECONDS:g} s.",
+    )
     sys.argv[:] = ["torchtestkit run", *orders["arguments"]]
     try:
         with line_coverage.measured(orders["coverage"], folder / "coverage"):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import unittest
+from threading import Lock
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -15,7 +17,7 @@ from .... import _devices
 from ...._variants.wrapping import Test
 from ..._device_types import gpus
 from ..._missing import explain_missing
-from ...common_distributed import MultiProcessTestCase
+from ...common_distributed import MultiProcessTestCase, MultiThreadedTestCase
 from ...common_distributed import run_subtests as run_subtests
 from ...common_distributed import skip_if_lt_x_gpu as skip_if_lt_x_gpu
 from .. import fake_pg  # noqa: F401 (tests may name its backend)
@@ -73,6 +75,33 @@ class DTensorTestBase(MultiProcessTestCase):
     def destroy_pg(self, device_id: int | None = None) -> None:
         dist.barrier(device_ids=None if device_id is None else [device_id])
         dist.destroy_process_group()
+
+
+class DTensorOpTestBase(MultiThreadedTestCase):
+    """Runs tests on ranks that are threads, with the default group ready."""
+
+    __test__ = False
+
+    @property
+    def world_size(self) -> int:
+        return NUM_DEVICES
+
+    @property
+    def device_type(self) -> str:
+        return DEVICE_TYPE
+
+    def setUp(self) -> None:
+        super().setUp()
+        from torch.distributed.tensor._sharding_prop import ShardingPropagator
+
+        # Fake mode is global to the process, and torch leaves it to threaded callers to lock it.
+        lock = mock.patch.object(ShardingPropagator, "_fake_mode_lock", Lock(), create=True)
+        lock.start()
+        self.addCleanup(lock.stop)
+        self._spawn_threads()
+
+    def build_device_mesh(self) -> DeviceMesh:
+        return init_device_mesh(self.device_type, (self.world_size,))
 
 
 def with_comms(eager_init: Any = False, backend: str | None = None) -> Any:
