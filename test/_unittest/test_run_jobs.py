@@ -2,11 +2,12 @@
 
 import itertools
 import os
+import re
 import unittest
 from collections import Counter
 from unittest import mock
 
-from test.support import Project, is_alive, needs, slow_tier
+from test.support import Project, is_alive, needs, posix_only, slow_tier
 from torchtestkit._ci.journal import reader
 from torchtestkit._unittest.run_command import progress, units
 
@@ -110,6 +111,34 @@ class TestOnTwoWorkers(unittest.TestCase):
         self.project.run("run", env={"TORCHTESTKIT_REPORT": "serial"})
         path = self.project.path
         self.assertEqual(verdicts_in(path / "serial"), verdicts_in(path / "out"))
+
+
+@posix_only
+@slow_tier
+class TestOnATerminal(unittest.TestCase):
+    def test_what_tests_print_stays_clear_of_the_status_line(self):
+        source = """
+            import os, time, unittest
+
+            class A(unittest.TestCase):
+                def test_it(self):
+                    for part in (b"\\n", b"half", b" and half\\n"):
+                        os.write(1, part)
+                        time.sleep(1.2)
+
+            class B(unittest.TestCase):
+                def test_it(self):
+                    os.write(2, b"last words")
+                    os._exit(3)
+        """
+        in_a_terminal = "import pty, sys; pty.spawn([sys.executable, *sys.argv[1:]])"
+        with Project(files={"test_x.py": source}) as project:
+            run = project.command(["-c", in_a_terminal, *KIT, "run", "-j", "2"])
+        self.assertIn("failed, ", run.output)
+        # A carriage return has been read as the end of a line.
+        shown = re.sub(r".*\n\x1b\[K", "", run.output).splitlines()
+        self.assertLessEqual({"half and half", "last words"}, set(shown), run)
+        self.assertNotIn("failed, ", "".join(shown))
 
 
 PLAIN = """

@@ -103,7 +103,7 @@ def _in_lanes(request: Request, journal: Journal | None) -> tuple[Ledger, str | 
             contextlib.closing(Progress([lane.ledger for lane in lanes]))
         )
         for lane in lanes:
-            lane.work_beside_others(folder, progress.tell)
+            lane.work_beside_others(folder, progress)
         if request.is_cancelled is None:
             stack.enter_context(_passing_on_signals(lanes))
         with ThreadPoolExecutor(request.jobs) as pool:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .ledger import Ledger, Outcome
 
-_CLEAR_LINE = "\r\x1b[K"
+CLEAR_LINE = "\r\x1b[K"
 _SLOW, _VERY_SLOW = 2.0, 60.0
 _NARROW = 60
 _WORDS = {"skip": "skipped", "UNEXPECTED SUCCESS": "unexpected success"}
@@ -19,7 +19,7 @@ _WORDS = {"skip": "skipped", "UNEXPECTED SUCCESS": "unexpected success"}
 class Progress:
     def __init__(self, ledgers: Sequence[Ledger]) -> None:
         self._ledgers, self._lock = ledgers, threading.Lock()
-        self._is_a_terminal = sys.stderr.isatty()
+        self.is_a_terminal = sys.stderr.isatty()
         self._began = self._last_line = time.monotonic()
         self._called_slow: set[str] = set()
         self._status = ""
@@ -31,6 +31,10 @@ class Progress:
             reason = f" {outcome.text!r}" if outcome and outcome.kind == "skip" else ""
             self._write(f"{title} ... {word}{reason}\n")
 
+    def show(self, printed: bytes) -> None:
+        """Shows whole lines that a worker has printed, above the status line."""
+        self._write(printed.decode(sys.stderr.encoding, "backslashreplace"))
+
     def tick(self) -> None:
         now = time.monotonic()
         running = sorted(filter(None, (ledger.running for ledger in self._ledgers)))
@@ -38,7 +42,7 @@ class Progress:
         done = sum(ledger.ran for ledger in self._ledgers) - len(running)
         failed = sum(len(ledger.problems) for ledger in self._ledgers)
         counts = f"[{done}/{total}, {failed} failed, {now - self._began:.0f} s]"
-        if self._is_a_terminal:
+        if self.is_a_terminal:
             slow = [(now - since, test) for since, test in running if now - since > _SLOW]
             self._write("", _status_line(counts if total else "Loading the tests.", slow))
             return
@@ -57,7 +61,7 @@ class Progress:
             if lines or status != self._status:
                 self._status = self._status if status is None else status
                 self._last_line = time.monotonic()
-                sys.stderr.write(_CLEAR_LINE * self._is_a_terminal + lines + self._status)
+                sys.stderr.write(CLEAR_LINE * self.is_a_terminal + lines + self._status)
                 sys.stderr.flush()
 
 

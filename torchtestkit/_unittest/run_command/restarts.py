@@ -24,6 +24,7 @@ from ..._outcomes import crashes
 from ..._processes import control, janitor
 from ..._ranks.protocol import line_coverage
 from .ledger import LEAVING, LOADING, Attempt, Ledger, Outcome
+from .progress import Progress
 from .starting import Process, Start
 from .units import Claims
 
@@ -57,6 +58,8 @@ class Lane:
         self.is_cancelled = is_cancelled
         self._coverage = line_coverage.options()
         self._shared: Path | None = None
+        self._show: Callable[[bytes], None] | None = None
+        """If this is given, it gets the lines that the runner process prints to the terminal."""
         self._child: Process | None = None
         self._interrupted = False
         self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
@@ -65,9 +68,10 @@ class Lane:
         The earlier test's class is blamed, unless the later class also crashes in a new process.
         """
 
-    def work_beside_others(self, shared: Path, tell: Callable[..., None]) -> None:
+    def work_beside_others(self, shared: Path, progress: Progress) -> None:
         """Has this lane take its tests from the claims in the folder `shared`."""
-        self._shared, self.ledger.tell = shared, tell
+        self._shared, self.ledger.tell = shared, progress.tell
+        self._show = progress.show if progress.is_a_terminal else None
 
     def interrupt(self, number: int) -> None:
         self._interrupted = True
@@ -205,12 +209,17 @@ class Lane:
                 "shared": self._shared and str(self._shared),
                 "unit": ledger.claimed[-1] if ledger.claimed else None,
                 "coverage": self._coverage,
+                "diverts_output": self._show is not None,
             }
             (folder / "orders").write_text(json.dumps(orders), encoding="ascii")
             (folder / "last_words").touch()
-            with (folder / "records").open("x+b") as messages, self._start(folder) as child:
+            with (
+                (folder / "records").open("x+b") as messages,
+                (folder / "output").open("x+b") as output,
+                self._start(folder) as child,
+            ):
                 self._child = child
-                status = self._follow(child, messages)
+                status = self._follow(child, messages, output)
             with _merging:
                 line_coverage.merge(folder / "coverage")
             if journal is not None:
@@ -221,16 +230,17 @@ class Lane:
                 raise OSError(number := int(mark.suffix[1:]), os.strerror(number))
             return status, (folder / "last_words").read_text("utf-8", errors="replace")
 
-    def _follow(self, child: Process, messages: IO[bytes]) -> int | None:
+    def _follow(self, child: Process, messages: IO[bytes], output: IO[bytes]) -> int | None:
         """Reads the runner process's records until it exits, and returns its exit status.
 
         The tests' deadlines are not kept here: the runner process has a watchdog for those.
         """
-        deadline, partial = math.inf, b""
+        deadline, partial, unended = math.inf, b"", b""
         while time.monotonic() < deadline:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL)
             *lines, partial = (partial + messages.read()).split(b"\n")
+            unended = self._show_lines(unended + output.read())
             for line in lines:
                 self.ledger.note(json.loads(line))
             if isinstance(child, subprocess.Popen):  # A warm process reaps its runners' orphans.
@@ -242,7 +252,16 @@ class Lane:
             self._has_failed_fast()
             if self.ledger.attempt.ending or self._interrupted:
                 deadline = min(deadline, time.monotonic() + _EXIT_SECONDS)
+        if unended:
+            self._show_lines(unended + b"\n")
         return child.returncode
+
+    def _show_lines(self, printed: bytes) -> bytes:
+        """Shows the whole lines, so that no two workers share one. Returns the rest."""
+        lines, newline, rest = printed.rpartition(b"\n")
+        if newline and self._show is not None:
+            self._show(lines + newline)
+        return rest
 
 
 def _crash(status: int | None, last_words: str) -> tuple[str, str]:

@@ -27,9 +27,8 @@ from ..._outcomes.evidence import Evidence
 from ..._settings import reach
 from .. import rerun_commands, subtest_conversion
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
+from .progress import CLEAR_LINE
 from .worker import Worker
-
-_CLEAR_LINE = "\r\x1b[K"
 
 
 class TextRunner(unittest.TextTestRunner):
@@ -171,7 +170,7 @@ class Result(unittest.TextTestResult):
 
     def _status(self, text: str, end: str = "") -> None:
         if self._has_status_line:
-            self.stream.write(_CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1] + end)
+            self.stream.write(CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1] + end)
             self.stream.flush()
 
     def _limit(self, what: str | None) -> None:

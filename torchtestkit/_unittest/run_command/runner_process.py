@@ -56,6 +56,8 @@ def main(folder_name: str) -> None:
             os.rename(folder / "orders", folder / f"unwritable.{error.errno}")
             os._exit(1)
 
+    if orders["diverts_output"]:
+        _divert_the_terminal(folder / "output")
     faulthandler.enable(last_words)
     watchdog.report_to(last_words)
     watchdog.arm(
@@ -73,6 +75,13 @@ def main(folder_name: str) -> None:
         if exit.code == 2:  # Before the tests are loaded, this status comes from argparse.
             record(ending="misused")
         raise
+
+
+def _divert_the_terminal(file: Path) -> None:
+    """Sends to `file` what would go to the terminal, where it would run into the status line."""
+    with file.open("ab") as output:
+        for number in filter(os.isatty, (1, 2)):
+            os.dup2(output.fileno(), number)
 
 
 class _Program(Loading):
