@@ -68,6 +68,15 @@ class TestRightModules(InProcess):
         ]:
             self.check(getattr(right_modules, f"Test{name}"), rule, "pass", dtype=dtype)
 
+    def test_a_square_of_the_batchs_size_by_chance(self):
+        class Relative(nn.Module):
+            def forward(self, x):
+                places = torch.arange(x.size(1))
+                y = x @ (places[:, None] - places).to(x)
+                return y, y.mean()
+
+        self.check(suite_of(Relative, shape=(3, 3)), "examples_are_independent", "pass")
+
     def test_what_cannot_be_checked_is_a_skip(self):
         self.check(suite_of(nn.ReLU), "lowers_a_loss", "skip", "no trainable parameter")
         self.check(suite_of(batch_dim=None), "examples_are_independent", "skip", "batch_dim")

@@ -1,11 +1,14 @@
 """Optimizer suites: each planted bug is caught, and all of `torch.optim` passes."""
 
+from unittest import mock
+
 import torch
 
 import torchtestkit as kit
 from test._suites import right_optimizers, wrong_optimizers
 from test._suites.support import InProcess, rules_of
 from test.support import slow_tier
+from torchtestkit._suites.optimizers import saving
 
 RULES = rules_of(kit.OptimizerTestCase)
 EAGER = [rule for rule in RULES if rule != "same_when_compiled"]
@@ -47,6 +50,26 @@ class TestRightOptimizers(InProcess):
         for suite in (right_optimizers.TestLBFGS, right_optimizers.TestSparseAdam):
             for rule in ("lowers_a_loss", "resuming_is_exact", "closure_is_called"):
                 self.check(suite, rule, "pass", dtype=torch.float32)
+
+    def test_what_only_looks_like_a_stale_rate_or_lost_state(self):
+        class Unusual(wrong_optimizers.Right):
+            """Its weight decay uses no lr, and it keeps a count that no step reads."""
+
+            calls = 0
+
+            def update(self, p, group):
+                self.calls += 1
+                p.mul_(1 - group["weight_decay"] / 2)
+                super().update(p, group | {"weight_decay": 0})
+
+        self.check(suite_of(Unusual), "scheduler_is_obeyed", "pass")
+        self.check(suite_of(torch.optim.ASGD), "scheduler_is_obeyed", "pass")
+        with mock.patch.object(saving, "_MUCH_LATER", 30):
+            self.check(suite_of(Unusual), "resuming_is_exact", "pass")
+
+    def test_only_lost_state_costs_a_long_run(self):
+        with mock.patch.object(saving, "_MUCH_LATER", None):  # A long run would raise.
+            self.check(suite_of(torch.optim.Adafactor), "resuming_is_exact", "pass")
 
     def test_complex_parameters(self):
         suite = kit.dtypes(torch.complex64)(suite_of(torch.optim.Adam))

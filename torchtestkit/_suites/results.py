@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from .._numerics.derivatives import Tensors
+from .._numerics.noise import unequal
 from .._numerics.numbers import widened
 from .._numerics.stored import dense_parts, inexact_in
+from .._values.compare import Options
 from .._values.foreign import from_array
 
 Result = dict[str, Any]
@@ -17,6 +19,8 @@ Result = dict[str, Any]
 
 CLASS = ".__class__"
 """The last step of the path at which a result names the class of an object."""
+
+_EXACTLY = Options(0, 0, equal_nan=True)
 
 
 def flattened(leaves: Iterable[tuple[str, Any]]) -> Result:
@@ -33,6 +37,10 @@ def inexact_of(result: Mapping[str, Any]) -> Tensors:
     return {k: x for k, x in result.items() if isinstance(x, torch.Tensor) and inexact_in(x)}
 
 
+def shapes_of(tensors: Tensors) -> dict[str, torch.Size]:
+    return {path: tensor.shape for path, tensor in tensors.items()}
+
+
 def says_something(result: Mapping[str, Any]) -> bool:
     """Says whether a result holds anything but `None`, NaN and empty tensors."""
     return any(
@@ -40,6 +48,15 @@ def says_something(result: Mapping[str, Any]) -> bool:
         for path, leaf in result.items()
         if not path.endswith(CLASS)
     )
+
+
+def changes(after: Result, before: Result) -> list[str]:
+    """Returns the paths at which two records differ."""
+    return [
+        path
+        for path in before | after
+        if unequal({"": after.get(path)}, {"": before.get(path)}, _EXACTLY)
+    ]
 
 
 def shown(path: str) -> str:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
 from ..._base.errors import UsageError
+from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
 from ..._values.walk import tensors_in
-from ..results import Result
+from ..results import Result, inexact_of
 from ..rules import Findings, rule
 from ..sample import Sample
+from .pairings import Pairings
 from .running import Mode
 from .trial import Trial
 
@@ -28,9 +32,10 @@ Dims = Mapping[str, int | None]
 
 @rule(
     "In eval(), one example's output does not depend on the others in its batch.",
-    remedy="Check the dim of each mean, softmax, view and squeeze, and batch_first. If the batch "
-    "is not the inputs' first dimension, write batch_dim = 1 in the class, or None for no batch. "
-    "If an input has the batch's size by chance, choose another batch size.",
+    remedy="Check the dim of each mean, softmax, view and squeeze, and batch_first. Look for a "
+    "shape [batch] that meets [batch, 1]. If the batch is not the inputs' first dimension, write "
+    "batch_dim = 1 in the class, or None for no batch. If an input has the batch's size by "
+    "chance, choose another batch size.",
     idle=f"{NO_BATCH}, or no output has a part for each example, or the module is random",
 )
 def examples_are_independent(trial: Trial) -> Findings:
@@ -108,8 +113,16 @@ def _independent(trial: Trial, dims: Dims) -> Findings:
         paths = [path for path, part in parts.items() if part is not None]
         return {k: own[k] for k in paths}, {k: parts[k] for k in paths}
 
-    if not in_the_batch(0, trial)[0]:
+    own, whole = alone(0, trial), trial.run(trial.module(), Mode.EVAL)
+    if found := [*_outputs_by_pairs(whole, own, size)]:
+        return found
+    shared = [k for k, y in whole.items() if _share(y, own.get(k), 0, size) is not None]
+    # An output with no part for each example, such as a loss, cannot show that they were mixed.
+    if inexact_of(whole).keys() - shared and (found := _broadcast_by_pairs(trial, dims, size)):
+        return found
+    if not shared:
         return None
+    del own, whole
     for example in dict.fromkeys([0, size - 1, size // 2]):
         if found := trial.compare(
             f"example {example} alone (actual) differs from itself in the batch (expected)",
@@ -118,6 +131,28 @@ def _independent(trial: Trial, dims: Dims) -> Findings:
         ):
             return found
     return []
+
+
+def _outputs_by_pairs(whole: Result, own: Result, size: int) -> Iterator[Mismatch]:
+    """Finds the outputs that grow with the batch in two dimensions."""
+    for path, y in whole.items():
+        one: Any = own.get(path)
+        are_tensors = isinstance(y, torch.Tensor) and isinstance(one, torch.Tensor)
+        if are_tensors and y.numel() == size**2 * one.numel() > 0 and y.dim() > 1:
+            shapes = f"{list(one.shape)} for one example, and {list(y.shape)} for {size}"
+            yield Mismatch(path, f"it pairs each example with every other: it is {shapes}")
+
+
+def _broadcast_by_pairs(trial: Trial, dims: Dims, size: int) -> list[Mismatch]:
+    """A second batch size tells the batch from a dimension that has its size by chance."""
+    module, seen = trial.module(), []
+    for count in (size, size + 1):
+        with contextlib.suppress(Exception), Pairings(count) as pairings:  # It may need its size.
+            trial.run(module, Mode.EVAL, sample=batch_of(trial.sample, dims, range(count)))
+        if not pairings.found:
+            return []
+        seen += pairings.found
+    return [Mismatch("", f"{seen[0]}, which pairs each example with every other")]
 
 
 def _share(whole: object, own: object, example: int, size: int) -> torch.Tensor | None:

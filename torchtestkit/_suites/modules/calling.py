@@ -16,13 +16,13 @@ from ..._numerics.noise import unequal
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
 from ..._values.walk import tensors_in
-from ..results import Result, inexact_of, shown
+from ..results import Result, changes, inexact_of, shown
 from ..rules import Findings, headed, rule
 from ..sample import Sample
 from . import running
 from .building import trainable
 from .running import Mode, with_masks_infinite
-from .state import changes, state_of
+from .state import state_of
 from .trial import Trial, first_submodule, plainly
 
 

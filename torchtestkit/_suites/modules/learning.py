@@ -82,7 +82,10 @@ def gradients_are_right(trial: Trial) -> Findings:
 )
 def lowers_a_loss(trial: Trial) -> Findings:
     losses: list[float] = []
-    for share in (1e-4, 1e-3, 1e-2, 1e-5):  # How long a step may be is not known.
+    # How long a step may be is not known. A trained model of some size needs very short ones.
+    for share in (1e-4, 1e-3, 1e-2, 1e-5, 1e-6, 1e-7):
+        if share < 1e-6 and not trial.builder.is_large:
+            break  # In a small module, the change would be no more than rounding.
         if not (losses := _losses(trial, share)):
             return None
         if losses[-1] < losses[1] < losses[0]:

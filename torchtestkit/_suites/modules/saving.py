@@ -13,12 +13,12 @@ from ..._numerics.noise import unequal
 from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import is_inexact
 from ..._values.copies import map_tensors
-from ..results import Result
+from ..results import Result, changes
 from ..rules import Findings, headed, rule
 from ..saved import saved_and_loaded
 from .building import cast, is_lazy, named_tensors
 from .running import Mode
-from .state import ON_META, changes, state_of
+from .state import ON_META, state_of
 from .trial import Trial
 
 Restore = Callable[[Trial, nn.Module], nn.Module]

@@ -10,8 +10,6 @@ import torch
 from torch import nn
 
 from ..._numerics.folding import folded
-from ..._numerics.noise import unequal
-from ..._values.compare import Options
 from ..._values.parts import open_value
 from ..._values.plain import readings
 from ..._values.walk import leaves
@@ -19,8 +17,6 @@ from ..results import Result, shown
 from .building import named_tensors
 
 ON_META = "a tensor on meta"
-
-_EXACTLY = Options(0, 0, equal_nan=True)
 
 
 def unregistered(module: nn.Module) -> Iterator[tuple[str, Any]]:
@@ -46,12 +42,3 @@ def state_of(module: nn.Module) -> Result:
             for step, part in readings(leaf.detach()).items():
                 state[path + step] = ON_META if part.is_meta else folded(part)
     return state
-
-
-def changes(after: Result, before: Result) -> list[str]:
-    """Returns the paths at which two records differ."""
-    return [
-        path
-        for path in before | after
-        if unequal({"": after.get(path)}, {"": before.get(path)}, _EXACTLY)
-    ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -248,6 +249,7 @@ def _submodule_that_raised(error: Exception) -> str:
     modules = [each for each in selves if isinstance(each, nn.Module)]
     names = {id(each): name for name, each in modules[0].named_modules()} if modules else {}
     for each in reversed(modules):
-        if name := names.get(id(each)):
+        # `torch.export` and its rule each put the module inside another.
+        if name := re.sub(r"^_export_root(\.module)?\.?", "", names.get(id(each), "")):
             return f", in {SUBMODULE}{name} ({type(each).__name__})"
     return ""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from .problem import Problem, Run
 
 _STEPS = 10
 _NOTICEABLE = 0.05
+_NEARLY_ZERO = 1e-9
 _NO_RATE = "the optimizer's groups have no learning rate"
 
 # For each common setting, how to get another value that is as valid.
@@ -26,6 +28,8 @@ _CHANGES: dict[str, Callable[[Any], Any]] = {
     "momentum": lambda momentum: momentum / 2,
     "betas": lambda betas: tuple(beta and beta / 2 for beta in betas),
     "maximize": lambda is_on: not is_on,
+    # It is larger than any gradient here, since some optimizers use it only as a lower bound.
+    "eps": lambda eps: eps + 100 if isinstance(eps, float) else eps,
 }
 
 
@@ -45,7 +49,7 @@ def _confirmed_in_float32(check: Callable[[Problem], Findings]) -> Callable[[Pro
 @rule(
     "Each parameter group is stepped with its own settings.",
     remedy='Loop over self.param_groups, and read group["lr"] and the others there, not from self '
-    "or self.defaults.",
+    "or self.defaults. A setting of 0 is a value too, so do not test it with `or`.",
     idle=_NO_RATE,
 )
 @_confirmed_in_float32
@@ -81,6 +85,10 @@ def groups_are_obeyed(problem: Problem) -> Findings:
         alone, both = (_effect(run_with(*n, **change), usual, halves[0]) for n in ([0], [0, 1]))
         if both and not alone:
             return [Mismatch("group 0", f"it follows the {key} of group 1")]
+    for key in filter(settings.get, ("lr", "weight_decay")):
+        zero, tiny = (run_with(1, **{key: settings[key] * x}) for x in (0, _NEARLY_ZERO))
+        if _distance(zero, usual, halves[1]) < _distance(zero, tiny, halves[1]) / 2:
+            return [Mismatch("group 1", f"{key}=0 acts as {key}={settings[key]!r} does")]
     return []
 
 
@@ -111,27 +119,74 @@ def added_group_is_obeyed(problem: Problem) -> Findings:
 
 @rule(
     "The learning rate that a scheduler sets is obeyed.",
-    remedy='Read group["lr"] in every step, and keep no copy of it.',
+    remedy='Read group["lr"] in every step, for weight decay too, and keep no copy of it. A rate '
+    "of 0 is a value too, so do not test it with `or`.",
     idle=_NO_RATE,
 )
 @_confirmed_in_float32
 def scheduler_is_obeyed(problem: Problem) -> Findings:
-    def run_with(factor: float) -> Run:
-        run = problem.start()
-        scheduler = torch.optim.lr_scheduler.MultiStepLR(run.optimizer, [2], gamma=factor)
-        for _ in range(2 + _STEPS):
-            run.go(1)
-            scheduler.step()
-        return run
-
     if _rate(problem) is None:
         return None
-    slower, usual = run_with(0.1), run_with(1)
-    return [
+    slower, usual = (_scheduled(problem, {2: factor}, 2 + _STEPS) for factor in (0.1, 1))
+    found = [
         Mismatch(problem.label(n), "a tenth of the lr, from step 3 on, made no difference")
         for n in range(len(problem.shapes))
         if not _effect(slower, usual, [n]) > _NOTICEABLE
     ]
+    return found or _late_rate(problem) or _zero_rate(problem) or _decay_at_first_rate(problem)
+
+
+def _scheduled(problem: Problem, factors: Mapping[int, float], steps: int, **settings: Any) -> Run:
+    """Takes steps under a scheduler. Each factor on the lr holds after its number of steps."""
+
+    def factor(step: int) -> float:
+        return factors.get(max((start for start in factors if start <= step), default=0), 1)
+
+    run = problem.start((lambda each: [{"params": each, **settings}]) if settings else list)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(run.optimizer, factor)
+    for _ in range(steps):
+        run.go(1)
+        scheduler.step()
+    return run
+
+
+def _late_rate(problem: Problem) -> list[Mismatch]:
+    """Finds a copy of the lr that is renewed only now and then. ASGD is rightly one step late."""
+    before, low = (_scheduled(problem, {2: 0.5}, steps) for steps in (7, 9))
+    raised = _scheduled(problem, {2: 0.5, 7: 1}, 9)
+    return [
+        Mismatch(problem.label(n), "twice the lr, from step 8 on, made no difference by step 9")
+        for n in range(len(problem.shapes))
+        if _distance(low, before, [n]) and not _distance(raised, low, [n])
+    ]
+
+
+def _zero_rate(problem: Problem) -> list[Mismatch]:
+    """A warm-up starts at 0, and many schedules end there. Momentum may rightly carry on."""
+    zero, tiny, usual = (_scheduled(problem, {2: x}, 2 + _STEPS) for x in (0, _NEARLY_ZERO, 1))
+    everyone = range(len(problem.shapes))
+    if _distance(zero, usual, everyone) < _distance(zero, tiny, everyone) / 2:
+        return [Mismatch("", "an lr of 0, from step 3 on, acts as the first lr does")]
+    return []
+
+
+def _decay_at_first_rate(problem: Problem) -> list[Mismatch]:
+    """Finds a weight decay that goes on at the first lr. One that uses no lr at all is a choice."""
+    settings = problem.start().optimizer.param_groups[0]
+    if settings.get("weight_decay") is None:
+        return []
+
+    def kept(decay: float) -> float:
+        """Returns how much of the parameters' norm is left after some steps with almost no lr."""
+        runs = (_scheduled(problem, {2: _NEARLY_ZERO}, n, weight_decay=decay) for n in (4, 14))
+        early, late = (sum(float(widened(x).norm()) for x in run.parameters) for run in runs)
+        return late / early if early else 1
+
+    rate = float(settings["lr"])
+    lost, at_first_rate = kept(0) - kept(0.5), 1 - (1 - min(1, rate / 2)) ** 10
+    if math.isclose(lost, at_first_rate, rel_tol=0.25):
+        return [Mismatch("", f"weight decay keeps the first lr, {rate:g}, after it has changed")]
+    return []
 
 
 @rule(
@@ -171,14 +226,16 @@ def _rate(problem: Problem) -> Any:
     return problem.start().optimizer.param_groups[0].get("lr")
 
 
-def _effect(changed: Run, usual: Run, numbers: Iterable[int]) -> float:
+def _effect(changed: Run, usual: Run, numbers: Sequence[int]) -> float:
     """Returns how far apart two runs have ended, as a share of the way that the usual one went."""
-    apart = way = 0.0
-    for n in numbers:
-        end = widened(usual.parameters[n])
-        apart += float((widened(changed.parameters[n]) - end).norm())
-        way += float((widened(usual.problem.first_values(n)) - end).norm())
-    return apart / way if way else 0
+    first = usual.problem.first_values
+    way = sum(float((widened(first(n)) - widened(usual.parameters[n])).norm()) for n in numbers)
+    return _distance(changed, usual, numbers) / way if way else 0
+
+
+def _distance(one: Run, other: Run, numbers: Iterable[int]) -> float:
+    pairs = ((one.parameters[n], other.parameters[n]) for n in numbers)
+    return sum(float((widened(a) - widened(b)).norm()) for a, b in pairs)
 
 
 def _moved_in(run: Run, numbers: list[int]) -> list[Mismatch]:
