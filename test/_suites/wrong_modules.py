@@ -291,6 +291,37 @@ class SqueezesTheBatch(Net):
         return x[:, None].squeeze()
 
 
+@caught_by("examples_are_independent", "[1, 1] for one example, and [4, 4] for 4")
+class BroadcastsAColumnAgainstARow(Net):
+    def forward(self, x):
+        return super().forward(x)[:, :1] + x.mean(1)
+
+
+@caught_by("examples_are_independent", "sub broadcasts [4, 1] and [4] to [4, 4]")
+class HidesABroadcastInItsLoss(Net):
+    def forward(self, x):
+        scores = super().forward(x)
+        return scores, (scores[:, :1] - x[:, 0]).square().mean()
+
+
+@caught_by("stays_in_bounds", "float32[4, 8] that the call allocated", "not been written")
+class MasksWhatItNeverWrote(Net):
+    def between(self, x):
+        shifted = torch.empty_like(x)
+        shifted[:, 1:] = x[:, :-1]
+        return shifted * (torch.arange(8) > 0)
+
+
+@caught_by("stays_in_bounds", "in first.bias: a read 1 element past its end")
+class ReadsPastAParameter(Net):
+    def between(self, x):
+        bias = self.first.bias.detach()
+        return x + 0 * bias.as_strided([8], [1], bias.storage_offset() + 1)
+
+    def add_parts(self):
+        self.first.bias.data = torch.ones(9)[:8]  # torch refuses a read past the storage.
+
+
 @caught_by("inputs_unchanged", "in args[0]:")
 class ChangesItsInput(Net):
     def forward(self, x):

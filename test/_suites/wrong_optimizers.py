@@ -12,7 +12,8 @@ class Right(torch.optim.Optimizer):
     """AdamW, in pieces that a subclass can get wrong."""
 
     def __init__(self, params):
-        super().__init__(params, {"lr": 1e-2, "betas": (0.9, 0.999), "weight_decay": 0.1})
+        defaults = {"lr": 1e-2, "betas": (0.9, 0.999), "weight_decay": 0.1, "eps": 1e-8}
+        super().__init__(params, defaults)
 
     @torch.no_grad()
     def step(self, closure=None):
@@ -39,7 +40,7 @@ class Right(torch.optim.Optimizer):
         step = self.count(state)
         state["mean"].lerp_(p.grad, 1 - first)
         state["square"].lerp_(p.grad.square(), 1 - second)
-        divisor = self.root(state["square"] / (1 - second**step))
+        divisor = self.root(state["square"] / (1 - second**step), group["eps"])
         p.mul_(1 - group["lr"] * group["weight_decay"])
         self.subtract(p, group["lr"] * state["mean"] / (1 - first**step) / divisor)
 
@@ -50,8 +51,8 @@ class Right(torch.optim.Optimizer):
         state["step"] = state.get("step", 0) + 1
         return state["step"]
 
-    def root(self, square):
-        return square.sqrt() + 1e-8
+    def root(self, square, eps):
+        return square.sqrt() + eps
 
     def subtract(self, p, change):
         p.sub_(change)
@@ -114,7 +115,7 @@ class KeepsAnAttribute(Right):
         super().__init__(params)
         self.eps = 1e-8
 
-    def root(self, square):
+    def root(self, square, eps):
         return square.sqrt() + self.eps
 
 
@@ -234,8 +235,8 @@ class DiffersWhenCompiled(Right):
 
 @caught_by("matches_reference", "parameter 3")
 class EpsUnderTheRoot(Right):
-    def root(self, square):
-        return (square + 1e-8).sqrt()
+    def root(self, square, eps):
+        return (square + eps).sqrt()
 
 
 @caught_by("matches_reference", "by step 1")
@@ -248,3 +249,92 @@ class CountsFromTwo(Right):
 class DecayOfTheLastGroup(Right):
     def update(self, p, group):
         super().update(p, group | {"weight_decay": self.param_groups[-1]["weight_decay"]})
+
+
+@caught_by("groups_are_obeyed", "eps=100")
+class EpsFromDefaults(Right):
+    def root(self, square, eps):
+        return square.sqrt() + self.defaults["eps"]
+
+
+@caught_by("groups_are_obeyed", "lr=0 acts as lr=0.01 does")
+class RateOrDefault(Right):
+    def update(self, p, group):
+        super().update(p, group | {"lr": group["lr"] or self.defaults["lr"]})
+
+
+@caught_by("groups_are_obeyed", "weight_decay=0 acts as")
+class DecayOrDefault(Right):
+    def update(self, p, group):
+        super().update(p, group | {"weight_decay": group["weight_decay"] or 0.1})
+
+
+@caught_by("scheduler_is_obeyed", "an lr of 0")
+class RateOrInitialRate(Right):
+    def update(self, p, group):
+        super().update(p, group | {"lr": group["lr"] or group.get("initial_lr", 0)})
+
+
+@caught_by("scheduler_is_obeyed", "weight decay keeps the first lr, 0.01")
+class DecaysAtTheInitialRate(Right):
+    def update(self, p, group):
+        p.mul_(1 - self.defaults["lr"] * group["weight_decay"])
+        super().update(p, group | {"weight_decay": 0})
+
+
+@caught_by("scheduler_is_obeyed", "from step 8 on")
+class RenewsItsRateSeldom(Right):
+    def update(self, p, group):
+        if self.state[p].get("step", 0) % 5 == 0:
+            group["cached"] = group["lr"]
+        super().update(p, group | {"lr": group["cached"]})
+
+
+@caught_by("scheduler_is_obeyed", "from step 8 on")
+class KeepsItsLowestRate(Right):
+    def update(self, p, group):
+        group["cached"] = min(group["lr"], group.get("cached", 1))
+        super().update(p, group | {"lr": group["cached"]})
+
+
+@caught_by("resuming_is_exact", "1,000 steps later", "does not restore its steps")
+class RestartsByALooseCount(Right):
+    steps = 0
+
+    def groups(self):
+        self.steps += 1
+        if self.steps % 200 == 0:
+            self.state.clear()
+        return self.param_groups
+
+
+@caught_by("resuming_is_exact", "had taken steps before it loaded")
+class HoldsOnToItsFirstState(Right):
+    def update(self, p, group):
+        self.state[p] = vars(self).setdefault("held", {}).setdefault(id(p), self.state[p])
+        super().update(p, group)
+
+
+@caught_by("resuming_is_exact", "resumed after 7 steps")
+class StopsSharingItsGroups(torch.optim.Optimizer):
+    """A wrapper. Loading gives the inner optimizer new groups, which a scheduler never sees."""
+
+    def __init__(self, params):
+        self.inner = Right(params)
+        super().__init__(self.inner.param_groups, self.inner.defaults)
+        self.step, self.state_dict = self.inner.step, self.inner.state_dict
+        self.load_state_dict = self.inner.load_state_dict
+
+
+@caught_by("stays_in_bounds", "that the step allocated", "not been written reaches parameter 0")
+class StartsItsStateEmpty(Right):
+    def update(self, p, group):
+        if not self.state[p]:
+            self.state[p] = {"mean": torch.empty_like(p), "square": torch.zeros_like(p)}
+        super().update(p, group)
+
+
+@caught_by("stays_in_bounds", "in parameter 2, of shape [3, 5]: a write 1 element past its end")
+class WritesWholeVectors(Right):
+    def subtract(self, p, change):
+        p.as_strided([-(-p.numel() // 4) * 4], [1]).sub_(change.mean())

@@ -11,7 +11,7 @@ import torch
 
 from .._numerics.stored import inexact_in
 from .._suites import given
-from .._suites.modules import batches, calling, compiling, learning, moving, saving
+from .._suites.modules import batches, bounds, calling, compiling, learning, moving, saving
 from .._suites.modules.building import Builder
 from .._suites.modules.trial import Trial
 from .._suites.rules import Rule
@@ -115,6 +115,10 @@ class ModuleTestCase(SuiteTestCase):
     @_eager_only
     def test_noncontiguous_inputs(self) -> None:
         self._ttk_check(calling.noncontiguous_inputs)
+
+    @_eager_only
+    def test_stays_in_bounds(self) -> None:
+        self._ttk_check(bounds.stays_in_bounds)
 
     @_eager_only
     def test_runs_under_no_grad(self) -> None:

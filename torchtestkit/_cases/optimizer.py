@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._base.errors import UsageError
-from .._suites.optimizers import groups, learning, saving
+from .._suites.optimizers import bounds, groups, learning, saving
 from .._suites.optimizers.problem import MATRICES, MIXED, Problem
 from .._suites.rules import Rule
 from .._values.compare.options import is_inexact
@@ -93,6 +93,10 @@ class OptimizerTestCase(SuiteTestCase):
     @_eager_only
     def test_state_is_on_its_device(self) -> None:
         self._ttk_check(saving.state_is_on_its_device)
+
+    @_eager_only
+    def test_stays_in_bounds(self) -> None:
+        self._ttk_check(bounds.stays_in_bounds)
 
     @_eager_only
     def test_works_in_low_precision(self) -> None:

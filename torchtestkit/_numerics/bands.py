@@ -6,7 +6,7 @@ A write shows in the band. A read shows in the result, which then depends on the
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,8 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .._values.compare.options import is_inexact
 from .._values.plain import is_plain
 from .._values.walk import tensors_in
+from .derivatives import nodes_behind
 
 Region = Literal["before", "inside", "after"]
+
+BACKWARD = "backward pass"
 
 _ALIGNMENT = 512  # In bytes: the most that an allocator promises.
 _NARROWEST, _WIDEST = 4096, 1 << 20
@@ -44,8 +47,10 @@ class Poison:
     value: float
     """An infinity stands for the dtype's largest value. Integers wider than a byte may be
     indices, and get 1, which is a safe one."""
-    only: tuple[int, Region] | None = None
-    """If set, the poison is in this region of the block with this number, and nowhere else."""
+    blocks: Collection[int] | None = None
+    """If set, only the blocks with these numbers get the poison."""
+    region: Region | None = None
+    """If set, only this region of a block gets it."""
     distance: int = 1
     """How many elements from the tensor it starts."""
 
@@ -67,6 +72,8 @@ class Block:
 
     name: str | None
     """An input's name. What the kernel has allocated has none."""
+    phase: str
+    """What was running when the block was made."""
     tensor: torch.Tensor
     shape: torch.Size
     before: torch.Tensor
@@ -93,18 +100,28 @@ class Bands(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._poison = poison
         self.blocks: list[Block] = []
+        self.phase = "call"
+        """What is running, as a failure names it."""
         self._is_paused = False
 
-    def spare_views_in_backward(self, outputs: Iterable[torch.Tensor]) -> None:
-        """Leaves out what autograd allocates for views, which it takes to start its storage."""
-        waiting, seen = [y.grad_fn for y in outputs], set()
-        while waiting:
-            if (node := waiting.pop()) is not None and node not in seen:
-                seen.add(node)
-                waiting += [earlier for earlier, _ in node.next_functions]
-                if node.name().endswith(("CopySlices", "AsStridedBackward0")):
-                    node.register_prehook(lambda *_: setattr(self, "_is_paused", True))
-                    node.register_hook(lambda *_: setattr(self, "_is_paused", False))
+    def were_written(self) -> bool:
+        return any(any(block.writes()) for block in self.blocks)
+
+    def for_backward(self, outputs: Iterable[torch.Tensor]) -> Bands:
+        """Returns these bands, to be entered again for the backward pass from `outputs`."""
+        self.phase = BACKWARD
+        # What autograd allocates for a view gets no bands, since it must start its storage.
+        for node in nodes_behind(outputs):
+            if node.name().endswith(("CopySlices", "AsStridedBackward0")):
+                node.register_prehook(lambda *_: setattr(self, "_is_paused", True))
+                node.register_hook(lambda *_: setattr(self, "_is_paused", False))
+        return self
+
+    def move_in(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Moves the memory of each named tensor between bands. The tensor stays the same object."""
+        for name, tensor in tensors.items():
+            if is_plain(tensor):
+                tensor.data = self.around(tensor.data, name)
 
     def around(
         self, like: torch.Tensor, name: str | None, *, is_written: bool = True
@@ -131,11 +148,12 @@ class Bands(TorchDispatchMode):
         # A view would not do, since autograd has rules of its own for an output that is a view.
         tensor = like.new_empty(0).set_(memory.untyped_storage(), start, like.shape, like.stride())
         untouched = before.clone(), after.clone()
-        self.blocks.append(Block(name, tensor, like.shape, before, after, untouched))
+        self.blocks.append(Block(name, self.phase, tensor, like.shape, before, after, untouched))
         return tensor
 
     def _spoil(self, region: Region, memory: torch.Tensor) -> None:
-        if self._poison.only in (None, (len(self.blocks), region)):
+        is_chosen = self._poison.blocks is None or len(self.blocks) in self._poison.blocks
+        if is_chosen and self._poison.region in (None, region):
             memory.fill_(self._poison.in_dtype(memory.dtype))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

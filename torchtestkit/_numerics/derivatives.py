@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -57,6 +57,16 @@ def through(outputs: Tensors, inputs: Tensors, weights: Tensors, **options: Any)
         **options,
     )
     return dict(zip(inputs, gradients, strict=True))
+
+
+def nodes_behind(outputs: Iterable[torch.Tensor]) -> Iterator[Any]:
+    """Yields each node of the autograd graph that leads to the outputs."""
+    waiting, seen = [y.grad_fn for y in outputs], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            yield node
 
 
 def forward(function: Function, inputs: Tensors, path: str, direction: torch.Tensor) -> Tensors:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..._values.compare.mismatch import Mismatch
+from ..bounds import POISONS
 from ..operators.trial import Trial
 from ..rules import Findings
 from ..sample import Sample
 from . import edges
-from .bounds import POISONS, stays_in_bounds
+from .bounds import stays_in_bounds
 from .edges import Edge
 
 Derive = Callable[[Sample], Iterable[Edge]]
