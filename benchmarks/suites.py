@@ -1,19 +1,22 @@
-"""What a module's suite costs: the time for a small module, and time and memory for a large one.
+"""What the suites cost in time and memory: for a small module, a large one, and some operators.
 
-The peer is one training step of the same module with Adam. A process's peak memory only ever rises,
-so each side has a process of its own.
+A module's peer is one training step with Adam. A process's peak memory only ever rises, so each
+side has a process of its own.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import mmap
 import subprocess
 import sys
 import time
 import unittest
+from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from common import Claim, machine, readable
 from memory import peak_megabytes
 from torch import nn
@@ -93,6 +96,60 @@ def kernel_suite() -> dict[str, float]:
     return seconds
 
 
+def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight
+
+
+@torch.library.custom_op("benchmark::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+twice.register_fake(lambda x: x * 2)
+twice.register_autograd(lambda ctx, gradient: twice(gradient))
+
+OPERATORS = {
+    "silu": (F.silu, lambda x: x * x.sigmoid(), 1),
+    "layer_norm": (
+        lambda x, weight: F.layer_norm(x, weight.shape, weight, eps=1e-6),
+        lambda x, weight: rms_norm(x - x.mean(-1, keepdim=True), weight),
+        2,
+    ),
+    "registered": (twice, lambda x: x + x, 1),
+    "sum": (torch.sum, torch.sum, 1),
+}
+"""The operator, its reference, and whether it takes a matrix alone or a weight too."""
+SAMPLE_MEGABYTES = 32  # From this size up, glibc gives each freed tensor back to the system.
+
+
+def resident_megabytes() -> float:
+    """Returns the memory in use now. Where only the peak is known, it returns that."""
+    if not (status := Path("/proc/self/statm")).exists():
+        return peak_megabytes()
+    return int(status.read_text().split()[1]) * mmap.PAGESIZE / 2**20
+
+
+def operator_suite(name: str) -> dict[str, float]:
+    """Returns the peak's rise after each test, over the sample's size. The sample counts too."""
+    function, definition, count = OPERATORS[name]
+
+    class Suite(OperatorTestCase):
+        op, reference, rows = staticmethod(function), staticmethod(definition), 4
+
+        def samples(self, device, dtype):
+            yield (self.make_tensor(self.rows, 1024), self.make_tensor(1024))[:count]
+
+    tests = [f"{name}_cpu" for name in vars(OperatorTestCase) if name.startswith("test_")]
+    for test in tests:  # A first round on a small sample imports the compiler.
+        timed(Suite(test))
+    Suite.rows, before, ratios = SAMPLE_MEGABYTES * 256, resident_megabytes(), {}
+    for test in tests:
+        seconds = timed(Suite(test))
+        ratios[test] = (peak_megabytes() - before) / SAMPLE_MEGABYTES
+        print(f"{name}, {test}: {seconds:.1f} s, {ratios[test]:.2f}x", file=sys.stderr)
+    return ratios
+
+
 def timed(test: unittest.TestCase) -> float:
     started, result = time.process_time(), unittest.TestResult()
     test.run(result)
@@ -106,6 +163,8 @@ def measure(side: str, size: str) -> dict[str, object]:
     torch.set_num_threads(1)
     before = peak_megabytes()
     sides = {"step": one_step, "suite": whole_suite, "kernel": lambda _: kernel_suite()}
+    if side in OPERATORS:
+        return {"seconds": {}, "megabytes": max(operator_suite(side).values()) * SAMPLE_MEGABYTES}
     seconds = sides[side](size)
     return {"seconds": seconds, "megabytes": peak_megabytes() - before}
 
@@ -146,13 +205,20 @@ def compare(sizes: list[str]) -> None:
     old, added = measure_apart("kernel", "small")[0].values()
     print(f"\nA kernel's added tests: {readable(added)}, {added / old:.2g}x the operator suite's.")
     Claim("a kernel's added tests, over the operator suite's", added / old, at_most=3).record()
+    print("\n| Operator | The suite's memory over the sample's size |\n|---|---|")
+    for name in OPERATORS:
+        ratio = measure_apart(name, "large")[1] / SAMPLE_MEGABYTES
+        print(f"| {name} | {ratio:.2g}x |")
+        Claim(f"{name}: the operator suite's memory over the sample's", ratio, at_most=8).record()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=SIZES, help="measure one size alone")
     parser.add_argument(
-        "--side", choices=("step", "suite", "kernel"), help="measure one side, and print JSON"
+        "--side",
+        choices=("step", "suite", "kernel", *OPERATORS),
+        help="measure one side, and print JSON",
     )
     arguments = parser.parse_args()
     if arguments.side:

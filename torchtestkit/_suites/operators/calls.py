@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors
+from ..._numerics.layouts import rearranged
 from ..._numerics.stored import stored_values, with_stored_values
 from ..._values.copies import copy_tensors, replace_tensors
+from ..._values.plain import is_plain
 from ..._values.walk import classes_in, leaves, require_visible, tensors_in
 from ..results import CLASS, Result, flattened, inexact_of, shown
 from ..sample import Sample
@@ -25,10 +27,24 @@ class Call:
     sample: Sample
     mutated: Collection[str]
     """The paths of the tensors that the function is meant to change."""
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    """The tensors that the function gets in another layout than the sample's, by path."""
 
     def result(self, inputs: Tensors | None = None) -> Result:
         """Calls the function on a copy of the sample, with `inputs` themselves at their paths."""
-        return self.result_on(with_stored_values(copy_tensors(self.sample), inputs or {}))
+        return self.result_on(with_stored_values(self._copy(without=inputs or ()), inputs or {}))
+
+    def _copy(self, without: Collection[str] = ()) -> Sample:
+        """Copies the sample in its layouts. Dense tensors that are not needed are left empty."""
+        tensors = tensors_in(self.sample)
+        spared = [k for k, x in tensors.items() if k in [*without, *self.layouts] and is_plain(x)]
+        if not spared:
+            return copy_tensors(self.sample)
+        # A tensor that is given twice may be needed at its other path.
+        blanks = tensors | {path: torch.empty(0) for path in spared}
+        moved = {k: rearranged(tensors[k], x) for k, x in self.layouts.items() if k not in without}
+        copied = copy_tensors(replace_tensors(self.sample, blanks))
+        return replace_tensors(copied, {k: x for k, x in moved.items() if x is not None})
 
     def result_on(self, sample: Sample) -> Result:
         """Calls the function on this very sample, with no copy."""
@@ -52,7 +68,7 @@ class Call:
 
     def tracked(self, paths: Collection[str]) -> Tensors:
         """Returns copies of the sample's tensors at `paths`, which require grad."""
-        tensors = tensors_in(copy_tensors(self.sample))
+        tensors = tensors_in(self._copy())
         return {path: stored_values(tensors[path]).detach().requires_grad_() for path in paths}
 
     def is_tracked(self, paths: Collection[str]) -> bool:
@@ -61,4 +77,5 @@ class Call:
             return any(y.requires_grad for y in self.inexact_result(self.tracked(paths)).values())
 
     def gradients(self, paths: Collection[str], weights: Tensors) -> Tensors:
-        return derivatives.backward(self.inexact_result, self.tracked(paths), copy_tensors(weights))
+        """Returns the gradients of the outputs' weighted sum. The pass may change `weights`."""
+        return derivatives.backward(self.inexact_result, self.tracked(paths), weights)

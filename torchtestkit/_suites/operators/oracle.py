@@ -11,7 +11,7 @@ import torch
 from ..._base.errors import UsageError
 from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors
-from ..._numerics.numbers import is_double, largest, plain_double, widened
+from ..._numerics.numbers import is_double, largest, plain_double
 from ..._numerics.stored import inexact_in, stored_values
 from ..._outcomes.tracebacks import add_note
 from ..._values.compare.options import is_inexact
@@ -33,16 +33,22 @@ class Oracle:
         """With `sums_may_be_long`, it allows for the rounding of a loop over the longest size."""
         sizes = [n for x in tensors_in(reference.sample).values() if is_plain(x) for n in x.shape]
         self._terms = max(sizes, default=0) if sums_may_be_long else 0
-        self._as_given, self._in_float64 = reference, in_float64
-        sample = reference.sample
-        if in_float64:
-            sample = map_tensors(
-                lambda x: plain_double(x if is_encoded(x) else x.cpu()).cpu(), sample
-            )
-        self._call = replace(reference, sample=sample)
+        self.as_given, self._in_float64 = reference, in_float64
         self._dtypes = {path: x.dtype for path, x in inexact_in(reference.sample).items()}
-        given = inexact_in(sample)
-        self._inputs = {path: stored_values(given[path].detach()) for path in self._dtypes}
+
+    @cached_property
+    def _call(self) -> Call:
+        def in_float64(x: torch.Tensor) -> torch.Tensor:
+            return plain_double(x if is_encoded(x) else x.cpu()).cpu()
+
+        if not self._in_float64:
+            return self.as_given
+        return replace(self.as_given, sample=map_tensors(in_float64, self.as_given.sample))
+
+    @cached_property
+    def _inputs(self) -> dict[str, torch.Tensor]:
+        given = inexact_in(self._call.sample)
+        return {path: stored_values(given[path].detach()) for path in self._dtypes}
 
     @cached_property
     def result(self) -> Result:
@@ -59,7 +65,7 @@ class Oracle:
 
     def on(self, sample: Sample) -> Oracle:
         """Returns the same reference's oracle for another sample."""
-        return Oracle(replace(self._as_given, sample=sample), self._in_float64, bool(self._terms))
+        return Oracle(replace(self.as_given, sample=sample), self._in_float64, bool(self._terms))
 
     def accepts(self) -> bool:
         """Says whether the reference takes the sample without raising."""
@@ -82,7 +88,7 @@ class Oracle:
     def dtypes(self) -> dict[str, torch.dtype]:
         """Returns the dtypes that the results should have, as far as the reference tells."""
         try:
-            result = self._as_given.result()
+            result = self.as_given.result()
         except Exception:
             return {}  # It has no kernel for them, or for the device.
         # For a narrower sample, float64 may be only the precision in which the reference works.
@@ -112,7 +118,7 @@ class Oracle:
         """Returns what rounding can do to the gradients by the tensors at `paths`."""
         # A backward formula may start from the rounded output, as in `y * (1 - y)`.
         outputs = [self.result[path] for path in weights]
-        peak, size = max(largest(widened(y)) for y in outputs), sum(y.numel() for y in outputs)
+        peak, size = max(largest(y) for y in outputs), sum(y.numel() for y in outputs)
         return Rounding(
             lambda given: self._gradients(paths, given),
             self._with(weights),

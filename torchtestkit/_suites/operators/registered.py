@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..._numerics.numbers import widened
+from ..._numerics.derivatives import Tensors
+from ..._numerics.numbers import holds_nan
 from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import DEFAULT_BOUNDS, Bounds
 from ..._values.copies import copy_tensors
@@ -47,25 +48,44 @@ class _Recorder(TorchFunctionMode):
 
 def opcheck(trial: Trial, dtype: torch.dtype) -> Findings:
     """Returns the checks that fail, or `None` if the function calls no registered operator."""
-    inputs = trial.tracked_inputs()
-    with _Recorder(trial.op.function) as recorder:
-        result = trial.op.result(inputs)
-    # opcheck takes two NaNs for a difference. `test_same_when_compiled` compares such values.
-    has_nan = any(widened(y).isnan().any() for y in inexact_of(result).values())
+    # Tracing takes ten times a sample's memory. If a part of a large one passes, that will do.
+    if (part := trial.first_part()) is not None and _passes(part, dtype):
+        return _on_each_call(trial, trial.tracked_inputs, test_utils=_WITHOUT_TRACING)
+    return _in_each_layout(trial, dtype)
+
+
+def _passes(part: Trial, dtype: torch.dtype) -> bool:
+    try:
+        return _in_each_layout(part, dtype) == []
+    except Exception:  # The operator may take only some sizes.
+        return False
+
+
+def _in_each_layout(trial: Trial, dtype: torch.dtype) -> Findings:
     bounds: Bounds | tuple[None, None] = (None, None)
     if trial.options.override and dtype in DEFAULT_BOUNDS:
         bounds = trial.options.bounds(dtype)
+    if (found := _on_each_call(trial, trial.tracked_inputs, atol=bounds[0], rtol=bounds[1])) != []:
+        return found
+    # A fake kernel's strides may be right for one layout alone.
+    for layout in ("transposed", "sliced", "channels_last"):
+        if moved := moved_to(tensors_in(trial.op.sample), layout):
+            failed = _on_each_call(trial, moved.copy, test_utils=_WITHOUT_TRACING)
+            found += headed(f"with inputs that are {layout}", failed)
+    return found
+
+
+def _on_each_call(trial: Trial, inputs: Callable[[], Tensors], **options: Any) -> Findings:
+    """Calls the function with these inputs, and checks each registered operator that it reaches."""
+    given = inputs()
+    with _Recorder(trial.op.function) as recorder:
+        result = trial.op.result(given)
+    # opcheck takes two NaNs for a difference. `test_same_when_compiled` compares such values.
+    has_nan = any(map(holds_nan, inexact_of(result).values()))
+    del given, result
     found = []
     for op, args, kwargs in recorder.calls:
-        found += _failed_checks(op, args, kwargs, has_nan, atol=bounds[0], rtol=bounds[1])
-    # A fake kernel's strides may be right for one layout alone.
-    for layout in () if found else ("transposed", "sliced", "channels_last"):
-        if moved := moved_to(tensors_in(trial.op.sample), layout):
-            with _Recorder(trial.op.function) as again:
-                trial.op.result(moved)
-            for op, args, kwargs in again.calls:
-                failed = _failed_checks(op, args, kwargs, has_nan, test_utils=_WITHOUT_TRACING)
-                found += headed(f"with inputs that are {layout}", failed)
+        found += _failed_checks(op, args, kwargs, has_nan, **options)
     return found if recorder.calls else None
 
 

@@ -17,7 +17,7 @@ import torch
 
 from ..._numerics.derivatives import Function, Tensors
 from ..._numerics.noise import unequal
-from ..._numerics.numbers import is_double, largest, widened
+from ..._numerics.numbers import is_double, largest, widened, widened_blocks
 from ..._values.compare import Options
 from ..._values.compare.elements import compare_dense
 from ..._values.compare.mismatch import Mismatch
@@ -62,7 +62,10 @@ def _beyond_rounding(
     options: Options,
     rounding: Callable[[], Rounding],
 ) -> Iterator[Mismatch]:
-    bounds, a, e = options.bounds(actual.dtype), widened(actual), widened(expected)
+    bounds = options.bounds(actual.dtype)
+    if not any(compare_dense(a, e, bounds, True) for a, e in widened_blocks(actual, expected)):
+        return
+    a, e = widened(actual), widened(expected)
     if a.dtype == e.dtype:  # The nearest value is always right, an overflow to infinity too.
         a = torch.where(a == widened(e.to(actual.dtype)), e, a)
     found = compare_dense(a, e, bounds, equal_nan=True)
@@ -114,7 +117,7 @@ class Rounding:
         """Returns the slack, plus what is lost if values as large as an input cancel."""
         is_all_double = all(map(is_double, self.dtypes.values()))
         eps = torch.finfo(torch.float64 if is_all_double else torch.float32).eps
-        peak = max((largest(widened(x)) for x in self.inputs.values()), default=0)
+        peak = max((largest(x) for x in self.inputs.values()), default=0)
         return self.slack(path) + 2 * _MARGIN * eps * peak
 
     def is_noise(self, path: str) -> bool:

@@ -19,14 +19,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._numerics.numbers import largest, widened
+from ..._numerics.numbers import is_constant, largest, largest_gap, widened
 from ..._values.compare import Options
 from ..._values.compare.mismatch import Element, Mismatch
 from ..._values.compare.options import is_inexact
 from ..._values.pieces import index_of
 from .rounding import Rounding
 
-_SHARE = 1 / 20
+SHARE = 1 / 20
 _FLOAT_NOISE = 1e-14  # A Python float below this may be all that rounding left of a zero.
 
 
@@ -76,15 +76,21 @@ class ScaleCheck:
         actual, expected = _as_tensor(actual), _as_tensor(expected)
         if has_own_atol or actual is None or expected is None or actual.shape != expected.shape:
             return []
-        a, e, info = widened(actual), widened(expected), torch.finfo(actual.dtype)
-        peak, step = largest(e), info.tiny * info.eps
+        info = torch.finfo(actual.dtype)
+        peak, step = largest(expected), info.tiny * info.eps
         if peak <= step / 2:  # Zeros are the nearest values that the dtype has.
             return []
+        is_flat = is_constant(actual)
+        # Right values may all lie close together, and a constant must not pass for them.
+        follows_spread = is_flat and not rounding().across_jumps
+        if not follows_spread and largest_gap(actual, expected) <= SHARE * peak:
+            self.doubts.passed[path].add(self.label)
+            return []
+        a, e = widened(actual), widened(expected)
         gap = torch.where(a.isfinite() & e.isfinite(), (a - e).abs(), 0)
         by_rtol = self.options.bounds(actual.dtype)[1] * e.abs().nan_to_num(0, 0, 0)
-        allowed = (by_rtol + _SHARE * peak).clamp(min=0.75 * step)
-        is_constant = bool((a == a.flatten()[0]).all())
-        if is_constant and not rounding().across_jumps:  # Right values may all lie close together.
+        allowed = (by_rtol + SHARE * peak).clamp(min=0.75 * step)
+        if follows_spread:
             spread = largest(e - e.flatten()[0])
             allowed = allowed.minimum(by_rtol + spread / 4 + 16 * (info.eps * peak + step))
         if (gap <= allowed).all():
@@ -103,7 +109,7 @@ class ScaleCheck:
             f"the error is {percent:.3g}% of the largest right value, {peak:.3g}\n"
             f"  worst {Element(at, a[at].item(), e[at].item())}"
         )
-        if is_constant and a.numel() > 1:
+        if is_flat and a.numel() > 1:
             text += "\n  Every element has the same value."
         own = known.in_own_dtypes(path)
         own_gap = torch.zeros_like(gap) if own is None else (own - e).abs().nan_to_num(0, 0)
@@ -111,7 +117,7 @@ class ScaleCheck:
         may_be_rounding = bool((gap <= allowed + known.at_most(path) + 4 * step).all())
         if is_lost:
             may_be_rounding |= largest(gap) <= 4 * largest(own_gap)
-        elif is_constant and not known.across_jumps:  # Would it survive even being added to 1?
+        elif follows_spread:  # Would it survive even being added to 1?
             may_be_rounding &= peak <= info.eps / 2
         if not may_be_rounding:
             return [Mismatch(name, text)]
@@ -130,7 +136,7 @@ def _is_a_multiple(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     ratios = (actual / expected)[expected != 0]
     if len(expected.abs().unique()) < 4 or ratios[0] == 0:
         return False
-    return bool(((ratios / ratios[0] - 1).abs() < _SHARE).all())
+    return bool(((ratios / ratios[0] - 1).abs() < SHARE).all())
 
 
 def _as_tensor(leaf: Any) -> torch.Tensor | None:
