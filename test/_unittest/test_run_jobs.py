@@ -5,7 +5,6 @@ import os
 import re
 import unittest
 from collections import Counter
-from unittest import mock
 
 from test.support import Project, is_alive, needs, posix_only, slow_tier
 from torchtestkit._ci.journal import reader
@@ -269,7 +268,9 @@ class TestPlanning(unittest.TestCase):
     def test_the_status_line_fits_any_terminal(self):
         slow = [(9.0, "test_module.SomeLongClassName.test_the_slowest"), (3.0, "a.B.test_c")]
         for width in (10, 35, 50, 200):
-            with mock.patch.dict(os.environ, COLUMNS=str(width)):
-                line = progress._status_line("[1/9, 0 failed]", slow)
-            self.assertLess(len(line), width)
+            line = progress._status_line("[1/9, 0 failed]", slow, width)
+            self.assertLessEqual(len(line), width)
             self.assertEqual("slowest (9 s)" in line, width > 10)
+            heading = progress.heading("[1/9, 0 failed]", slow[0][1], width)
+            self.assertEqual(len(heading), width)
+            self.assertEqual("test_the_slowest" in heading, width > 10)

@@ -1,8 +1,8 @@
-"""Shows a run on several workers: a status line on a terminal, and plain lines in a log."""
+"""Shows how a run is going: a status line on a terminal, and plain lines in a log."""
 
 from __future__ import annotations
 
-import shutil
+import os
 import sys
 import threading
 import time
@@ -17,6 +17,8 @@ _WORDS = {"skip": "skipped", "UNEXPECTED SUCCESS": "unexpected success"}
 
 
 class Progress:
+    """Shows a run on several workers, from the process that commands them."""
+
     def __init__(self, ledgers: Sequence[Ledger]) -> None:
         self._ledgers, self._lock = ledgers, threading.Lock()
         self.is_a_terminal = sys.stderr.isatty()
@@ -44,7 +46,8 @@ class Progress:
         counts = f"[{done}/{total}, {failed} failed, {now - self._began:.0f} s]"
         if self.is_a_terminal:
             slow = [(now - since, test) for since, test in running if now - since > _SLOW]
-            self._write("", _status_line(counts if total else "Loading the tests.", slow))
+            counts = counts if total else "Loading the tests."
+            self._write("", _status_line(counts, slow, columns() - 1))
             return
         for since, test in running:
             if now - since > _VERY_SLOW and test not in self._called_slow:
@@ -65,14 +68,34 @@ class Progress:
                 sys.stderr.flush()
 
 
-def _status_line(counts: str, slow: list[tuple[float, str]]) -> str:
-    """Fits the longest-running tests into one line. The end of an id says most, so that is kept."""
-    width = shutil.get_terminal_size().columns - 1
+def columns() -> int:
+    """Returns the width of the terminal on standard error. Standard output may lead elsewhere."""
+    try:
+        return os.get_terminal_size(2).columns or 80
+    except OSError:
+        return 80
+
+
+def heading(counts: str, test: str, width: int) -> str:
+    """Returns the status line of a run in one process, where tests print to the same terminal.
+
+    It fills the line, so the terminal wraps whatever the test prints onto a line of its own.
+    """
+    return f"{counts} {_end_of(test, width - len(counts) - 1)}".ljust(width)[:width]
+
+
+def _status_line(counts: str, slow: list[tuple[float, str]], width: int) -> str:
+    """Fits the longest-running tests into one line."""
     line = counts
     for seconds, test in slow:
         age = f" ({seconds:.0f} s)"
         lead = ", " if line != counts else " slow: " if width > _NARROW else " "
         room = width - len(line) - len(lead) - len(age)
         if room >= min(len(test), 12):
-            line += lead + (test if len(test) <= room else f"...{test[3 - room :]}") + age
+            line += lead + _end_of(test, room) + age
     return line[:width]
+
+
+def _end_of(test: str, room: int) -> str:
+    """The end of an id says most, so that is what is kept."""
+    return test if len(test) <= room else f"...{test[len(test) + 3 - room :]}"

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
-import shutil
 import sys
 import traceback
 import unittest
@@ -27,7 +26,7 @@ from ..._outcomes.evidence import Evidence
 from ..._settings import reach
 from .. import rerun_commands, subtest_conversion
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
-from .progress import CLEAR_LINE
+from . import progress
 from .worker import Worker
 
 
@@ -86,9 +85,9 @@ class Result(unittest.TextTestResult):
             traits=reach.traits_of(case_of(test)),
         )
         super().startTest(test)
-        self._status(
-            f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed] {test.id()} "
-        )
+        if self._has_status_line:
+            counts = f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed]"
+            self._status(progress.heading(counts, test.id(), progress.columns()))
         self._limit(None if case_of(test) else test.id())
 
     def stopTest(self, test: unittest.TestCase) -> None:
@@ -166,11 +165,11 @@ class Result(unittest.TextTestResult):
     def _add(self, kind: str, test: Any, text: str) -> None:
         self._failed += 1
         self.record(outcome=[kind, self.getDescription(test), text])
-        self._status(f"{kind}: {test.id()}", end="\n")
+        self._status(f"{kind}: {test.id()}\n")
 
-    def _status(self, text: str, end: str = "") -> None:
+    def _status(self, text: str) -> None:
         if self._has_status_line:
-            self.stream.write(CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1] + end)
+            self.stream.write(progress.CLEAR_LINE + text)
             self.stream.flush()
 
     def _limit(self, what: str | None) -> None:
