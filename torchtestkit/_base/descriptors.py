@@ -1,10 +1,13 @@
-"""Copes with a shell that has closed a standard stream, or that allows few open files."""
+"""Looks after the standard streams, and copes with a shell that allows few open files."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 from .errors import UsageError
 
@@ -19,6 +22,22 @@ def fill_standard_ones() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
+
+
+def flush_output() -> None:
+    """Writes out what Python and native code have printed, which `os._exit` would drop."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    if os.name == "posix":
+        _libc().fflush(None)
+
+
+@functools.cache
+def _libc() -> Any:
+    import ctypes  # Most commands that import this file have no use for it.
+
+    return ctypes.CDLL(None)
 
 
 @contextlib.contextmanager

@@ -14,8 +14,6 @@ from .._outcomes.events import Kind
 from .._processes import control, janitor, watchdog
 from .journal import reader
 
-_TO_RUN = 300.0
-
 
 def attempts_to_pass(rerun: str, most: int) -> int | None:
     """Runs a test's `rerun` command until it passes. Returns how many runs that took, or `None`."""
@@ -27,7 +25,7 @@ def _passes(rerun: str) -> bool:
     python = words.index("python")
     variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST_")}
     variables.update(word.partition("=")[::2] for word in words[:python])
-    seconds = _settings.current().timeout or _TO_RUN
+    seconds = _settings.current().timeout or watchdog.TEST_SECONDS
     with janitor.temporary_folder() as folder:
         variables.update(
             TORCHTESTKIT_REPORT=str(folder), TORCHTESTKIT_RETRIES="0", TORCHTESTKIT_SHARD="1/1"

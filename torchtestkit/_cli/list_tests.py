@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 
+from .._base import environment
 from .._base.paths import short_path
 
 
@@ -19,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from .._unittest.run_command.listing import listed
 
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())  # As `python -m unittest` has it.
+    environment.import_from_the_working_directory()
     tests, errors = listed(arguments.others)
     try:
         for test in tests:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import importlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO
@@ -57,6 +59,24 @@ def start_interpreter(
         stderr=output,
         start_new_session=True,
     )
+
+
+def start_fork(module: str, prepare: Callable[[], Sequence[object]]) -> int:
+    """Forks the leader of a new session, and returns its pid.
+
+    The child calls `prepare`, and passes what that returns to `main` in `module`. Whatever happens,
+    the child never returns to the caller.
+    """
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        arguments = prepare()
+        importlib.import_module(module).main(*arguments)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
 
 
 def kill(pid: int) -> None:

@@ -23,11 +23,10 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
-from typing import IO, Any, NoReturn
+from typing import IO, Any
 
 from .._base.module_files import namespace_of
 from . import cleanliness, control, exit_handlers, fork_safety
@@ -69,12 +68,15 @@ def start(module: str, arguments: list[object], output: IO[bytes]) -> Fork | Non
     forked: queue.SimpleQueue[int] = queue.SimpleQueue()
     thread_locals = [(local, _values_in(local).copy()) for local in _thread_locals()]
 
+    def prepare() -> list[object]:
+        _become_fresh(output, thread_locals)
+        return arguments
+
     def fork() -> None:
         pid = 0
         try:
             with contextlib.suppress(OSError):
-                if (pid := os.fork()) == 0:
-                    _become(module, arguments, output, thread_locals)
+                pid = control.start_fork(module, prepare)
         finally:
             forked.put(pid)
 
@@ -149,27 +151,17 @@ def _is_a_log(descriptor: int) -> bool:
     return bool(is_for_writing) and stat.S_ISREG(os.fstat(descriptor).st_mode)
 
 
-def _become(
-    module: str,
-    arguments: list[object],
-    output: IO[bytes],
-    thread_locals: list[tuple[threading.local, dict[str, Any]]],
-) -> NoReturn:
-    try:
-        gc.freeze()
-        os.setsid()
-        threading.stack_size(0)
-        for local, values in thread_locals:
-            _values_in(local).update(values)
-        exit_handlers.forget_inherited()
-        _leave_the_runners_streams(output)
-        _drop_the_runners_hooks()
-        _forget_modules()
-        importlib.import_module(module).main(*arguments)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
+def _become_fresh(
+    output: IO[bytes], thread_locals: list[tuple[threading.local, dict[str, Any]]]
+) -> None:
+    gc.freeze()
+    threading.stack_size(0)
+    for local, values in thread_locals:
+        _values_in(local).update(values)
+    exit_handlers.forget_inherited()
+    _leave_the_runners_streams(output)
+    _drop_the_runners_hooks()
+    _forget_modules()
 
 
 def _leave_the_runners_streams(output: IO[bytes]) -> None:

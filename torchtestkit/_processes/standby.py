@@ -5,11 +5,10 @@ It is forked before any of the project's code has run, which is too early to kno
 
 from __future__ import annotations
 
-import importlib
 import os
-import traceback
 from typing import IO
 
+from . import control
 from .remote import WarmProcess
 from .runner_fork import Fork
 from .surroundings import Surroundings
@@ -33,14 +32,9 @@ def take() -> tuple[WarmProcess, Surroundings] | None:
 
 
 def _fork(module: str, arguments: list[object], output: IO[bytes]) -> Fork:
-    if pid := os.fork():
-        return Fork(pid)
-    try:
-        os.setsid()
+    def prepare() -> list[object]:
         for number in (1, 2):
             os.dup2(output.fileno(), number)
-        importlib.import_module(module).main(*arguments)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
+        return arguments
+
+    return Fork(control.start_fork(module, prepare))

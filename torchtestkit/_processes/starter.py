@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import select
 import signal
@@ -140,21 +139,17 @@ class Starter:
         if self._forks == huge_pages.WORTHWHILE_AFTER:
             huge_pages.collapse()
         gc.freeze()  # A collection in the child would copy every page that holds an object.
-        if pid := os.fork():
-            return pid
-        try:
-            os.setsid()
+
+        def prepare() -> list[Any]:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (self._channel, self._woken, self._waker):
                 inherited.close()
             self._spares.forget()
             exit_handlers.forget_inherited()
-            importlib.import_module(module).main(*arguments())
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
+            return arguments()
+
+        return control.start_fork(module, prepare)
 
     def _spawn(self, order: Order, child: Message) -> _Child:
         with open(child["output"], "ab") if "output" in child else contextlib.nullcontext() as file:

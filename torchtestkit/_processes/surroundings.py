@@ -11,6 +11,7 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 from .. import _settings
+from .._base import environment
 from .._base.module_files import namespace_of
 from . import boot
 
@@ -40,10 +41,7 @@ class Surroundings:
         )
 
     def enter(self) -> None:
-        present = dict(os.environ)
-        for name in present.keys() - self.environ.keys():
-            del os.environ[name]
-        os.environ.update({k: v for k, v in self.environ.items() if present.get(k) != v})
+        environment.set_variables(self.environ)
         os.chdir(self.cwd)
         sys.path[:], sys.argv[:] = self.path, self.argv
         boot.pin(self.pinned)

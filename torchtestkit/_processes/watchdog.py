@@ -34,6 +34,7 @@ else:
 _CAN_ASK_FOR_STACKS = _DUMP is not None and hasattr(faulthandler, "register")
 
 LOADING_SECONDS = 600.0  # A runner process gets this long to load its tests.
+TEST_SECONDS = 300.0  # The default timeout of a test in a process that the kit has started.
 AGAIN = 2.0  # Seconds between interruptions, for a test or `tearDown` that goes on regardless.
 _DUMP_SECONDS = 1.0  # The parent gets this long to write its stacks.
 
@@ -68,6 +69,10 @@ def arm(interrupt_in: float | None, kill_in: float, message: str) -> None:
     if not _CAN_ASK_FOR_STACKS and _process.stdin is not None:
         # With no signal to ask for them, the stacks are sent unasked, just before the kill.
         faulthandler.dump_traceback_later(kill_in + _DUMP_SECONDS / 3, file=_process.stdin)
+
+
+def arm_for_loading() -> None:
+    arm(None, LOADING_SECONDS, f"Loading the tests took over {LOADING_SECONDS:g} s.")
 
 
 def disarm() -> None:

@@ -18,7 +18,7 @@ from .._outcomes.events import Kind, kind_of
 from .._ranks.parent import torchrun
 from .._ranks.protocol import repeats
 from .._variants.case import Case
-from .method_test import skip_reason
+from .skips import skip_reason
 
 __unittest = True  # Runners report these errors themselves, and hide the frames of such modules.
 
@@ -60,7 +60,8 @@ class ClassFixtures:
         return None
 
     def _will_run_here(self, case: Case) -> bool:
-        return not case.runs_in_children and skip_reason(self._cls, case) is None and may_run(case)
+        is_skipped = skip_reason(self._cls, case.source.function) is not None
+        return not (case.runs_in_children or is_skipped) and may_run(case)
 
     def _tear_down(self, overlay: Overlay) -> None:
         if self._is_set_up:

@@ -23,6 +23,7 @@ from . import program
 from .capture import Capture
 from .class_names import importable_name
 from .ids import id_of
+from .skips import skip_reason
 
 HOST_ATTRIBUTE = "_ttk_host"
 """pytest's plugin puts a `Host` on a test's instance, in the attribute of this name."""
@@ -62,7 +63,7 @@ class MethodTest(Test):
 
     def why_skipped(self) -> str | None:
         program.check_adopted()
-        if (reason := skip_reason(type(self.instance), self.case)) is not None:
+        if (reason := skip_reason(type(self.instance), self.case.source.function)) is not None:
             return reason
         for name in self.case.fixtures if self._host is None else self._host.missing():
             raise not_supplied(self.case.source, name)
@@ -143,14 +144,6 @@ class MethodTest(Test):
         can_await = hasattr(self.instance, "asyncSetUp")
         is_async = can_await and inspect.iscoroutinefunction(self.case.source.function)
         return async_test if is_async else test
-
-
-def skip_reason(cls: type, case: Case) -> str | None:
-    """Returns the reason that `unittest.skip` or a similar decorator has given, or `None`."""
-    for holder in (cls, case.source.function):
-        if getattr(holder, "__unittest_skip__", False):
-            return str(getattr(holder, "__unittest_skip_why__", ""))
-    return None
 
 
 def _set_attributes(instance: object, attributes: dict[str, Any]) -> None:

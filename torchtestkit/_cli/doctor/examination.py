@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from ... import _devices
 from ..._base.errors import UsageError, suggest
 from ..._ci.journal.records import shortened
 from ..._devices import Device
-from ..._processes import janitor
+from ..._processes import control, janitor
 from .probing import Prober, Seen
 from .promises import PROMISES, Broken, Promise
 
@@ -44,7 +43,7 @@ def examine(promises: Sequence[Promise], devices: Sequence[str]) -> Generator[Fi
     plan = [(_devices.KNOWN[name], promise) for name in devices for promise in promises]
     # Several promises may share one run of a probe.
     runs = dict.fromkeys((p.probe, device.type) for device, p in plan if not p.why_not(device))
-    at_once = min(_MOST_AT_ONCE, (os.cpu_count() or 1) + 1)
+    at_once = min(_MOST_AT_ONCE, control.cores() + 1)
     with janitor.temporary_folder() as folder, ThreadPoolExecutor(at_once) as pool:
         prober = Prober(folder)
         try:

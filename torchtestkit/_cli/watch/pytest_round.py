@@ -16,16 +16,10 @@ from ..._base.errors import UsageError
 from ..._processes import watchdog
 from ..._processes.runners import runner
 
-_TO_RUN = 300.0
-
 
 def main(arguments: list[str], failed: str) -> int:
     sys.argv[:] = ["pytest", *arguments]
-    watchdog.arm(
-        None,
-        watchdog.LOADING_SECONDS,
-        f"Loading the tests took over {watchdog.LOADING_SECONDS:g} s.",
-    )
+    watchdog.arm_for_loading()
     # pytest warns of each plugin that the warm process has imported, such as hypothesis.
     quiet = "-Wignore:Module already imported:pytest.PytestAssertRewriteWarning"
     end = arguments.index("--") if "--" in arguments else len(arguments)  # The last filter wins.
@@ -51,9 +45,9 @@ class _Round:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         """Ends a round whose test hangs, even a test that the kit has no other hold on."""
-        seconds = _TO_RUN
+        seconds = watchdog.TEST_SECONDS
         with _settings.previewed(), contextlib.suppress(UsageError):
-            seconds = _settings.current().timeout or _TO_RUN
+            seconds = _settings.current().timeout or seconds
         from ...pytest_plugin._collection import case_of_node
 
         case = case_of_node(item)

@@ -30,7 +30,7 @@ def main(orders: dict[str, Any]) -> None:
         os.dup2(null, number)
     sys.path[:0] = orders["path"]
     sys.argv[:] = ["torchtestkit why", *orders["arguments"]]
-    watchdog.arm(None, watchdog.LOADING_SECONDS, "Loading the tests took too long.")
+    watchdog.arm_for_loading()
     said = io.StringIO()
     try:
         with contextlib.redirect_stderr(said):
@@ -85,7 +85,7 @@ class _Result(unittest.TestResult):
     def __init__(self, orders: dict[str, Any], state: State | None) -> None:
         super().__init__()
         self._orders, self._state, self._deadline = orders, state, contextlib.ExitStack()
-        self._seconds = _settings.current().timeout or timeout.IN_A_CHILD
+        self._seconds = _settings.current().timeout or watchdog.TEST_SECONDS
         self._counts = 0, 0
         self._limit("A class or module fixture")
 

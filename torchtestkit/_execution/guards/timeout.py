@@ -21,9 +21,6 @@ from ..._variants.variant import Variant
 from .. import running
 from ..plugins import IDLE
 
-IN_A_CHILD = 300.0
-"""The default timeout, in seconds, of a test in a process that the kit has started."""
-
 _GRACE = 10.0  # The least time that native code gets to come back and be interrupted.
 
 
@@ -55,7 +52,7 @@ def seconds_for(case: Case) -> float | None:
 
 
 def seconds_in_a_child(case: Case) -> float:
-    return seconds_for(case) or IN_A_CHILD
+    return seconds_for(case) or watchdog.TEST_SECONDS
 
 
 def enforce_timeout(test_id: str, variant: Variant) -> AbstractContextManager[None]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ... import _settings
+from ..._base import descriptors, environment
 from ..._base.module_files import namespace_of
 from ..._base.paths import is_installed
 from .. import cleanliness, exit_handlers, libraries, standby
@@ -120,9 +121,7 @@ def main(call: dict[str, Any], notes: str, terms: dict[str, Any]) -> NoReturn:
         assert _notes is not None
         _notes.write(gave_up=False)
     exit_handlers.run()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
+    descriptors.flush_output()
     os._exit(status if isinstance(status, int) else int(status is not None))
 
 
@@ -130,8 +129,7 @@ def _become_fresh(surroundings: Surroundings, variables: dict[str, str], is_a_fo
     surroundings.enter()
     os.environ.update(set_by_libraries | variables)
     _settings.configure({}, ())  # A test module may yet set a switch.
-    if os.getcwd() not in sys.path and "" not in sys.path:
-        sys.path.insert(0, os.getcwd())  # As `python -m` does.
+    environment.import_from_the_working_directory()
     if is_a_fork:
         import torch
 

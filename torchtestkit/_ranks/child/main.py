@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import faulthandler
 import importlib
 import os
 import sys
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
-from ..._base import paths
+from ..._base import descriptors, paths
 from ..._compile import dynamo
 from ..._execution.recorder import Recorder
 from ..._processes import control, exit_handlers, libraries
@@ -45,7 +44,7 @@ def main(folder_name: str, rank: int) -> NoReturn:
             run()
     except BaseException as error:
         recorder.raised(error)
-    _flush()
+    descriptors.flush_output()
     if link.is_ours:
         link.finish(
             done=recorder.body_ended,
@@ -65,7 +64,7 @@ def rehearse(job: Job) -> None:
         wire.apply_warning_filters(job.warning_filters)
         rendezvous.hide_warnings()
     paths.dotted(job.module.file)
-    _flush()
+    descriptors.flush_output()
     if job.group is not None:
         recording.install()
 
@@ -109,16 +108,3 @@ def _redirect_output(folder: Path, rank: int) -> int:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     faulthandler.enable(stacks := os.open(rank_file(folder, rank, "stacks"), flags, 0o600))
     return stacks
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
-    if os.name == "posix":
-        _libc().fflush(None)  # `os._exit` would drop what native code has printed.
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)

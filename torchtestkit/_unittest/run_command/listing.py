@@ -12,6 +12,7 @@ from ..._base.kit_class import case_of
 from .. import places, program
 from ..class_names import tell_apart
 from ..observer import stands_for_a_module
+from ..skips import skip_reason
 from ..suites import tests_in
 from .loading import Loading
 
@@ -48,10 +49,7 @@ class _Program(Loading):
 
 def _why_skipped(test: Any) -> str | None:
     if (case := case_of(test)) is None:
-        for holder in (type(test), getattr(test, test._testMethodName, None)):
-            if getattr(holder, "__unittest_skip__", False):
-                return str(getattr(holder, "__unittest_skip_why__", ""))
-        return None
+        return skip_reason(type(test), getattr(test, test._testMethodName, None))
     from ..._ranks.choose_executor import choose_executor
     from ..method_test import MethodTest
 

@@ -23,6 +23,7 @@ from ..._execution.guards import timeout
 from ..._outcomes import tracebacks
 from ..._outcomes.events import DeadDevice, Event, Kind, Timeout
 from ..._outcomes.evidence import Evidence
+from ..._processes import watchdog
 from ..._settings import reach
 from .. import rerun_commands, subtest_conversion
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
@@ -68,7 +69,7 @@ class Result(unittest.TextTestResult):
         self._test: unittest.TestCase | None = None
         setattr(self, REPORTER_ATTRIBUTE, _Reporter(self))
         settings = _settings.current()
-        self._seconds = settings.timeout or timeout.IN_A_CHILD
+        self._seconds = settings.timeout or watchdog.TEST_SECONDS
         _settings.adopt(dataclasses.replace(settings, timeout=self._seconds))
 
     def startTestRun(self) -> None:

@@ -60,11 +60,7 @@ def main(folder_name: str) -> None:
         _divert_the_terminal(folder / "output")
     faulthandler.enable(last_words)
     watchdog.report_to(last_words)
-    watchdog.arm(
-        None,
-        watchdog.LOADING_SECONDS,
-        f"Loading the tests took over {watchdog.LOADING_SECONDS:g} s.",
-    )
+    watchdog.arm_for_loading()
     sys.argv[:] = ["torchtestkit run", *orders["arguments"]]
     try:
         with line_coverage.measured(orders["coverage"], folder / "coverage"):

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from .... import _devices
-from ...._base import paths
+from ...._base import environment, paths
 from .tracking import ALWAYS_PUT_BACK, Policy, track
 
 # Set on first use, by torch and the libraries below it, and relied on from then on.
@@ -65,10 +65,7 @@ def _environment() -> _Variables:
 
 
 def _set_environment(saved: _Variables) -> None:
-    wanted = _decoded(saved)
-    for name in os.environ.keys() - wanted.keys():
-        del os.environ[name]
-    os.environ.update({name: text for name, text in wanted.items() if os.environ.get(name) != text})
+    environment.set_variables(_decoded(saved))
 
 
 def _decoded(variables: _Variables) -> dict[str, str]:
