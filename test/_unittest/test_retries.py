@@ -53,6 +53,7 @@ class TestRetries(unittest.TestCase):
         self.assertEqual(run.verdicts, passes | failures, run)
         self.assertEqual([run.log.count(name) for name in ("broken", "passes")], [3, 1])
         self.assertIn("attempt 1", run.texts["T.test_broken"])
+        self.assertIn('self.fail(f"attempt', run.texts["T.test_broken"])  # Its traceback is whole.
         self.assertRegex(run.output, r"Flaky: 2 tests failed, and then passed.\n.*test_")
         results = results_in(project)
         self.assertIn("not yet", results["test_flaky"].flaky[0]["text"])

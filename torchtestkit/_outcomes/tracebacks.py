@@ -104,6 +104,22 @@ def release(error: BaseException) -> None:
         link.with_traceback(None)
 
 
+def release_keeping_lines(error: BaseException) -> None:
+    """As `release`, but `error` can still be printed with the lines that it passed through."""
+    places = [
+        (link, [_place_of(entry) for entry in users_entries(link.__traceback__)])
+        for link in chain(error)
+    ]
+    release(error)
+    for link, its_places in places:
+        link.with_traceback(rebuild(its_places))
+
+
+def _place_of(entry: TracebackType) -> Place:
+    code = entry.tb_frame.f_code
+    return Place(code.co_filename, entry.tb_lineno or 0, code.co_name)
+
+
 _SUSPENDABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 
 

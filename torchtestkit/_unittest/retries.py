@@ -38,7 +38,7 @@ def retry(first: Sequence[Event], again: Callable[[], Sequence[Event]], rerun: s
             more = None if torchrun.team() else afresh.attempts_to_pass(rerun, left)
             return Retried([PASSED], earlier * more, dead) if more else Retried(latest)
         for error in errors:
-            tracebacks.release(error)
+            tracebacks.release_keeping_lines(error)
         latest = again()
         if any(e.kind is Kind.PASS for e in latest) and not any(e.is_problem for e in latest):
             return Retried(latest, earlier)
