@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -97,6 +98,30 @@ def scaling(folder: Path, sizes: list[int]) -> None:
         Claim(label, megabytes, at_most=500 * share, unit=" MB").record()
 
 
+def page(folder: Path, tests: int, rounds: int) -> None:
+    """Times a browser that draws the HTML report, beside one that draws an empty page."""
+    if not (browser := shutil.which("chromium")):
+        print("\nThe HTML page was not timed, since chromium is not on the path.")
+        return
+    measured("-m", "torchtestkit", "report", str(folder / str(tests)), "--html", f"{folder}/r.html")
+    (folder / "empty.html").write_text("<td>")
+    command = [browser, "--headless", "--disable-background-networking", "--dump-dom"]
+    command += [f"--user-data-dir={folder / 'browser'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+
+    def seconds(name: str) -> float:
+        started = time.perf_counter()
+        done = subprocess.run([*command, (folder / name).as_uri()], capture_output=True, check=True)
+        assert b"<td>" in done.stdout, done
+        return time.perf_counter() - started
+
+    pairs = [(seconds("empty.html"), seconds("r.html")) for _ in range(rounds)]
+    empty, full = map(statistics.median, zip(*pairs, strict=True))
+    print(
+        f"\nChromium starts and draws the page of {tests:,} tests in {readable(full)}, "
+        f"and an empty page in {readable(empty)} ({full / empty:.1f}x)."
+    )
+
+
 def balance(folder: Path, count: int = 4) -> None:
     (folder / "test_uneven.py").write_text(UNEVEN)
     print(f"\n| {count} shards | Seconds | Slowest over the mean |\n|---|---|---|")
@@ -121,4 +146,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         journal_cost(Path(name), arguments.rounds)
         scaling(Path(name), arguments.sizes)
+        page(Path(name), arguments.sizes[0], arguments.rounds)
         balance(Path(name))

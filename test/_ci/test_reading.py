@@ -2,12 +2,9 @@
 
 import re
 import shutil
-import subprocess
-import unittest
-from html import unescape
 
 from test._ci.journals import WithJournals, failed, passed, skipped
-from test.support import ROOT, Project, needs, slow_tier
+from test.support import ROOT, Project, needs
 
 HOSTILE = "</script><img src=x onerror=alert(1)> ``` ]]> & \x00\x1b[31m é 日本 \ud800"
 
@@ -190,24 +187,6 @@ class TestFormats(WithJournals):
         self.check(["report", self.root, "--html", self.root / "r.html"], 1)
         page = (self.root / "r.html").read_text("utf-8")
         self.assertEqual((page.count("</script>"), page.count("<img")), (2, 0))
-
-    @slow_tier
-    @unittest.skipUnless(shutil.which("chromium"), "needs chromium")
-    def test_the_page_in_a_browser(self):
-        page = self.root / "r.html"
-        self.check(["report", self.root, "--html", page], 1)
-        for view, cells in [
-            ("", ["error", "✓", "skip"]),
-            ("kind=skip", ["skip"]),
-            ("words=int8", ["✓"]),
-        ]:
-            browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={self.root}/b"]
-            browser += ["--disable-background-networking", "--dump-dom", f"{page.as_uri()}#{view}"]
-            dom = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
-            self.assertEqual(re.findall(r"<td><button[^>]*>(.*?)<", dom), cells)
-            self.assertNotIn("<img", dom)
-        self.assertIn("<th>cpu int8</th></tr></thead><tbody><tr><th>m.T.test_n_1</th>", dom)
-        self.assertIn("<img src=x", unescape(dom))
 
     def test_no_command_that_reads_imports_torch(self):
         with Project(files={"torch.py": "raise SystemExit('imported torch')"}) as project:

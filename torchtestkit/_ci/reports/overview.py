@@ -25,6 +25,13 @@ _MOST_CAUSES, _MOST_LINES, _MOST_MEMBERS, _SLOWEST = 100, 20, 3, 10
 
 
 def sections(merged: Merged) -> Iterator[Section]:
+    yield from opening(merged)
+    yield from failures_by_cause("Failures", merged.results)
+    yield from closing(merged)
+
+
+def opening(merged: Merged) -> Iterator[Section]:
+    """Yields what comes before the failures: the totals, and any gaps."""
     results = merged.results
     verdicts = Counter(result.verdict for result in results)
     counts = ", ".join(
@@ -38,7 +45,11 @@ def sections(merged: Merged) -> Iterator[Section]:
         f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs]
     )
     yield from listed("Gaps", merged.gaps, _MOST_LINES)
-    yield from failures_by_cause("Failures", results)
+
+
+def closing(merged: Merged) -> Iterator[Section]:
+    """Yields what comes after the failures."""
+    results = merged.results
     yield from listed("Flaky", (_flaky(r) for r in results if r.flaky is not None), _MOST_LINES)
     yield from listed("Failed, but not when run again", merged.recovered, _MOST_LINES)
     yield from listed("Known failures that match no test", merged.unmatched, _MOST_LINES)
@@ -77,14 +88,23 @@ def failures_by_cause(
         yield Section(f"{title} ({total:,}, from {counted(len(groups), 'cause')})", blocks)
 
 
+def example_of(group: Group) -> Result:
+    """Returns the test that stands for a group, which has a rerun command if any has."""
+    return next((member for member in group.members if member.rerun), group.members[0])
+
+
+def facts_of(group: Group) -> list[str]:
+    """Returns lines that say where a group fails, in which variants, and with what numbers."""
+    failure = first_failure(example_of(group))
+    facts = [f"at {failure['origin']}"] if failure["origin"] else []
+    facts += [f"only {', '.join(group.shared)}"] if group.shared else []
+    facts += [f"such as: {headline(failure)}"] if headline(failure) != group.cause.message else []
+    return facts
+
+
 def _describe(group: Group) -> str:
-    members = group.members
-    example = next((member for member in members if member.rerun), members[0])
-    failure = first_failure(example)
-    details = [f"at {failure['origin']}"] if failure["origin"] else []
-    details += [f"only {', '.join(group.shared)}"] if group.shared else []
-    details += [f"such as: {headline(failure)}"] if headline(failure) != group.cause.message else []
-    details += [member.test for member in members[:_MOST_MEMBERS]]
+    members, rerun = group.members, example_of(group).rerun
+    details = facts_of(group) + [member.test for member in members[:_MOST_MEMBERS]]
     details += [f"and {len(members) - _MOST_MEMBERS:,} more"] if members[_MOST_MEMBERS:] else []
-    details += [f"Rerun: {example.rerun}"] if example.rerun else []
+    details += [f"Rerun: {rerun}"] if rerun else []
     return "\n    ".join([f"{counted(len(members), 'test')}: {group.cause}", *details])
