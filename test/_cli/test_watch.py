@@ -21,7 +21,7 @@ TEST = """
 
         def test_b(self):
             with open(os.environ["SAMPLE_LOG"], "a") as log: print("b", file=log)
-            if helper.VALUE == 7: os._exit(3)
+            if helper.VALUE == 7: os._exit(0)
             if helper.VALUE == 8: time.sleep(1000)
             self.assertNotEqual(helper.VALUE, 2)
 """
@@ -93,7 +93,7 @@ class TestUnderUnittest(unittest.TestCase):
             watch.save("helper.py", "VALUE = (")
             watch.until("SyntaxError")
             watch.save("helper.py", "VALUE = 7")
-            watch.until("Failed in")
+            self.assertIn("exited with status 0", watch.until("Failed in"))
             count = len(watch.log())
             watch.save("helper.py", "VALUE = 8")
             self.assertTrue(wait_until(lambda: ["b"] in watch.log()[count:]))
@@ -153,6 +153,29 @@ class TestWhatIsHeld(unittest.TestCase):
                 time.sleep(1)
                 watch.save(".real/helper.py", "VALUE = 22")
                 watch.until("Failed in")
+
+    @needs("pytest")
+    def test_an_editable_package_and_a_conftest_are_never_stale(self):
+        files = {
+            "tests/conftest.py": "import pytest\n@pytest.fixture\ndef wanted(): return 1",
+            "tests/test_x.py": "import lib\ndef test_it(wanted): assert lib.VALUE == wanted",
+            ".elsewhere/lib/__init__.py": "from .inner import VALUE",
+            ".elsewhere/lib/inner.py": "VALUE = 1",
+            # This is how an editable install is found: by a line in a file beside the libraries.
+            "site-packages/lib.pth": "../.elsewhere",
+            "site-packages/sitecustomize.py": "import site; site.addsitedir('site-packages')",
+        }
+        with Project(files=files) as project:
+            env = {"PYTHONPATH": str(project.path / "site-packages")}
+            with Watching(project, "pytest", "-q", "tests", env=env) as watch:
+                watch.until("Passed in")
+                time.sleep(1)
+                watch.save(".elsewhere/lib/inner.py", "VALUE = 2")
+                watch.until("assert 2 == 1")
+                watch.save("tests/conftest.py", files["tests/conftest.py"].replace("1", "2"))
+                watch.until("Passed in")
+                (project.path / "tests/conftest.py").unlink()
+                watch.until("fixture 'wanted' not found")
 
     def test_a_variable_that_torch_reads_at_import_makes_the_rounds_cold(self):
         source = """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -17,18 +18,22 @@ from ..._processes import watchdog
 from ..._processes.runners import runner
 
 
-def main(arguments: list[str], failed: str) -> int:
+def main(arguments: list[str], failed: str, unfinished: str) -> int:
+    """The file `unfinished` says how far the round has come, and is removed once it has ended."""
     sys.argv[:] = ["pytest", *arguments]
     watchdog.arm_for_loading()
     # pytest warns of each plugin that the warm process has imported, such as hypothesis.
     quiet = "-Wignore:Module already imported:pytest.PytestAssertRewriteWarning"
     end = arguments.index("--") if "--" in arguments else len(arguments)  # The last filter wins.
-    return int(pytest.main([*arguments[:end], quiet, *arguments[end:]], [_Round(Path(failed))]))
+    plugin = _Round(Path(failed), Path(unfinished))
+    status = pytest.main([*arguments[:end], quiet, *arguments[end:]], [plugin])
+    os.remove(unfinished)
+    return int(status)
 
 
 class _Round:
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, file: Path, unfinished: Path) -> None:
+        self._file, self._unfinished = file, unfinished
         self._failed: set[str] = set(json.loads(file.read_bytes())) if file.exists() else set()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -45,6 +50,7 @@ class _Round:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         """Ends a round whose test hangs, even a test that the kit has no other hold on."""
+        self._unfinished.write_bytes(os.fsencode(f"after it began {item.nodeid}"))
         seconds = watchdog.TEST_SECONDS
         with _settings.previewed(), contextlib.suppress(UsageError):
             seconds = _settings.current().timeout or seconds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -49,21 +50,24 @@ class OfPytest:
     held: Sequence[str] = (_ROUND, "torchtestkit.pytest_plugin._running", *starting.HELD)
 
     def __init__(self, arguments: list[str]) -> None:
-        self._arguments, self._failed = arguments, janitor.lasting_folder() / "failed"
+        self._arguments, folder = arguments, janitor.lasting_folder()
+        self._failed, self._unfinished = folder / "failed", folder / "unfinished"
 
     def run(self, runners: Runners, is_cancelled: Callable[[], bool]) -> int:
-        runner = runners.start(self._ROUND, [self._arguments, str(self._failed)], {})
+        self._unfinished.write_bytes(b"in this round")
+        files = str(self._failed), str(self._unfinished)
+        runner = runners.start(self._ROUND, [self._arguments, *files], {})
         try:
             while not is_cancelled():
                 try:
                     status = runner.wait(_POLL)
                 except subprocess.TimeoutExpired:
                     continue
-                if status < 0:
-                    print(
-                        f"\n{crashes.describe('pytest', status, 'in this round')}", file=sys.stderr
-                    )
-                return status
+                if not self._unfinished.exists():
+                    return status
+                when = os.fsdecode(self._unfinished.read_bytes())
+                print(f"\n{crashes.describe('pytest', status, when)}", file=sys.stderr)
+                return 1  # A test may have ended the process with status 0.
             raise Cancelled
         finally:
             runner.kill()
