@@ -95,6 +95,7 @@ class TestTheCommand(unittest.TestCase):
         self.assertIn("test_b.B.test_it fails only after test_a.A.test_2", output)
         self.assertIn("settings.Config.scale was 1, and was left as 2", output)
         self.assertIn("was left as torch.float64", output)
+        self.assertNotIn("test_a.A.", output.partition("behind:")[2].partition("To see")[0])
 
     @slow_tier
     def test_an_import_may_be_the_polluter(self):

@@ -21,7 +21,7 @@ from ..._processes.cleanliness import project_modules
 
 _MOST_LINES, _DEPTH, _MOST_ENTRIES = 20, 3, 200
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_OF_RUNNERS = ("__", "_ttk_", "_class", "_abc_", "@py")
+_OF_RUNNERS = ("__", "_ttk_", "_class", "_abc_", "@py", "tearDown_exceptions")
 
 
 class State:

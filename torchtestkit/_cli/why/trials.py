@@ -13,6 +13,7 @@ from typing import Any
 
 from ..._base.errors import UsageError, suggest
 from ..._base.paths import short_path
+from ..._base.words import counted
 from ..._outcomes import rerun
 from ..._processes import janitor
 from ..._processes.runners.pool import Runners
@@ -50,7 +51,7 @@ class Trials:
         everyone = [*company, self._own]
         modules = list(dict.fromkeys(each.module for each in everyone))
         tests = [each.test for each in everyone if each.test]
-        title = f"after {len(company):,} others" if company else "alone"
+        title = f"after {counted(len(company), 'other')}" if company else "alone"
         orders = {"arguments": modules, "tests": tests, "observes": 0 < len(company) < 10}
         return self._verdict(self._try(title, orders, seed))
 
