@@ -37,6 +37,12 @@ class TestOtherPeoplesTests(unittest.TestCase):
                 self.assertEqual(run.verdicts, {"T.test_it": "pass"}, run)
                 self.assertNotIn("reached no test", run.output)
 
+    def test_a_module_that_cannot_be_imported_may_have_obeyed_them(self):
+        with Project(files={"test_x.py": "raise KeyError('planted')"}) as project:
+            run = project.run("run", env={"TORCHTESTKIT_COMPILE": "both"})
+        self.assertIn("planted", run.output)
+        self.assertNotIn("reached no test", run.output)
+
     def test_an_absent_device_is_an_error(self):
         for runner in by_tier("pytest", "xdist", "run"):
             with self.subTest(runner):

@@ -32,6 +32,9 @@ _ADVICE = {
     "children": "No test has ranks or is isolated, and TORCHTESTKIT_ADOPT adds neither.",
 }
 
+EVERY_TRAIT = tuple(_ADVICE)
+"""A module that could not be imported has these, since it may hold tests of any kind."""
+
 
 def traits_of(case: Any) -> list[str]:
     """Returns what a test offers the switches. `case` is `None` if the test is not the kit's."""

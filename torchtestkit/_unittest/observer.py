@@ -13,6 +13,7 @@ from .._ci.journal import records
 from .._ci.journal.writer import Journal
 from .._outcomes import rerun, tracebacks
 from .._outcomes.events import PASSED, Event, Kind
+from .._settings import reach
 from . import rerun_commands, subtest_conversion
 from .ids import id_of, id_of_module
 from .printed import Printed
@@ -24,6 +25,11 @@ _FIXTURE = re.compile(r"(?P<name>(?P<phase>setUp|tearDown)(Class|Module)) \((?P<
 def stands_for_a_module(test: unittest.TestCase) -> bool:
     """Whether `test` is the loader's stand-in for a module that failed to import or skipped."""
     return type(test).__module__ == "unittest.loader"
+
+
+def traits_of(test: unittest.TestCase) -> list[str]:
+    """Returns what `test` offers the switches, so that a run can name those that were idle."""
+    return list(reach.EVERY_TRAIT) if stands_for_a_module(test) else reach.traits_of(case_of(test))
 
 
 class Observer:

@@ -9,7 +9,6 @@ from typing import Any
 
 from .. import _settings
 from .._base.errors import UsageError
-from .._base.kit_class import case_of
 from .._ci import shards
 from .._ci.journal.writer import Journal
 from .._ci.known_failures.due import due
@@ -17,7 +16,7 @@ from .._settings import reach
 from . import suites
 from .class_names import tell_apart
 from .ids import id_of
-from .observer import Observer, stands_for_a_module
+from .observer import Observer, stands_for_a_module, traits_of
 
 _NO_TESTS = 5
 
@@ -43,8 +42,7 @@ def _end_with_idle_switches(program: Any) -> None:
     run_tests = program.runTests
 
     def runTests() -> None:
-        cases = map(case_of, suites.tests_in(program.test))
-        traits = {trait for case in cases for trait in reach.traits_of(case)}
+        traits = {trait for test in suites.tests_in(program.test) for trait in traits_of(test)}
         try:
             run_tests()
         finally:

@@ -24,8 +24,8 @@ from ..._outcomes import tracebacks
 from ..._outcomes.events import DeadDevice, Event, Kind, Timeout
 from ..._outcomes.evidence import Evidence
 from ..._processes import watchdog
-from ..._settings import reach
 from .. import rerun_commands, subtest_conversion
+from ..observer import traits_of
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
 from . import progress
 from .worker import Worker
@@ -83,7 +83,7 @@ class Result(unittest.TextTestResult):
         fields = {"rerun": rerun_commands.for_test(test), **records.about(case_of(test))}
         self.record(
             start={"id": test.id(), "title": self.getDescription(test), "fields": fields},
-            traits=reach.traits_of(case_of(test)),
+            traits=traits_of(test),
         )
         super().startTest(test)
         if self._has_status_line:
