@@ -1,4 +1,4 @@
-"""Writes journals as `docs/ci.md` describes them, and calls the commands that read them."""
+"""Writes journals as `docs/journal.md` describes them, and calls the commands that read them."""
 
 import contextlib
 import io

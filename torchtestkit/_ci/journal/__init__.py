@@ -1,4 +1,4 @@
-"""Writes and reads the journal, which is the record of a run. `docs/ci.md` gives the format."""
+"""Writes and reads the journal, the record of a run. `docs/journal.md` gives the format."""
 
 FORMAT = "torchtestkit-journal"
 VERSION = 1
