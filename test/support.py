@@ -56,9 +56,9 @@ _WORDS = {
 _NAME = r"(?P<test>\w+) \([\w.<>]*?\.([A-Z_]\w*)(?:\.(?P=test))?\)"
 
 
-def by_tier(*runners):
-    """For what should not depend on the runner: the first alone, and all in the slow tier."""
-    present = [runner for runner in runners if runner not in ABSENT] or runners
+def by_tier(*choices):
+    """Of runners or cases that should all end alike: the first alone, and all in the slow tier."""
+    present = [choice for choice in choices if str(choice) not in ABSENT] or choices
     return tuple(present if SLOW else present[:1])
 
 

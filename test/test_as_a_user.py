@@ -6,7 +6,7 @@ import subprocess
 import sys
 import unittest
 
-from test.support import ROOT, Project, Run, needs, read_unittest, run_all, slow_tier
+from test.support import ROOT, SLOW, Project, Run, needs, read_unittest, run_all, slow_tier
 
 
 class TestDocs(unittest.TestCase):
@@ -20,7 +20,8 @@ class TestDocs(unittest.TestCase):
         }
         read_unittest(shown := Run("the README", 0, (ROOT / "README.md").read_text("utf-8"), []))
         self.assertEqual(len(shown.verdicts), 3)
-        for run in run_all(None, files=files):
+        backend = {"TORCHTESTKIT_COMPILE_BACKEND": "inductor" if SLOW else "aot_eager"}
+        for run in run_all(None, files=files, env=backend):
             self.assertEqual(run.status, 0, run)
             self.assertEqual(shown.verdicts, {name: run.verdicts[name] for name in shown.verdicts})
 

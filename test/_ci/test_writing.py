@@ -10,7 +10,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from test._ci.journals import command
-from test.support import Project, Scenario, needs, posix_only, slow_tier, wait_until
+from test.support import Project, Scenario, by_tier, needs, posix_only, slow_tier, wait_until
 from torchtestkit import UsageError
 from torchtestkit._ci import shards
 from torchtestkit._ci.journal import environment, reader
@@ -154,7 +154,7 @@ class TestKilled(unittest.TestCase):
     """
 
     def test_it_reads_as_incomplete_until_it_is_run_again(self):
-        for runner, number in [("unittest", signal.SIGKILL), ("pytest", signal.SIGINT)]:
+        for runner, number in by_tier(("unittest", signal.SIGKILL), ("pytest", signal.SIGINT)):
             with self.subTest(runner), Project(self.source) as project:
                 with project.start(["-m", runner], REPORT | {"HOW": "hang"}) as process:
                     self.assertTrue(wait_until(project.log.read_text))
@@ -218,6 +218,7 @@ class TestFailingAndThenCrashing(unittest.TestCase):
             )
 
 
+@slow_tier  # The fast tier has causes, shards and excuses one by one.
 class TestFourCauses(unittest.TestCase):
     source = """
         def kernel(n, dtype):

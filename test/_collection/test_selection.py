@@ -3,7 +3,7 @@
 import unittest
 
 import torchtestkit as kit
-from test.support import BOTH_RUNNERS, Project, Scenario
+from test.support import BOTH_RUNNERS, Project, Scenario, by_tier
 
 SOURCE = """
     class Dev(DeviceTestCase):
@@ -42,7 +42,7 @@ NAMES += ["Plain.test_a", "Plain.test_b_n_2", "Plain.test_c"]
 
 class TestByName(Scenario):
     source = SOURCE
-    runners = ("unittest", "pytest", "xdist")
+    runners = ("unittest", *by_tier("pytest", "xdist"))
     arguments = dict.fromkeys(
         runners, tuple(f"test_sample.py::{n.replace('.', '::')}" for n in NAMES)
     )
@@ -116,7 +116,7 @@ class TestLoudWhenItCannotWork(unittest.TestCase):
 
     def test_a_class_with_the_name_of_a_device_class(self):
         with Project(SOURCE + "\n    class DevCPU(unittest.TestCase): pass") as project:
-            for runner in ("unittest", "pytest"):
+            for runner in by_tier(*BOTH_RUNNERS):
                 run = project.run(runner)
                 self.assertNotEqual(run.status, 0, run)
                 self.assertIn("would hide a device class", run.output)

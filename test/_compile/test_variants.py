@@ -1,4 +1,4 @@
-from test.support import Scenario
+from test.support import Scenario, slow_tier
 
 MARKED = """
     def double(x):
@@ -19,6 +19,7 @@ MARKED = """
 BOTH = {"TORCHTESTKIT_COMPILE": "both", "TORCHTESTKIT_COMPILE_BACKEND": "aot_eager"}
 
 
+@slow_tier  # `TestPaths` has these marks outside the switch's reach.
 class TestOff(Scenario):
     source = MARKED
     env = BOTH | {"TORCHTESTKIT_COMPILE": None}

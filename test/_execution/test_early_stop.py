@@ -2,7 +2,7 @@ import re
 import unittest
 
 from test.fake_cuda import FAKE_CUDA
-from test.support import BOTH_RUNNERS, Project, Scenario
+from test.support import BOTH_RUNNERS, RUNNERS, Project, Scenario, by_tier
 
 
 class TestHealthyDevice(Scenario):
@@ -30,7 +30,7 @@ class TestHealthyDevice(Scenario):
 
 
 class Stops:
-    runners = BOTH_RUNNERS
+    runners = by_tier("pytest", "unittest")
     base = "TestCase"
     culprit = "A.test_2"
     mark = ""
@@ -72,10 +72,11 @@ class Stops:
 
 
 class TestAfterAPass(Stops, Scenario):
-    pass
+    runners = BOTH_RUNNERS
 
 
 class TestInADeviceClass(Stops, Scenario):
+    runners = RUNNERS
     base, culprit = "DeviceTestCase", "ACPU.test_2_cpu"
 
 
@@ -94,6 +95,7 @@ class TestAfterASkip(Stops, Scenario):
 
 
 class TestAfterEarlyCleanups(Stops, Scenario):
+    runners = RUNNERS
     ending = "gpu.dead = False; self.doCleanups(); gpu.dead = True"
 
 
@@ -113,7 +115,7 @@ class TestGoingOn(unittest.TestCase):
     """
 
     def test_the_printed_command_runs_the_rest(self):
-        for first in (
+        for first in by_tier(
             ["-m", "unittest", "-k", "_it"],
             ["-m", "pytest", "-k", "_it"],
             ["test_sample.py"],

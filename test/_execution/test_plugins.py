@@ -9,7 +9,7 @@ import torch
 
 import torchtestkit as kit
 from test._execution.support import machine, run
-from test.support import BOTH_RUNNERS, Project, Scenario, by_tier
+from test.support import Project, Scenario, by_tier
 from torchtestkit._execution import plugins
 
 ACME = """
@@ -81,7 +81,6 @@ class Holds:
 
 
 class TestFromAPackage(Holds, Scenario):
-    runners = BOTH_RUNNERS
     files = installed()
     origin = 'by the plugin "acme = acme_testing:register" of the package acme'
 

@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from test.support import BOTH_RUNNERS, PRELUDE, Project, Scenario
+from test.support import BOTH_RUNNERS, PRELUDE, Project, Scenario, by_tier
 
 
 class TestTracebacks(Scenario):
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     unittest.main()
 """
         with Project(files={"my tests/test_x.py": source}) as project:
-            for command in (
+            for command in by_tier(
                 "RUN_SLOW=yes TORCHTESTKIT_SEED=random python -m unittest discover -s 'my tests'",
                 "RUN_SLOW=yes TORCHTESTKIT_SEED=random python 'my tests/test_x.py'",
                 "python -m pytest --ttk-slow --ttk-seed random",

@@ -70,6 +70,7 @@ class TestRanks(Scenario):
         self.check("TCPU.test_meets_in_every_way_and_hangs_cpu", "failure", "# All went well.")
 
 
+@slow_tier
 @linux_only
 @needs("xdist")
 class TestSequential(test_tools.TestSequential):

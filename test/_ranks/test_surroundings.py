@@ -216,6 +216,7 @@ AUTO = {"TORCHTESTKIT_START_METHOD": "auto"}
 NOTICE = "starts ranks as fresh interpreters"
 
 
+@slow_tier  # The fast tier falls back for an open file.
 class TestModuleThatStartsAThread(Scenario):
     runners = by_tier("pytest", "unittest")
     source = "import threading\n"

@@ -236,6 +236,7 @@ class TestSharing(unittest.TestCase):
             given = {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}
             self.assertEqual(visible(PYTEST_XDIST_WORKER="gw3", **given), "6,7,4,5")
 
+    @slow_tier
     @needs("xdist")
     def test_many_ranks_in_runs_at_once_share_the_threads_and_no_port(self):
         source = """

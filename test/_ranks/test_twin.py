@@ -196,6 +196,7 @@ class TestShell(unittest.TestCase):
     def test_some_of_torchruns_variables(self):
         self.assertIn("RANK is not set", self.check_torchruns_variables())
 
+    @slow_tier
     def test_all_of_torchruns_variables(self):
         import socket
 

@@ -1,7 +1,7 @@
 import codecs
 import unittest
 
-from test.support import Project, Scenario, run_all
+from test.support import Project, Scenario, by_tier, run_all
 from torchtestkit import UsageError
 from torchtestkit._settings import SWITCHES, Settings
 from torchtestkit._settings.sources import load
@@ -103,7 +103,8 @@ SPEEDS = """
 
 class TestSlow(unittest.TestCase):
     def test_the_variable(self):
-        for text, verdict in {"true": "pass", "YES": "pass", "0": "skip", "": "skip"}.items():
+        cases = by_tier(("YES", "pass"), ("true", "pass")) + by_tier(("0", "skip"), ("", "skip"))
+        for text, verdict in cases:
             for run in run_all(SPEEDS, env={"PYTORCH_TEST_WITH_SLOW": text}):
                 self.assertEqual(run.verdicts, {"T.test_fast": "pass", "T.test_slow": verdict}, run)
 
@@ -119,7 +120,7 @@ class TestSkipFastFromFile(Scenario):
 class TestFlags(Scenario):
     source = SPEEDS
     env = {"PYTORCH_TEST_WITH_SLOW": "0", "PYTORCH_TEST_SKIP_FAST": "1"}
-    runners = ("pytest", "xdist")
+    runners = by_tier("pytest", "xdist")
     arguments = dict.fromkeys(runners, ("--ttk-skip-fast=no", "--ttk-slow", "test_sample.py"))
 
     def test_they_beat_variables_and_leave_paths_alone(self):

@@ -70,6 +70,7 @@ class TestRanks(SimScenario):
         self.check("ApartSIM.test_assert_sim", "error", "rank 1", "device-side assert")
 
 
+@slow_tier
 class TestModuleThatUsesItAtImport(SimScenario):
     runners = ("pytest",)
     env = {"TORCHTESTKIT_DEVICES": "sim", "TORCHTESTKIT_START_METHOD": "auto"}

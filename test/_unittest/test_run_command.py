@@ -17,6 +17,10 @@ RUN = ["-m", "torchtestkit", "run"]
 FIFTY = """
     import ctypes
 
+    # The bad index imports this, which on a busy machine takes longer than the timeout.
+    if not os.path.getsize(os.environ["SAMPLE_LOG"]):
+        import torch.fx.experimental.symbolic_shapes
+
     class T(DeviceTestCase):
         @parametrize("n", range(50))
         def test_it(self, device, n):

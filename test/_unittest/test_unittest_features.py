@@ -1,10 +1,10 @@
 """What users already write keeps working."""
 
-from test.support import Scenario
+from test.support import Scenario, by_tier
 
 
 class TestFeatures(Scenario):
-    runners = ("unittest", "pytest", "xdist")
+    runners = ("unittest", *by_tier("pytest", "xdist"))
     files = {"pytest.ini": "[pytest]"}
     source = """
         import abc
