@@ -123,7 +123,7 @@ class Growing(Base):
 
     @devices("cpu")
     def test_a_second_world_made_by_hand(self):
-        """Libraries for reinforcement learning join trainers to inference servers in this way."""
+        # Libraries for reinforcement learning join trainers to inference servers in this way.
         dist.init_process_group(self.backend, self.init_method)
         if self.rank != 1:
             c10d, store = dist.distributed_c10d, dist.FileStore(str(self.shared_dir / "store"))
