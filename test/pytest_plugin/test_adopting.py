@@ -3,6 +3,7 @@
 import json
 import unittest
 
+from test._ci.journals import command
 from test.pytest_plugin.support import UnderPytest, sample
 from test.support import WITH_OTHERS, Project, by_tier, needs, needs_others, slow_tier
 
@@ -232,3 +233,29 @@ class TestWithOtherPlugins(unittest.TestCase):
                 for name in ("leaks", "awaits_and_fails"):
                     wanted |= {name: "failure", f"{name}[compiled]": "failure"}
                 self.assertEqual(found, wanted, run)
+
+
+@needs("pytest")
+class TestExcusingTodaysFailures(unittest.TestCase):
+    source = """
+        import unittest, pytest
+
+        @pytest.mark.parametrize("n", [1])
+        def test_function(n): raise KeyError
+
+        class Plain(unittest.TestCase):
+            def test_method(self): self.fail()
+
+        class Unready(unittest.TestCase):
+            def setUp(self): raise KeyError
+            def test_set_up(self): pass
+    """
+
+    def test_only_what_no_expected_failure_covers_becomes_a_skip(self):
+        with Project(files={"test_x.py": self.source}) as project:
+            project.run("pytest", env=ADOPT | {"TORCHTESTKIT_REPORT": "out"})
+            entries = command("report", project.path / "out", "--known-failures")[1]
+            (project.path / "known.toml").write_text(entries)
+            run = project.run("pytest", env=ADOPT | {"TORCHTESTKIT_KNOWN_FAILURES": "known.toml"})
+        expected = dict.fromkeys(["test_x.test_function[1]", "Plain.test_method"], "xfail")
+        self.assertEqual(run.verdicts, expected | {"Unready.test_set_up": "skip"}, run)

@@ -7,6 +7,8 @@ or triage find more, for as long as it has not been logged.
 
 from __future__ import annotations
 
+import inspect
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -110,7 +112,10 @@ class Verdicts:
                 if event.error is error or not event.in_body or event.subtest
             ]
         if error is not None:
-            recorder.raised(error)
+            # pytest calls an adopted test with no rules by itself. The journal must still say
+            # whether a known failure could excuse the error, or the test would have to be skipped.
+            in_body = not recorder.expected_failures and _came_out_of(self._function, error)
+            recorder.raised(error, in_body=in_body)
 
     def _excinfo_for(self, verdict: Sequence[Event]) -> Any:
         first = verdict[0]
@@ -160,6 +165,11 @@ class Verdicts:
 
     def _untold(self) -> list[Event]:
         return [e for e in self._recorder.problems if not (self._is_told(e) or e.subtest)]
+
+
+def _came_out_of(function: Any, error: BaseException) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _excinfo(error: BaseException) -> Any:
