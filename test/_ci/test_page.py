@@ -42,9 +42,18 @@ class WithPage(WithJournals):
 
 
 class TestData(WithPage):
+    def data_of(self, results):
+        text = self.page_of(results).read_text("utf-8")
+        return json.loads(re.search(r'application/json">(.*?)</script>', text)[1])
+
+    def test_several_jobs_have_numbered_columns(self):
+        self.write("a", {"m.test": passed()}, torch="2.9.0")
+        data = self.data_of({"m.test": failed()})
+        self.assertEqual(data["columns"], ["test (job 1)", "test (job 2)"])
+        self.assertEqual(data["opening"][0][1], "job 1: torch 2.9.0\njob 2: torch 2.13.0")
+
     def test_the_variants_of_a_method_or_a_function_share_a_row(self):
-        text = self.page_of(RESULTS).read_text("utf-8")
-        data = json.loads(re.search(r'application/json">(.*?)</script>', text)[1])
+        data = self.data_of(RESULTS)
         grid = {
             row: {data["columns"][column]: verdict for column, verdict, *_ in cells}
             for row, cells in data["rows"]

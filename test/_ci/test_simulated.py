@@ -32,6 +32,9 @@ class TestSimulated(unittest.TestCase):
             records = list(map(json.loads, next(simulated.iterdir()).read_text().splitlines()))
             for record in records:  # This makes up the journal of a GPU on which the test failed.
                 record.get("environment", record).pop("simulated", None)
+                if "environment" in record:
+                    record["environment"] |= {"cuda": "12.8", "nccl": "2.27", "devices": "cuda"}
+                    del record["switches"]["TORCHTESTKIT_SIMULATE"]
                 record |= {"name": "real"} if "name" in record else {}
                 record |= {"verdict": "failure", "failures": []} if "finish" in record else {}
             real.write_text("\n".join(json.dumps(r, separators=(",", ":")) for r in records))
@@ -39,5 +42,6 @@ class TestSimulated(unittest.TestCase):
             compared = command("compare", real, simulated)[1]
         self.assertRegex(alone, r"Never ran on CUDA.*\n *test_sample.TCUDA.test_it_cuda")
         self.assertNotIn("Never ran on CUDA", both)
+        self.assertRegex(both, r"\n  torch \S+, simulated cuda\n  torch \S+\n")
         self.assertNotIn("Fixed", compared)
         self.assertIn("test_it_cuda (simulated)", compared)

@@ -24,6 +24,8 @@ _SAME_JOB = tuple(
         "COMPILE_TRIAGE",
     )
 )
+# The words "simulated cuda" already tell a job from those that differ from it in these facts.
+_SET_BY_SIMULATING = ("TORCHTESTKIT_SIMULATE", "cuda", "nccl", "devices")
 _NAMED = 5
 
 
@@ -85,9 +87,12 @@ def _label(facts: dict[str, str], everyones: list[dict[str, str]]) -> str:
     if not facts:
         return "a run that never loaded its tests"
     others = [other for other in everyones if other and other is not facts]
+    poses = facts.get("simulated") == "cuda"
+    alike = [other for other in others if (other.get("simulated") == "cuda") == poses]
     parts = [f"torch {facts.get('torch')}"]
     for key, value in facts.items():
-        is_telling = any(other.get(key) != value for other in others)
+        peers = alike if key in _SET_BY_SIMULATING else others
+        is_telling = any(other.get(key) != value for other in peers)
         if (key, value) == ("simulated", "cuda") or (
             is_telling and key not in ("torch", "channel")
         ):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..._base.words import counted
 from ..._outcomes.events import Kind
@@ -25,24 +25,24 @@ _MOST_CAUSES, _MOST_LINES, _MOST_MEMBERS, _SLOWEST = 100, 20, 3, 10
 
 
 def sections(merged: Merged) -> Iterator[Section]:
-    yield from opening(merged)
+    yield from opening(merged, merged.jobs)
     yield from failures_by_cause("Failures", merged.results)
     yield from closing(merged)
 
 
-def opening(merged: Merged) -> Iterator[Section]:
-    """Yields what comes before the failures: the totals, and any gaps."""
+def opening(merged: Merged, jobs: Iterable[str]) -> Iterator[Section]:
+    """Yields what comes before the failures: the totals, a line for each of `jobs`, and gaps."""
     results = merged.results
     verdicts = Counter(result.verdict for result in results)
     counts = ", ".join(
         f"{verdicts[kind]:,} {word}" for kind, word in _WORDS.items() if verdicts[kind]
     )
     state = "INCOMPLETE" if merged.gaps else "OK" if merged.is_green else "FAILED"
-    jobs = "\n".join(merged.jobs)
+    lines = "\n".join(jobs)
     if simulated := sum(result.is_simulated for result in results):
-        jobs += f"\n{simulated:,} of them on a simulated device"
+        lines += f"\n{simulated:,} of them on a simulated device"
     yield Section(
-        f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [jobs]
+        f"{state}: {counted(len(results), 'test')}" + (f" ({counts})" if counts else ""), [lines]
     )
     yield from listed("Gaps", merged.gaps, _MOST_LINES)
 

@@ -19,11 +19,14 @@ def as_page(merged: Merged) -> str:
     """Fills `page.html` with the report. Its script names the items of each cell and cause."""
     groups = grouped(merged.results)
     cause_of = {id(member): n for n, group in enumerate(groups) for member in group.members}
+    # A job's label is too long to head a column, so several jobs are numbered.
+    jobs = {label: f"job {n}" for n, label in enumerate(merged.jobs, 1) if len(merged.jobs) > 1}
+    legend = [f"{name}: {label}" for label, name in jobs.items()] or list(merged.jobs)
     columns: dict[str, int] = {}
     texts = {"": 0}  # Most skips share a reason, which is stored once.
     rows: dict[str, list[list[Any]]] = {}
     for result in merged.results:
-        row, column = _row(result), _column(result, merged)
+        row, column = _row(result), _column(result, jobs)
         cell = [
             columns.setdefault(column, len(columns)),
             "flaky" if result.flaky is not None and not result.is_problem else result.verdict.value,
@@ -36,8 +39,8 @@ def as_page(merged: Merged) -> str:
         ]
         rows.setdefault(row, []).append(cell)
     data = {
-        "opening": _sections(overview.opening(merged)),
-        "causes": [_cause(group, merged) for group in groups],
+        "opening": _sections(overview.opening(merged, legend)),
+        "causes": [_cause(group, jobs) for group in groups],
         "closing": _sections(overview.closing(merged)),
         "columns": list(columns),
         "texts": list(map(printable, texts)),
@@ -51,10 +54,10 @@ def _sections(sections: Iterable[Section]) -> list[tuple[str, str]]:
     return [(section.title, printable("\n\n".join(section.blocks))) for section in sections]
 
 
-def _cause(group: Group, merged: Merged) -> list[Any]:
+def _cause(group: Group, jobs: dict[str, str]) -> list[Any]:
     example = overview.example_of(group)
     texts = str(group.cause), "\n".join(overview.facts_of(group)), example.rerun
-    return [len(group.members), *map(printable, texts), example.test, _column(example, merged)]
+    return [len(group.members), *map(printable, texts), example.test, _column(example, jobs)]
 
 
 def _detail(result: Result) -> str:
@@ -74,9 +77,9 @@ def _axes(result: Result) -> list[str]:
     return list(filter(None, [*axes, "compiled" if variant.get("compiled") else None]))
 
 
-def _column(result: Result, merged: Merged) -> str:
+def _column(result: Result, jobs: dict[str, str]) -> str:
     words = ["simulated"] * result.poses_as_cuda + _axes(result)
-    return (" ".join(words) or "test") + (f" ({result.job})" if len(merged.jobs) > 1 else "")
+    return (" ".join(words) or "test") + (f" ({jobs[result.job]})" if jobs else "")
 
 
 def _row(result: Result) -> str:
