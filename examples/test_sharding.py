@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-from torchtestkit import MultiProcessTestCase, world_sizes
+from torchtestkit import MultiProcessTestCase, requires, world_sizes, xfail
 
 
 def mlp(device):
@@ -34,6 +34,7 @@ class TestMatchesOneProcess(MultiProcessTestCase):
         self.batch = self.make_tensor(16, 8, low=-2, high=2)
         self.expected = train(copy.deepcopy(self.model), self.batch)
 
+    @xfail("the sharded weights come out differently", device="cpu", torch="<2.9")
     def test_fsdp2(self):
         fully_shard(self.model, mesh=self.mesh)
         self.assertEqual(self.model[0].weight.to_local().shape, (32 // self.world_size, 8))
@@ -49,6 +50,7 @@ class TestMatchesOneProcess(MultiProcessTestCase):
 class TestCheckpoint(MultiProcessTestCase):
     world_size = 4
 
+    @requires(module="numpy")  # torch sends the plan of a checkpoint through numpy.
     def test_saved_on_4_ranks_loads_on_2(self, device):
         saved, loaded = mlp(device), mlp(device)
         expected = copy.deepcopy(saved.state_dict())
