@@ -176,6 +176,13 @@ class TestDeadDevice(unittest.TestCase):
     def test_under_xdist_the_rest_go_on(self):
         self.assertEqual(len(self.run_under("xdist").verdicts), 4)
 
+    @slow_tier
+    def test_a_twin_whose_report_is_made_again_is_still_the_culprit(self):
+        env = ADOPT | BOTH | {"TORCHTESTKIT_DEVICES": "sim", "TORCHTESTKIT_COMPILE": "only"}
+        with Project(files={"test_x.py": self.SOURCE}) as project:
+            run = project.run("pytest", "--log-disable=torch.__trace", env=env)
+        self.assertIn("left the device unusable. 3 tests did not run.", run.output)
+
 
 @slow_tier
 class TestLeakCheck(UnderPytest):

@@ -22,6 +22,8 @@ class DeadDevices:
         self._config = config
         self._session: pytest.Session | None = None
         self._must_leave = False
+        self._fatal_call: pytest.CallInfo[None] | None = None
+        """This is the phase that killed the device. Triage or a guard may have it reported anew."""
         self._finished: set[str] = set()
         self._culprits: list[pytest.TestReport] = []
 
@@ -55,11 +57,14 @@ class DeadDevices:
     ) -> Generator[None, Any, None]:
         if (report := result_of((yield))) is None:
             return
+        if call is self._fatal_call:
+            report.ttk_killed_device = True
         reporter = getattr(item, REPORTER_ATTRIBUTE, None)
         if reporter is None or self._must_leave or item.session.shouldfail:
             return
         if reporter.killed_device or (report.failed and call.when != "call" and not _is_usable()):
             report.ttk_killed_device = True  # Reports travel from xdist's workers.
+            self._fatal_call = call
             if getattr(self._config, "workerinput", {}).get(_REPLACEABLE):
                 self._must_leave = True
             else:
