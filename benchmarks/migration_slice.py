@@ -41,7 +41,9 @@ def measure(module: str, count: int) -> None:
     tests = {test.id(): test for test in flattened(loaded)}
     collected = time.process_time()
     # A hash picks the same tests on every side and device, whatever else each side collects.
-    by_hash = sorted(tests, key=lambda name: hashlib.sha256(_DEVICE.sub("", name).encode()).digest())
+    by_hash = sorted(
+        tests, key=lambda name: hashlib.sha256(_DEVICE.sub("", name).encode()).digest()
+    )
     chosen = sorted(by_hash[:count])
     result = unittest.TestResult()
     unittest.TestSuite(map(tests.__getitem__, chosen)).run(result)

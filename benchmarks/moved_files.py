@@ -17,8 +17,11 @@ from pathlib import Path
 
 from common import Claim
 
-_FILE = re.compile(r"(?m)^\S.*: (would be migrated|left whole|cannot be \w+).*(?:\n  (.*))?")
-_PARTICULARS = re.compile(r"^line \d+: |\S*[._A-Z]\S*")
+_FILE = re.compile(
+    r"(?m)^\S.*: (would be migrated|left whole|cannot be \w+).*(?:\n  (?:line \d+: )?(.*))?"
+)
+_PARTICULARS = re.compile(r"(?<![\w.])(?!torchtestkit)(\S*\w[._]\w|[A-Z]\w*[A-Z]|Test|_\w)[\w./]*")
+"""Names and paths are left out of a reason, so that reasons of one kind are counted together."""
 
 
 def count(folder: Path) -> tuple[int, Counter[str]]:
@@ -32,7 +35,7 @@ def count(folder: Path) -> tuple[int, Counter[str]]:
         if outcome == "would be migrated":
             moved += 1
         else:
-            reasons[" ".join(_PARTICULARS.sub("", reason or outcome).split())] += 1
+            reasons[_PARTICULARS.sub("X", reason or outcome)] += 1
     return moved, reasons
 
 
@@ -50,7 +53,7 @@ def main() -> int:
     if not (total := all_moved + all_reasons.total()):
         raise SystemExit("No file there uses the old helpers.")
     for reason, files in all_reasons.most_common():
-        print(f"{files:6}  ... {reason}")
+        print(f"{files:6}  {reason}")
     claim = Claim("files that migrate moves", 100 * all_moved / total, at_least=75, unit="%")
     print(f"{all_moved} of {total} files move: {claim.value:.1f}%.")
     claim.record()

@@ -118,7 +118,8 @@ class ThreadGroup(_ProcessGroup):  # type: ignore[misc]
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_sizes: Any, input_sizes: Any, opts: Any = None
     ) -> Any:
-        parts = input.split(input_sizes) if input_sizes else input.tensor_split(self.size())
+        sizes = [] if input_sizes is None else [*map(int, input_sizes)]  # A tensor is accepted too.
+        parts = input.split(sizes) if sizes else input.tensor_split(self.size())
         shared = self._share("all_to_all_single", parts)
         return _done([output], [torch.cat([own[self.rank()] for own in shared])])
 

@@ -99,6 +99,11 @@ class Threads(MultiThreadedTestCase):
         self.assertEqual(torch.cat([x, *parts, y]), [3, 0, 3, 1])
         self.assertEqual(torch.cat([z, w]), [2 * self.rank + 2, self.rank, self.rank + 2])
 
+    def test_uneven_parts(self):
+        sent, taken = torch.tensor([1, 2]), torch.tensor([1, 1]) * (self.rank + 1)
+        dist.all_to_all_single(x := torch.zeros(taken.sum()), torch.arange(3.0), taken, sent)
+        self.assertEqual(x, [1, 2, 1, 2] if self.rank else [0, 0])
+
     def test_wrong(self):
         self.assertEqual(self.rank, 0)
         dist.barrier()
