@@ -1,5 +1,7 @@
 """Module suites: each planted bug is caught, right modules pass, and misuse is an error."""
 
+import itertools
+
 import torch
 from torch import nn
 
@@ -76,6 +78,22 @@ class TestRightModules(InProcess):
                 return y, y.mean()
 
         self.check(suite_of(Relative, shape=(3, 3)), "examples_are_independent", "pass")
+
+    def test_bands_leave_shared_memory_and_rounding_alone(self):
+        signs = itertools.cycle([1, -1])
+
+        class Flat(nn.Linear):
+            def __init__(self):
+                super().__init__(8, 4)
+                self.weight.data, self.bias.data = torch.ones(5, 8).split(4)
+                self.bias.data = self.bias.data[0, :4]
+                self.bias.register_hook(lambda x: x * 0 + 1e-8 * next(signs))
+
+            def forward(self, x):
+                assert self.bias.data_ptr() - self.weight.data_ptr() == self.weight.nbytes
+                return super().forward(x)
+
+        self.check(suite_of(Flat), "stays_in_bounds", "pass")
 
     def test_what_cannot_be_checked_is_a_skip(self):
         self.check(suite_of(nn.ReLU), "lowers_a_loss", "skip", "no trainable parameter")

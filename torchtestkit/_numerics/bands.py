@@ -6,6 +6,7 @@ A write shows in the band. A read shows in the result, which then depends on the
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -118,9 +119,14 @@ class Bands(TorchDispatchMode):
         return self
 
     def move_in(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        """Moves the memory of each named tensor between bands. The tensor stays the same object."""
-        for name, tensor in tensors.items():
-            if is_plain(tensor):
+        """Moves the memory of each named tensor between bands. The tensor stays the same object.
+
+        Tensors that share a storage stay there, as the weights of a recurrent layer must for cuDNN.
+        """
+        distinct = {id(x): (name, x) for name, x in reversed([*tensors.items()]) if is_plain(x)}
+        users = Counter(x.untyped_storage().data_ptr() for _, x in distinct.values())
+        for name, tensor in reversed(distinct.values()):
+            if users[tensor.untyped_storage().data_ptr()] == 1:
                 tensor.data = self.around(tensor.data, name)
 
     def around(

@@ -19,7 +19,7 @@ from .._numerics.numbers import largest, widened
 from .._values.compare.mismatch import Mismatch
 from .._values.compare.options import is_inexact
 from .._values.plain import is_plain
-from .results import Result
+from .results import Result, inexact_of
 from .rules import Findings, headed
 
 Subject = Callable[[Bands], Result]
@@ -46,17 +46,21 @@ class _Run:
     writes: list[Mismatch]
 
 
-def strays(subject: Subject, poisons: Sequence[float] = POISONS) -> Findings:
-    """Runs the subject with zeros around its tensors, and then with each poison."""
+def strays(subject: Subject, poisons: Sequence[float] = POISONS, noise: float = 0) -> Findings:
+    """Runs the subject with zeros around its tensors, and then with each poison.
+
+    A change of less than `noise` times the largest value in the whole result does not count.
+    """
     clean = _run(subject, Poison(0))
     if not clean.blocks:
         return None
+    floor = noise and noise * max(map(largest, inexact_of(clean.result).values()), default=0)
     for poison in map(Poison, poisons):
         run = _run(subject, poison)
         if writes := run.writes or clean.writes:
             return writes
-        if effect := _effect(run.result, clean.result):
-            return [_traced(subject, clean, poison, effect)]
+        if effect := _effect(run.result, clean.result, floor):
+            return [_traced(subject, clean, floor, poison, effect)]
     return []
 
 
@@ -78,7 +82,7 @@ def _run(subject: Subject, poison: Poison) -> _Run:
     return _Run(result, blocks, writes)
 
 
-def _effect(poisoned: Result, clean: Result) -> str | None:
+def _effect(poisoned: Result, clean: Result, floor: float) -> str | None:
     """Says where poison has reached the result. A small change may be from the order of atomics."""
     for path, y in poisoned.items():
         if isinstance(y, torch.Tensor) and not y.is_meta and y.numel():
@@ -86,17 +90,17 @@ def _effect(poisoned: Result, clean: Result) -> str | None:
                 return f"the shape of {path}"
             a, e = widened(y), widened(clean[path])
             is_same = (a == e) | (a.isnan() & e.isnan())
-            is_near = (a - e).abs() < (largest(e) / 16 if is_inexact(y.dtype) else 0)
+            is_near = (a - e).abs() < (max(largest(e) / 16, floor) if is_inexact(y.dtype) else 0)
             if len(places := (~(is_same | is_near)).nonzero()):
                 return f"{path} at {places[0].tolist()}"
     return None
 
 
-def _traced(subject: Subject, clean: _Run, poison: Poison, effect: str) -> Mismatch:
+def _traced(subject: Subject, clean: _Run, floor: float, poison: Poison, effect: str) -> Mismatch:
     """Poisons one region at a time, and then less and less of it, to find what is read."""
 
     def effect_of(poison: Poison) -> str | None:
-        return _effect(_run(subject, poison).result, clean.result)
+        return _effect(_run(subject, poison).result, clean.result, floor)
 
     if effect_of(Poison(0)):
         return Mismatch(effect, "it changes from call to call, so a read of poison cannot be told")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import torch
+
 from ..._numerics.bands import Bands
 from ..._values.walk import tensors_in
 from ..bounds import REMEDY, strays
@@ -22,9 +24,10 @@ from .trial import Trial
     idle="the module has no dense tensor, or is random even in eval()",
 )
 def stays_in_bounds(trial: Trial) -> Findings:
-    found = None
+    # A gradient that is only rounding, as a bias's is before a norm, varies with atomics' order.
+    found, noise = None, min(16 * torch.finfo(trial.precision).eps, 1 / 16)
     for mode in trial.steady_modes:
-        if found := strays(partial(_between_bands, trial, mode)):
+        if found := strays(partial(_between_bands, trial, mode), noise=noise):
             return headed(mode.value, found)
     return found
 
