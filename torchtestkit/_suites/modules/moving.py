@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -14,7 +15,7 @@ from ..placement import raise_if_devices_mix
 from ..results import Result
 from ..rules import Findings, rule
 from .building import cast, in_precision
-from .running import Mode, with_masks_infinite
+from .running import Mode, SparseEmbeddings, with_masks_infinite
 from .state import unregistered
 from .trial import Trial, plainly
 
@@ -86,7 +87,8 @@ def _on_the_cpu(mode: Mode, dtype: torch.dtype, trial: Trial) -> Result:
     module = trial.module().cpu()
     cast(module, dtype)
     sample = map_tensors(lambda x: in_precision(dtype, x.cpu()), trial.sample)
-    return with_masks_infinite(trial.run(module, mode, gradients=True, sample=sample))
+    with SparseEmbeddings() if trial.builder.is_large else nullcontext():
+        return with_masks_infinite(trial.run(module, mode, gradients=True, sample=sample))
 
 
 def _to_meta(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:

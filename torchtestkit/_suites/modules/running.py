@@ -46,17 +46,24 @@ class Mode(enum.Enum):
             stop_dropout(module)
 
 
-class TrueEmbeddings(TorchFunctionMode):
-    """Turns off the options by which an embedding is meant to have another gradient."""
+class SparseEmbeddings(TorchFunctionMode):
+    """In float64, the dense gradients of a large, tied table would take most of the memory."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.embedding and not kwargs["scale_grad_by_freq"]:
+            table = args[1]
+            if table.is_leaf and table.is_cpu and table.dtype == torch.float64:
+                kwargs = {**kwargs, "sparse": kwargs["sparse"] or table.numel() > WIDTH}
+        return func(*args, **kwargs or {})
+
+
+class TrueEmbeddings(SparseEmbeddings):
+    """Also turns off the options by which an embedding is meant to have another gradient."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.embedding:
             kwargs = {**kwargs, "padding_idx": None, "scale_grad_by_freq": False}
-            # In float64, the dense gradients of a large, tied table would take most of the memory.
-            table = args[1]
-            if table.is_leaf and table.is_cpu and table.dtype == torch.float64:
-                kwargs["sparse"] |= table.numel() > WIDTH
-        return func(*args, **kwargs or {})
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 def stop_dropout(module: nn.Module) -> None:
