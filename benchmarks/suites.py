@@ -87,7 +87,8 @@ def kernel_suite() -> dict[str, float]:
             yield self.make_tensor(4, 16), self.make_tensor(16, 8)
             yield self.make_tensor(16, 16), self.make_tensor(16, 16)
 
-    matmul(torch.ones(1, 1), torch.ones(1, 1))  # The first call imports much of torch.
+    for name in ("test_gradients_cpu", "test_opcheck_cpu"):  # These import much of torch.
+        timed(Suite(name))
     seconds = {"old": 0.0, "added": 0.0}
     for side, base in (("old", OperatorTestCase), ("added", KernelTestCase)):
         for name in vars(base):
@@ -161,10 +162,10 @@ def timed(test: unittest.TestCase) -> float:
 def measure(side: str, size: str) -> dict[str, object]:
     """Returns the CPU seconds of each part, and how far the peak has risen, on one thread."""
     torch.set_num_threads(1)
-    before = peak_megabytes()
-    sides = {"step": one_step, "suite": whole_suite, "kernel": lambda _: kernel_suite()}
     if side in OPERATORS:
         return {"seconds": {}, "megabytes": max(operator_suite(side).values()) * SAMPLE_MEGABYTES}
+    before = peak_megabytes()
+    sides = {"step": one_step, "suite": whole_suite, "kernel": lambda _: kernel_suite()}
     seconds = sides[side](size)
     return {"seconds": seconds, "megabytes": peak_megabytes() - before}
 

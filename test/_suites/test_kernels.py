@@ -142,6 +142,20 @@ class TestEdges(InProcess):
             bounded = suite_of(wraps, precondition=lambda x: x.numel() < 2**15)
             self.check(bounded, "index_overflow", "skip", "the precondition refuses")
 
+    @slow_tier
+    def test_a_count_in_32_bits_on_a_sample_of_full_size(self):
+        def wraps(x):
+            out, count = torch.zeros_like(x), x.numel() % 2**31
+            torch.neg(x.view(-1)[:count], out=out.view(-1)[:count])
+            return out
+
+        right, wrong = (kit.dtypes(torch.int8)(suite_of(x, torch.neg)) for x in (torch.neg, wraps))
+        text = self.check(right, "index_overflow", "pass or skip", dtype=torch.int8)
+        if "free memory" in text:
+            self.skipTest(text)
+        self.assertEqual(text, "")
+        self.check(wrong, "index_overflow", "failure", "in the last 128", dtype=torch.int8)
+
     def test_sizes_indices_and_arguments_follow_each_other(self):
         self.check(right_kernels.Test_embedding, "edge_sizes", "pass", dtype=torch.float32)
         flat = suite_of(lambda x, n: x.view(-1, n)[:, :8], lambda x, n: x.view(len(x), n))
@@ -160,7 +174,7 @@ class TestEdges(InProcess):
         self.assertGreaterEqual(len(suites), 60)
         for suite in suites:
             for dtype in (torch.float32, torch.float16):
-                for rule in ADDED:
+                for rule in [*rules_of(kit.OperatorTestCase), *ADDED]:
                     with self.subTest(suite.__name__, rule=rule, dtype=dtype):
                         self.check(suite, rule, "pass or skip", dtype=dtype)
 

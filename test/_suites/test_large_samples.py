@@ -8,7 +8,7 @@ import torchtestkit as kit
 from test._suites.support import InProcess
 from test._suites.test_kernels import suite_of
 from torchtestkit._numerics import numbers
-from torchtestkit._suites.operators import parts
+from torchtestkit._suites.operators import calls, parts
 
 ROWS, SHAPES = 32, ((32, 8), (8,))
 
@@ -29,6 +29,7 @@ class TestParts(InProcess):
             (parts, "LARGE", 100),
             (parts, "_MOST_PARTS", 4),
             (numbers, "_BLOCK", 100),
+            (calls, "_SMALL", 100),
         ]:
             patch = mock.patch.object(module, name, value)
             patch.start()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from ..._values.plain import is_plain
 from ..._values.walk import classes_in, leaves, require_visible, tensors_in
 from ..results import CLASS, Result, flattened, inexact_of, shown
 from ..sample import Sample
+
+_SMALL = 1 << 16  # A needless copy of so few elements costs less than avoiding it.
 
 
 @dataclass(frozen=True)
@@ -34,26 +37,32 @@ class Call:
         """Calls the function on a copy of the sample, with `inputs` themselves at their paths."""
         return self.result_on(with_stored_values(self._copy(without=inputs or ()), inputs or {}))
 
+    @cached_property
+    def _tensors(self) -> Tensors:
+        return tensors_in(self.sample)
+
     def _copy(self, without: Collection[str] = ()) -> Sample:
-        """Copies the sample in its layouts. Dense tensors that are not needed are left empty."""
-        tensors = tensors_in(self.sample)
-        spared = [k for k, x in tensors.items() if k in [*without, *self.layouts] and is_plain(x)]
-        if not spared:
-            return copy_tensors(self.sample)
-        # A tensor that is given twice may be needed at its other path.
-        blanks = tensors | {path: torch.empty(0) for path in spared}
+        """Copies the sample in its layouts. A large tensor that is not needed is left empty."""
+        sample, tensors = self.sample, self._tensors
+        blanks = {
+            path: torch.empty(0)
+            for path, x in tensors.items()
+            if (path in without or path in self.layouts) and is_plain(x) and x.numel() > _SMALL
+        }
+        # All paths are given, since a tensor that is passed twice may be needed at its other one.
+        sample = copy_tensors(replace_tensors(sample, {**tensors, **blanks}) if blanks else sample)
         moved = {k: rearranged(tensors[k], x) for k, x in self.layouts.items() if k not in without}
-        copied = copy_tensors(replace_tensors(self.sample, blanks))
-        return replace_tensors(copied, {k: x for k, x in moved.items() if x is not None})
+        placed = {path: x for path, x in moved.items() if x is not None}
+        return replace_tensors(sample, placed) if placed else sample
 
     def result_on(self, sample: Sample) -> Result:
         """Calls the function on this very sample, with no copy."""
         changed = {
             path: tensor.clone() if tensor.requires_grad else tensor  # A leaf may not be changed.
-            for path, tensor in tensors_in(sample).items()
+            for path, tensor in (tensors_in(sample) if self.mutated else {}).items()
             if path in self.mutated
         }
-        sample = replace_tensors(sample, changed)
+        sample = replace_tensors(sample, changed) if changed else sample
         returned = self.function(*sample.args, **sample.kwargs)
         require_visible(returned, "An operator suite", "output")
         after = [(f"{shown(path)} after the call", tensor) for path, tensor in changed.items()]

@@ -35,6 +35,7 @@ class Oracle:
         self._terms = max(sizes, default=0) if sums_may_be_long else 0
         self.as_given, self._in_float64 = reference, in_float64
         self._dtypes = {path: x.dtype for path, x in inexact_in(reference.sample).items()}
+        self._is_tracked: dict[tuple[str, ...], bool] = {}
 
     @cached_property
     def _call(self) -> Call:
@@ -150,10 +151,12 @@ class Oracle:
         return derivatives.backward_by_differences(function, varied, given, _STEP)
 
     def _has_autograd(self, paths: Collection[str]) -> bool:
-        try:
-            return self._call.is_tracked(paths)
-        except RuntimeError:  # As from `Tensor.numpy`.
-            return False
+        if (key := tuple(paths)) not in self._is_tracked:
+            try:
+                self._is_tracked[key] = self._call.is_tracked(paths)
+            except RuntimeError:  # As from `Tensor.numpy`.
+                self._is_tracked[key] = False
+        return self._is_tracked[key]
 
 
 def _worked_in(

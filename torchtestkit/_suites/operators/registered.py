@@ -48,9 +48,10 @@ class _Recorder(TorchFunctionMode):
 
 def opcheck(trial: Trial, dtype: torch.dtype) -> Findings:
     """Returns the checks that fail, or `None` if the function calls no registered operator."""
-    # Tracing takes ten times a sample's memory. If a part of a large one passes, that will do.
+    # opcheck takes ten times a sample's memory. If a part of a large sample passes, the whole
+    # gets only the check of the fake kernel, whose answer depends on the size.
     if (part := trial.first_part()) is not None and _passes(part, dtype):
-        return _on_each_call(trial, trial.tracked_inputs, test_utils=_WITHOUT_TRACING)
+        return _on_each_call(trial, trial.tracked_inputs, test_utils="test_faketensor")
     return _in_each_layout(trial, dtype)
 
 

@@ -7,6 +7,7 @@ move by a rounding error.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -70,8 +71,11 @@ def _beyond_rounding(
         a = torch.where(a == widened(e.to(actual.dtype)), e, a)
     found = compare_dense(a, e, bounds, equal_nan=True)
     if found and options.override != EXACT:
-        allowed = rounding().slack(path) + bounds[0] + bounds[1] * e.abs()
-        is_excused = ((a - e).abs() <= allowed) & e.isfinite()
+        gap, is_finite = (a - e).abs(), e.isfinite()
+        for slack in rounding().growing_slack(path):
+            is_excused = (gap <= slack + bounds[0] + bounds[1] * e.abs()) & is_finite
+            if torch.equal(is_excused, is_finite):
+                break
         found = compare_dense(torch.where(is_excused, e, a), e, bounds, equal_nan=True)
     if found:
         yield Mismatch(path, found)
@@ -101,17 +105,28 @@ class Rounding:
 
     def slack(self, path: str) -> torch.Tensor | float:
         """Returns the error that is allowed on top of the tolerance."""
+        if self.covers(path):
+            self._moves.after_all(path)
+        return next(self.growing_slack(path))
+
+    def growing_slack(self, path: str) -> Iterator[torch.Tensor | float]:
+        """Yields allowances that grow to the whole slack. Each one costs another trial."""
         if not self.covers(path):
-            return 0
+            yield 0
+            return
         # An intermediate result near 1, as in `1 + erf(x)`, leaves its error in a tiny element.
         scale = min(1, max(largest(self._centre[path]), self.scales.get(path, 0)))
         eps = torch.finfo(self.result_dtypes[path]).eps
         in_sums = min(eps, torch.finfo(torch.float32).eps) * math.sqrt(self.terms)
-        return _MARGIN * (self._moves[path] + eps * scale + in_sums * largest(self._centre[path]))
+        fixed = eps * scale + in_sums * largest(self._centre[path])
+        yield _MARGIN * (self._moves.so_far[path] + fixed)
+        while self._moves.try_another():
+            yield _MARGIN * (self._moves.so_far[path] + fixed)
 
     def at_kinks(self, path: str) -> torch.Tensor | float:
         """Returns the part of the slack that may rightly be as large as the result itself."""
-        return _MARGIN * self._moves[path] if self.across_jumps and self.covers(path) else 0
+        is_known = self.across_jumps and self.covers(path)
+        return _MARGIN * self._moves.after_all(path) if is_known else 0
 
     def at_most(self, path: str) -> torch.Tensor | float:
         """Returns the slack, plus what is lost if values as large as an input cancel."""
@@ -122,7 +137,7 @@ class Rounding:
 
     def is_noise(self, path: str) -> bool:
         """Says whether the right value is zero, and the reference gave its own rounding error."""
-        return largest(self._own_moves[path]) >= largest(self._centre[path]) / 4
+        return largest(self._own_moves.after_all(path)) >= largest(self._centre[path]) / 4
 
     def in_own_dtypes(self, path: str) -> torch.Tensor | None:
         """Returns what the reference gives in the operator's dtypes, if it can work in them."""
@@ -149,33 +164,55 @@ class Rounding:
         return {path: widened(value) for path, value in self.exact(self.inputs).items()}
 
     @cached_property
-    def _moves(self) -> Tensors:
-        return self._moved(self.dtypes, self.across_jumps, zeros_too=self.across_jumps)
+    def _moves(self) -> _Moves:
+        jumps = self.across_jumps
+        return _Moves(self.exact, self.inputs, self._centre, self.dtypes, jumps, zeros_too=jumps)
 
     @cached_property
-    def _own_moves(self) -> Tensors:
+    def _own_moves(self) -> _Moves:
         """How far the results move by a rounding error in the reference's own precision."""
         dtypes = {path: x.dtype for path, x in self.inputs.items()}
         # So small a nudge as float64's is unlikely to cross a jump.
-        return self._moved(dtypes, all(map(is_double, dtypes.values())), zeros_too=False)
+        on_any_side = all(map(is_double, dtypes.values()))
+        return _Moves(self.exact, self.inputs, self._centre, dtypes, on_any_side, zeros_too=False)
 
-    def _moved(
-        self, dtypes: Mapping[str, torch.dtype], on_any_side: bool, zeros_too: bool
-    ) -> Tensors:
-        moves = {path: torch.zeros_like(value.abs()) for path, value in self._centre.items()}
-        generator = torch.Generator().manual_seed(0)
-        either = torch.maximum if on_any_side else torch.minimum
+
+@dataclass
+class _Moves:
+    """The farthest that each element of the results has moved, in trials with nudged inputs."""
+
+    exact: Function
+    inputs: Tensors
+    centre: Tensors
+    """The results for the inputs as they are."""
+    dtypes: Mapping[str, torch.dtype]
+    on_any_side: bool
+    zeros_too: bool
+
+    def __post_init__(self) -> None:
+        self.so_far = {path: torch.zeros_like(value.abs()) for path, value in self.centre.items()}
+        self._generator, self._trials = torch.Generator().manual_seed(0), 0
+
+    def after_all(self, path: str) -> torch.Tensor:
+        while self.try_another():
+            pass
+        return self.so_far[path]
+
+    def try_another(self) -> bool:
+        """Makes the next trial. Returns `False` if all have been made."""
+        if self._trials == _TRIALS:
+            return False
+        self._trials += 1
+        either = torch.maximum if self.on_any_side else torch.minimum
         inputs = self.inputs.items()
-        for _ in range(_TRIALS):
-            nudges = {k: _nudge(x, dtypes[k], zeros_too, generator) for k, x in inputs}
-            try:
-                up, down = (self.exact({k: x + s * nudges[k] for k, x in inputs}) for s in (1, -1))
-                for path, value in self._centre.items():
-                    gaps = ((widened(side[path]) - value).abs() for side in (up, down))
-                    moves[path] = moves[path].maximum(either(*(g.nan_to_num(0, 0) for g in gaps)))
-            except Exception:
-                continue  # The nudge left the operator's domain, as a probability above 1 does.
-        return moves
+        nudges = {k: _nudge(x, self.dtypes[k], self.zeros_too, self._generator) for k, x in inputs}
+        # The nudge may leave the operator's domain, as a probability above 1 does.
+        with contextlib.suppress(Exception):
+            up, down = (self.exact({k: x + s * nudges[k] for k, x in inputs}) for s in (1, -1))
+            for path, value in self.centre.items():
+                gaps = ((widened(side[path]) - value).abs().nan_to_num(0, 0) for side in (up, down))
+                self.so_far[path] = self.so_far[path].maximum(either(*gaps))
+        return True
 
 
 def _nudge(
