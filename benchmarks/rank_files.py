@@ -62,10 +62,11 @@ class Tests(unittest.TestCase):
 """
 TIMED = """
     def run(self, result=None):
-        import time
+        import os, time
         began = time.perf_counter()
         super().run(result)
-        print("took", time.perf_counter() - began, flush=True)
+        if "RANK" not in os.environ:  # A rank calls `run` too, and sees only its own part.
+            print("took", time.perf_counter() - began, flush=True)
 """
 FILES = {
     "one plain test": (PLAIN, 1, "unittest"),
@@ -98,7 +99,7 @@ def run(source: str, tests: int, runner: str, environ: dict[str, str]) -> tuple[
         f"Ran {tests} test|{tests} passed", done.stderr + done.stdout
     ):
         sys.exit(f"A file failed:\n{done.stdout}{done.stderr}")
-    return seconds, list(map(float, re.findall(r"took (\S+)", done.stdout)))
+    return seconds, list(map(float, re.findall(r"(?m)^took (\S+)", done.stdout)))
 
 
 def one_round(environ: dict[str, str]) -> dict[str, float]:
