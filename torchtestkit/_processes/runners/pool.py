@@ -6,6 +6,7 @@ import contextlib
 import enum
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from ..remote import Refused, ServerLost, WarmProcess
 from ..starter import Order
 from ..surroundings import Surroundings
 
-_POLL = 0.003
+_POLL = 0.03  # Another thread may take the report of a runner's exit off the shared channel.
 
 
 class Warmth(enum.IntEnum):
@@ -164,10 +165,10 @@ class Runner:
         deadline = time.monotonic() + timeout
         while self.returncode is None:
             code = self._pool.exit_code(self._holder, self._notes)
-            if code is None and time.monotonic() >= deadline:
+            if code is None and (left := deadline - time.monotonic()) <= 0:
                 raise subprocess.TimeoutExpired("a runner", timeout)
             if code is None:
-                time.sleep(_POLL)
+                select.select([self._holder.channel], [], [], min(left, _POLL))
             elif self._pool.learn(self._notes):
                 self._holder, self.pid, self._notes = self._pool.launch(self._call)
             else:

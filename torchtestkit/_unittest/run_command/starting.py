@@ -16,8 +16,11 @@ Start = Callable[[Path], AbstractContextManager[Process]]
 """This takes the folder that holds the runner's orders."""
 
 _RUNNER = f"{__package__}.runner_process"
-HELD = (_RUNNER, f"{__package__}.result", "torchtestkit._cases.multiprocess")
-"""Every runner needs these modules, so a warm process should hold them."""
+HELD = (
+    *(_RUNNER, f"{__package__}.result", "torchtestkit._cases.multiprocess"),
+    *(f"torchtestkit._ranks.child.{name}" for name in ("server", "link", "rendezvous")),
+)
+"""Runners and their ranks need these modules, so a warm process should hold them."""
 
 
 @contextlib.contextmanager
