@@ -104,7 +104,7 @@ def page(folder: Path, tests: int, rounds: int) -> None:
         print("\nThe HTML page was not timed, since chromium is not on the path.")
         return
     measured("-m", "torchtestkit", "report", str(folder / str(tests)), "--html", f"{folder}/r.html")
-    (folder / "empty.html").write_text("<td>")
+    (folder / "empty.html").write_text("<table><td>")
     command = [browser, "--headless", "--disable-background-networking", "--dump-dom"]
     command += [f"--user-data-dir={folder / 'browser'}", *["--no-sandbox"] * (os.geteuid() == 0)]
 

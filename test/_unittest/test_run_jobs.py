@@ -217,7 +217,7 @@ class TestList(unittest.TestCase):
         with Project(source, {"test_plain.py": PLAIN}) as project:
             command = [*KIT, "list", "--skips", "--lines"]
             run = project.command(command, {"TORCHTESTKIT_DTYPES": "half, torch.float32"})
-        lines = [line for line in run.output.splitlines() if line != "noise"]
+        lines = [line for line in run.output.splitlines() if line.startswith("test_")]
         self.assertEqual(
             [line.partition(" ")[2] for line in lines[3:]],
             [

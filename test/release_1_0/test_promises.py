@@ -10,7 +10,7 @@ import torch
 import torchtestkit
 from test.release_1_0 import observe
 from test.release_1_0.observe import HERE, RECORDED
-from test.support import RUNNERS, by_tier, needs, slow_tier
+from test.support import ABSENT, RUNNERS, by_tier, needs, slow_tier
 from torchtestkit._ci.journal import reader
 
 JOURNAL = RECORDED / "journal.jsonl"
@@ -55,6 +55,8 @@ class TestSurface(unittest.TestCase):
     def test_every_name_takes_the_arguments_that_it_took(self):
         broken = {}
         for name, old in recorded("parameters").items():
+            if "numpy" in name and "numpy" in ABSENT:
+                continue
             new = observe.parameters(observe.find(name))
             if old is not None and (found := list(broken_calls(old, new or []))):
                 broken[name] = found
