@@ -16,6 +16,7 @@ import statistics
 import sys
 import threading
 import time
+import timeit
 import unittest
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
@@ -50,23 +51,30 @@ class Checked(MultiProcessTestCase):
             print(time.time())
         programs.perform(program, self.rank, pause=pause)
 
-    @parametrize("checked", [False, True])
+    @timeout(1800)
     @parametrize("width", WIDTHS)
-    def test_steps(self, width: int, checked: bool) -> None:
-        if not checked:
-            collective_calls.install()._destroy()
+    def test_steps(self, width: int) -> None:
+        """Checked and unchecked steps take turns, since the machine's speed drifts in seconds."""
         layers = [torch.nn.Linear(width, width) for _ in range(3)]
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
         optimizer, x = torch.optim.Adam(model.parameters()), torch.ones(32, width)
-        times = []
-        for _ in range(300):
-            began = time.perf_counter()
+
+        def step() -> None:
             optimizer.zero_grad()
             model(x).sum().backward()
             optimizer.step()
-            times.append(time.perf_counter() - began)
-        if self.rank == 0:
-            print(statistics.median(times))
+
+        def time_some_steps() -> None:
+            times = timeit.repeat(step, setup=gc.enable, number=1, repeat=20)
+            if self.rank == 0:
+                print(statistics.median(times))
+
+        kernels = collective_calls.install()
+        for _ in range(int(os.environ["ROUNDS"])):
+            kernels._destroy()
+            time_some_steps()
+            kernels = collective_calls.register_kernels()
+            time_some_steps()
 
     @timeout(1800)
     def test_many(self) -> None:
@@ -121,8 +129,10 @@ def verdicts(count: int, jobs: int) -> bool:
 def step_times(rounds: int) -> None:
     print("\n| DDP step, three layers of width | Unchecked | Checked | Ratio |\n|---|---|---|---|")
     for width in WIDTHS:
-        names = [f"test_steps_checked_{checked}_width_{width}_cpu" for checked in (False, True)]
-        pairs = [[run(name)[1][0] for name in names] for _ in range(rounds)]
+        os.environ["ROUNDS"] = str(rounds)
+        text, times = run(f"test_steps_width_{width}_cpu")
+        assert not text, text
+        pairs = list(zip(times[::2], times[1::2], strict=True))
         bare, checked = map(statistics.median, zip(*pairs, strict=True))
         ratio = statistics.median(checked / bare for bare, checked in pairs)
         print(f"| {width} | {readable(bare)} | {readable(checked)} | {ratio:.3f}x |", flush=True)
@@ -134,14 +144,14 @@ def resident_megabytes() -> float:
 
 
 def memory(count: int) -> None:
-    os.environ["COLLECTIVES"] = str(count)
+    os.environ.update(COLLECTIVES=str(count), ROUNDS="1")
     samples, is_over = [], threading.Event()
 
     def sample() -> None:
         while not is_over.wait(0.1):
             samples.append(resident_megabytes())
 
-    run("test_steps_checked_True_width_8_cpu")  # This starts the warm process and the server.
+    run("test_steps_width_8_cpu")  # This starts the warm process and the server.
     gc.collect()
     threading.Thread(target=sample).start()
     text, in_a_rank = run("test_many_cpu")
@@ -159,7 +169,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=4, help="a deadlocked program is mostly idle")
-    parser.add_argument("--rounds", type=int, default=15, help="of DDP steps")
+    parser.add_argument("--rounds", type=int, default=100, help="of 20 DDP steps each way")
     parser.add_argument("--collectives", type=int, default=100_000)
     arguments = parser.parse_args()
     print(f"{machine()}\n")

@@ -100,6 +100,17 @@ def notes_on(work: Any, observer: Observer) -> list[Any]:
 @functools.cache
 def install() -> torch.library.Library:
     """Puts the hooks in place. The result is cached, as kernels last only as long as it does."""
+    library = register_kernels()
+    _watch_waits(_C._distributed_c10d.Work)
+    _watch_batches(dist.ProcessGroup)
+    for backend in filter(None, (vars(dist).get(f"ProcessGroup{b}") for b in ("Gloo", "NCCL"))):
+        for method in filter(functools.partial(hasattr, backend), _BACKEND_METHODS):
+            _watch_bypass(backend, method)
+    return library
+
+
+def register_kernels() -> torch.library.Library:
+    """Puts a kernel before each of c10d's operators, for as long as the result lives."""
     library = torch.library.Library("c10d", "IMPL")
     for qualified in _C._dispatch_get_all_op_names():
         if qualified.startswith("c10d::"):
@@ -109,11 +120,6 @@ def install() -> torch.library.Library:
             if "process_group" in names:
                 kernel = _kernel(name, names, operator._handle.redispatch_boxed)
                 library.impl(name, kernel, "BackendSelect", with_keyset=True)
-    _watch_waits(_C._distributed_c10d.Work)
-    _watch_batches(dist.ProcessGroup)
-    for backend in filter(None, (vars(dist).get(f"ProcessGroup{b}") for b in ("Gloo", "NCCL"))):
-        for method in filter(functools.partial(hasattr, backend), _BACKEND_METHODS):
-            _watch_bypass(backend, method)
     return library
 
 
