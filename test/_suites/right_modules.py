@@ -87,7 +87,12 @@ suite("CosineSimilarity", nn.CosineSimilarity, (3, 8), (3, 8))
 suite("MSELoss", nn.MSELoss, (3, 8), (3, 8))
 suite("CrossEntropyLoss", lambda: nn.CrossEntropyLoss(torch.rand(6) + 1), samples=logits_and_labels)
 suite("WeightNorm", lambda: parametrizations.weight_norm(nn.Linear(8, 4)), (3, 8))
-suite("SpectralNorm", lambda: parametrizations.spectral_norm(nn.Linear(8, 4)), (3, 8))
+suite(
+    "SpectralNorm",
+    lambda: parametrizations.spectral_norm(nn.Linear(8, 4)),
+    (3, 8),
+    exemptions={"same_under_checkpointing": "the second call takes another power iteration"},
+)
 suite(
     "InPlaceReLU",
     lambda: nn.ReLU(inplace=True),

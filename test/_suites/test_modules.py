@@ -95,6 +95,20 @@ class TestRightModules(InProcess):
 
         self.check(suite_of(Flat), "stays_in_bounds", "pass")
 
+    def test_bands_tell_random_numbers_from_unwritten_memory(self):
+        generator = torch.Generator()
+
+        class Unseeded(nn.Linear):
+            def forward(self, x):
+                return super().forward(x) * torch.randn(4, generator=generator)
+
+        class NoisyAndUnwritten(nn.Module):
+            def forward(self, x):
+                return x + torch.rand_like(x) + torch.empty_like(x)
+
+        self.check(suite_of(lambda: Unseeded(8, 4)), "stays_in_bounds", "skip", "no seed repeats")
+        self.check(suite_of(NoisyAndUnwritten), "stays_in_bounds", "failure", "not been written")
+
     def test_what_cannot_be_checked_is_a_skip(self):
         self.check(suite_of(nn.ReLU), "lowers_a_loss", "skip", "no trainable parameter")
         self.check(suite_of(batch_dim=None), "examples_are_independent", "skip", "batch_dim")

@@ -33,6 +33,8 @@ REMEDY = (
     "read. In a kernel, check the index against the size, for the last block too."
 )
 
+UNSTEADY = "it changes from call to call, so a read of poison cannot be told"
+
 _SIDES = {"before": "before its start", "after": "past its end"}
 
 
@@ -103,7 +105,7 @@ def _traced(subject: Subject, clean: _Run, floor: float, poison: Poison, effect:
         return _effect(_run(subject, poison).result, clean.result, floor)
 
     if effect_of(Poison(0)):
-        return Mismatch(effect, "it changes from call to call, so a read of poison cannot be told")
+        return Mismatch(effect, UNSTEADY)
     # A model has hundreds of blocks, so halving finds the first whose poison shows.
     number = bisect.bisect(
         range(len(clean.blocks) - 1),

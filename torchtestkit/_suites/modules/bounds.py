@@ -8,7 +8,7 @@ import torch
 
 from ..._numerics.bands import Bands
 from ..._values.walk import tensors_in
-from ..bounds import REMEDY, strays
+from ..bounds import REMEDY, UNSTEADY, strays
 from ..results import Result, inexact_of, shown
 from ..rules import Findings, headed, rule
 from . import running
@@ -21,15 +21,19 @@ from .trial import Trial
     "Nothing is written outside a tensor, and no result depends on memory that is outside one, "
     "or unwritten.",
     remedy=REMEDY,
-    idle="the module has no dense tensor, or is random even in eval()",
+    idle="the module has no dense tensor, or draws random numbers that no seed repeats",
 )
 def stays_in_bounds(trial: Trial) -> Findings:
     # A gradient that is only rounding, as a bias's is before a norm, varies with atomics' order.
-    found, noise = None, min(16 * torch.finfo(trial.precision).eps, 1 / 16)
-    for mode in trial.steady_modes:
-        if found := strays(partial(_between_bands, trial, mode), noise=noise):
+    noise = min(16 * torch.finfo(trial.precision).eps, 1 / 16)
+    verdict: Findings = None
+    # `trial.steady_modes` would take a module that reads unwritten memory for a random one.
+    for mode in (Mode.EVAL, Mode.STEADY):
+        found = strays(partial(_between_bands, trial, mode), noise=noise)
+        if found and found[0].finding != UNSTEADY:
             return headed(mode.value, found)
-    return found
+        verdict = [] if found == [] else verdict
+    return verdict
 
 
 def _between_bands(trial: Trial, mode: Mode, bands: Bands) -> Result:
