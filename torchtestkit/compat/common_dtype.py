@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 import torch
@@ -21,8 +22,11 @@ _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.
 
 def _group(*members: torch.dtype) -> Callable[..., _Group]:
     def group(*more: torch.dtype) -> _Group:
+        # torch's `OpInfo` insists on torch's own kind of tuple. A file that has one has loaded it.
+        old = sys.modules.get("torch.testing._internal.common_dtype")
+        kind: Callable[[_Group], _Group] = getattr(old, "_dispatch_dtypes", tuple)
         try:
-            return (*members, *map(arguments.dtype, more))
+            return kind((*members, *map(arguments.dtype, more)))
         except UsageError as error:
             raise UsageError(f"A group of dtypes {error}") from None
 

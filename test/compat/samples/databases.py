@@ -26,6 +26,7 @@ OFF_BY_A_TENTH = OpInfo(
     "off",
     op=lambda x: x + 0.1,
     dtypes=floating_types_and(torch.float16, torch.bfloat16),
+    dtypesIfCUDA=floating_types_and(torch.float16),
     sample_inputs_func=lambda op, device, dtype, grad: [SampleInput(torch.ones(2, dtype=dtype))],
     decorators=[DecorateInfo(LOOSE, "TestEntries", "test_own_rules")],
     skips=[
