@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from test.support import SLOW, Scenario, by_tier, slow_tier
+from test.support import SLOW, Scenario, by_tier, needs, slow_tier
 
 SAMPLE = Path(__file__).with_name("calls_sample.py").read_text(encoding="utf-8")
 
 
+@needs("numpy")  # The stages of a pipeline tell each other their shapes through numpy.
 class TestCalls(Scenario):
     runners = by_tier("pytest", "unittest")  # `unittest -b` hides the warnings of a pass.
     files = {"test_calls.py": SAMPLE}

@@ -13,6 +13,7 @@ from test.support import (
     Scenario,
     by_tier,
     linux_only,
+    needs,
     needs_others,
     slow_tier,
     wait_until,
@@ -34,7 +35,7 @@ def checks(statement, top=""):
 class TestInterpreter(unittest.TestCase):
     def test_flags(self):
         source = checks("log(sys.flags, sys._xoptions, sys.warnoptions); str(b'')")
-        flags = ["-bb", "-s", "-Xutf8", "-Xint_max_str_digits=999", "-Werror::UserWarning"]
+        flags = ["-bb", "-s", "-Xutf8", "-Xint_max_str_digits=999", "-Werror::UnicodeWarning"]
         with Project(source) as project:
             for runner in by_tier("unittest", "torchtestkit run"):
                 run = project.command([*flags, "-m", *runner.split()])
@@ -47,6 +48,7 @@ class TestInterpreter(unittest.TestCase):
         with Project(checks("open('file').close()", "open('top').close()"), files) as project:
             self.assertEqual(project.run("unittest").verdicts, dict.fromkeys(PLACES, "pass"))
 
+    @needs("pytest")
     def test_files_that_would_shadow_what_the_runner_has_imported(self):
         shadows = dict.fromkeys(
             ["types.py", "tests/select.py", "tests/json/__init__.py", "tests/torch/__init__.py"],

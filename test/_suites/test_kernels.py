@@ -207,7 +207,8 @@ class TestOperatorSuite(InProcess):
 
         twice.register_fake(lambda x: torch.empty_like(x))
         suite = suite_of(twice, differentiable=False)
-        self.check(suite, "opcheck", "failure", "with inputs that are transposed")
+        if torch.__version__ >= "2.9":  # The opcheck of torch 2.8 compares no strides on the CPU.
+            self.check(suite, "opcheck", "failure", "with inputs that are transposed")
         suite.samples = lambda *_: [(torch.tensor([1, torch.nan]),)]
         self.check(suite, "opcheck", "pass")
 

@@ -233,7 +233,10 @@ class TestMatchesOneProcess(Scenario):
 
     def test_right_wrappers_pass(self):
         names = ["ddp_cpu", "fsdp_cpu", "tensor_parallel_cpu", "both_cpu_ws4", "ones_own_cpu"]
-        self.check_all("TestRightCPU.test_", [*names, "misuse_cpu"])
+        verdicts = dict.fromkeys([*names, "misuse_cpu"], "pass")
+        if torch.__version__ < "2.9":  # FSDP2 does not match one process there, on the CPU.
+            verdicts |= dict.fromkeys(["fsdp_cpu", "both_cpu_ws4"], "failure")
+        self.check_all("TestRightCPU.test_", verdicts)
 
     def test_a_failure_names_what_differs_first(self):
         for name, (rank, first) in {
