@@ -97,10 +97,6 @@ def kernel_suite() -> dict[str, float]:
     return seconds
 
 
-def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight
-
-
 @torch.library.custom_op("benchmark::twice", mutates_args=())
 def twice(x: torch.Tensor) -> torch.Tensor:
     return x * 2
@@ -110,16 +106,11 @@ twice.register_fake(lambda x: x * 2)
 twice.register_autograd(lambda ctx, gradient: twice(gradient))
 
 OPERATORS = {
-    "silu": (F.silu, lambda x: x * x.sigmoid(), 1),
-    "layer_norm": (
-        lambda x, weight: F.layer_norm(x, weight.shape, weight, eps=1e-6),
-        lambda x, weight: rms_norm(x - x.mean(-1, keepdim=True), weight),
-        2,
-    ),
-    "registered": (twice, lambda x: x + x, 1),
-    "sum": (torch.sum, torch.sum, 1),
+    "silu": (F.silu, lambda x: x * x.sigmoid()),
+    "registered": (twice, lambda x: x + x),
+    "sum": (torch.sum, torch.sum),
 }
-"""The operator, its reference, and whether it takes a matrix alone or a weight too."""
+"""Each operator and its reference."""
 SAMPLE_MEGABYTES = 32  # From this size up, glibc gives each freed tensor back to the system.
 
 
@@ -132,13 +123,13 @@ def resident_megabytes() -> float:
 
 def operator_suite(name: str) -> dict[str, float]:
     """Returns the peak's rise after each test, over the sample's size. The sample counts too."""
-    function, definition, count = OPERATORS[name]
+    function, definition = OPERATORS[name]
 
     class Suite(OperatorTestCase):
         op, reference, rows = staticmethod(function), staticmethod(definition), 4
 
         def samples(self, device, dtype):
-            yield (self.make_tensor(self.rows, 1024), self.make_tensor(1024))[:count]
+            yield (self.make_tensor(self.rows, 1024),)
 
     tests = [f"{name}_cpu" for name in vars(OperatorTestCase) if name.startswith("test_")]
     for test in tests:  # A first round on a small sample imports the compiler.
