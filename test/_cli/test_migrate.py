@@ -111,6 +111,7 @@ LEFT_WHOLE = {
     "from OLD.common_device_type import DeviceTypeTestBase": "DeviceTypeTestBase is not in",
     "from OLD.distributed.rpc_utils import generate_tests": "generate_tests is not in",
     "from OLD.common_utils import reparametrize": "reparametrize is not in",
+    "from OLD.common_utils import xfail_inherited_tests": "xfail_inherited_tests is not in",
     "from OLD.common_utils import *": "import * hides",
     "from torch.testing import _internal": "is a package",
     "from OLD import common_utils\nf(common_utils)": "used as a value",

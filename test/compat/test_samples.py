@@ -38,7 +38,7 @@ class TestSamples(unittest.TestCase):
     def test_the_base_classes(self):
         stored = ("expect/Plain.test_expected-part.expect", "expect/Plain.test_wrong_text.expect")
         run = self.compare("bases.py", dict.fromkeys(stored, "stored\n"))
-        self.assertEqual(len(run.verdicts), 17, run)
+        self.assertEqual(len(run.verdicts), 19, run)
         for name, outcome in outcomes(run).items():
             self.assertEqual(outcome, "failure" if "wrong" in name else "pass", name)
         self.assertIn("Rerun:", run.texts["Jit.test_wrong"])  # The kit ran it.

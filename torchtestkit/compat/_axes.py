@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,6 +86,27 @@ class parametrize(Parametrize):
             return self.name_fn(*params.values())
         except Exception as error:
             raise UsageError(f"name_fn raised {error!r} when it was given {params}.") from None
+
+
+class swap(parametrize):
+    """Gives a test one variant for each setting of `set_swap_module_params_on_conversion`."""
+
+    spelling = "@swap"
+
+    def __init__(self, swap_values: Iterable[bool | None]) -> None:
+        super().__init__("", ())
+        self.values = [subtest((), f"swap_{each}", [_swapping(each)]) for each in swap_values]
+        self.key = "decorators for @swap"
+
+
+@contextmanager
+def _swapping(is_on: bool | None) -> Iterator[None]:
+    before = torch.__future__.get_swap_module_params_on_conversion()
+    torch.__future__.set_swap_module_params_on_conversion(before if is_on is None else is_on)
+    try:
+        yield
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(before)
 
 
 def _default_text(index: int, name: str, value: Any) -> str:

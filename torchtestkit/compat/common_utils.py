@@ -21,6 +21,7 @@ from . import _builds, _helpers, _rules
 from ._axes import decorateIf as decorateIf
 from ._axes import parametrize as parametrize
 from ._axes import subtest as subtest
+from ._axes import swap as swap
 from ._case import TestCase as TestCase
 from ._helpers import DeterministicGuard as DeterministicGuard
 from ._helpers import TemporaryFileName as TemporaryFileName

@@ -11,7 +11,7 @@ from torch.testing._internal.common_distributed import (
     spawn_threads_and_init_comms,
 )
 from torch.testing._internal.common_nn import NNTestCase
-from torch.testing._internal.common_utils import NoTest, TestCase, parametrize, run_tests
+from torch.testing._internal.common_utils import NoTest, TestCase, parametrize, run_tests, swap
 from torch.testing._internal.common_utils import instantiate_parametrized_tests as instantiate
 from torch.testing._internal.jit_utils import JitTestCase
 from torch.testing._internal.logging_utils import LoggingTestCase, make_logging_test
@@ -109,7 +109,14 @@ class Threads(MultiThreadedTestCase):
         dist.barrier()
 
 
+@instantiate
 class Plain(TestCase):
+    @swap([True, False])
+    @parametrize("size", [1])
+    def test_swap(self, size):
+        is_on = torch.__future__.get_swap_module_params_on_conversion()
+        self.assertIn(f"swap_{is_on}", self.id())
+
     @spawn_threads_and_init_comms(world_size=3)
     def test_threads(self):
         dist.all_gather_object(ranks := [None] * 3, dist.get_rank())

@@ -48,7 +48,7 @@ _OWN_ENGINE = re.compile(
 )
 _MAKES_TESTS = re.compile(
     r"\w*([pP]arametrize|instantiate|spawn_)\w*|\w*_test_class|generate_\w*tests|\w*test_bases"
-    r"|ops|modules|optims|skipOps|subtest|decorateIf|dtypesIf\w+"
+    r"|ops|modules|optims|skipOps|subtest|swap|decorateIf|xfail_inherited_tests|dtypesIf\w+"
 )
 
 
