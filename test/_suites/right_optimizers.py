@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import optim
 
-from torchtestkit import OptimizerTestCase, dtypes, xfail
+from torchtestkit import OptimizerTestCase, dtypes, tolerance, xfail
 
 
 @dtypes(torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -42,11 +42,18 @@ suite(
     partial(optim.Adam, amsgrad=True, foreach=True),
     make_reference=lambda self, params: optim.Adam(params, amsgrad=True, foreach=False),
 )
-suite(
-    "Fused",
-    partial(optim.AdamW, lr=0.01, fused=True),
-    make_reference=lambda self, params: optim.AdamW(params, lr=0.01),
-)
+
+
+class TestFused(Suite):
+    def make_optimizer(self, params):
+        return optim.AdamW(params, lr=0.01, fused=True)
+
+    def make_reference(self, params):
+        return optim.AdamW(params, lr=0.01)
+
+    @tolerance(atol=5e-3, dtype=torch.float16)  # Each of 20 steps may round 2.5e-4 differently.
+    def test_matches_reference(self):
+        super().test_matches_reference()
 
 
 class TestNAdam(Suite):
