@@ -84,9 +84,10 @@ class _Links:
             for other in self._tied_to(path):
                 holds[path].add(other)
                 holds[other].add(path)
-            for other in self.bases.lenders(path):
-                if self._needs_old_bases(path):
-                    holds[path].add(other)
+            lenders = self.bases.lenders(path)
+            if lenders and self._needs_old_bases(path):
+                holds[path] |= lenders
+            for other in lenders:
                 if any(obstacles.internals(self._plans[other].usage)):
                     holds[other].add(path)
         pending = [path for path, plan in self._plans.items() if plan.obstacles]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from functools import cached_property
 
 from . import edits, names, obstacles
 from .names import NEW
@@ -72,9 +73,10 @@ class Plan:
         return text.edited(changes) if changes else None
 
     def _moves(self, path: str) -> bool:
-        is_kept = names.is_base(path) and (self.keeps_bases or path in self._already_rebased())
+        is_kept = names.is_base(path) and (self.keeps_bases or path in self._already_rebased)
         return names.is_ours(path) and not is_kept
 
+    @cached_property
     def _already_rebased(self) -> set[str]:
         return {r.path for r in self.references if self.usage.called_with(r.node) == "rebased"}
 
