@@ -45,6 +45,8 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SWITCHES = ("TORCHTESTKIT_", "PYTORCH_TEST_", "RUN_SLOW", "PYTEST_", "EXPECTTEST_")
+_SIGNS_OF_CI = ("CI", "GITHUB_ACTIONS")
+"""These change what hypothesis, pytest and torch's own `run_tests` do, so no run inherits them."""
 _WORDS = {
     "ok": "pass",
     "skipped": "skip",
@@ -129,7 +131,7 @@ class Project:
         if (env or {}).get("TORCHTESTKIT_START_METHOD") == "fork" and sys.platform != "linux":
             raise unittest.SkipTest("needs to fork")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_SWITCHES)}
-        ours = {
+        ours = dict.fromkeys(_SIGNS_OF_CI) | {
             "SAMPLE_LOG": str(self.log),
             "TORCHTESTKIT_DEVICES": "cpu",
             "TORCHTESTKIT_START_METHOD": os.environ.get("TORCHTESTKIT_START_METHOD"),

@@ -108,7 +108,7 @@ class TestOnCpuAlone(Scenario):
 
 @needs_sim
 class TestAssertions(Scenario):
-    env = WITH_SIM | {"CI": None}
+    env = WITH_SIM
     source = """
         from hypothesis import given, strategies as st
 

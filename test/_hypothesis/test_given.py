@@ -5,11 +5,9 @@ from test.support import Project, Scenario, slow_tier
 IMPORTS = """
     from hypothesis import assume, example, given, settings, strategies as st
 """
-NOT_IN_CI = {"CI": None, "GITHUB_ACTIONS": None}  # There hypothesis loads another profile.
 
 
 class TestInVariants(Scenario):
-    env = NOT_IN_CI
     source = f"""{IMPORTS}
     class Base(DeviceTestCase):
         @dtypes(torch.float32, torch.int64)
@@ -105,7 +103,6 @@ class TestInVariants(Scenario):
 
 @slow_tier
 class TestProfilesAndTheDatabase(Scenario):
-    env = NOT_IN_CI
     runners = ("unittest",)
     source = f"""{IMPORTS}
     settings.register_profile("strict", deadline=1, max_examples=1, phases=["generate"])
@@ -143,7 +140,6 @@ class TestProfilesAndTheDatabase(Scenario):
 
 
 class TestOnRanks(Scenario):
-    env = NOT_IN_CI
     source = f"""{IMPORTS}
     def summed(value):
         x = torch.tensor(value)

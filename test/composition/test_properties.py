@@ -9,7 +9,6 @@ from test.support import Scenario
 
 class TestGiven(Scenario):
     runners = ("unittest",)
-    env = {"CI": None, "GITHUB_ACTIONS": None}  # There hypothesis seeds itself.
     source = """
         from hypothesis import assume, example, given, settings, strategies as st
 
