@@ -49,6 +49,11 @@ WATCHED = {
     "a DDP test on two ranks": (RANKS, "unittest"),
 }
 KIT = ("torchtestkit",)
+RUNNERS = {
+    "run": (*KIT, "run"),
+    "run -j 2": (*KIT, "run", "-j", "2"),
+    "pytest -n 2": ("pytest", "-n", "2"),
+}
 
 
 @contextmanager
@@ -105,12 +110,30 @@ def watched(
     return times, footprints[2:]
 
 
+def compare_runners(folder: Path, environ: dict[str, str], rounds: int) -> None:
+    """The runners take turns, since a shared machine's speed drifts from minute to minute."""
+    times = [
+        {name: timed(folder, environ, *command) for name, command in RUNNERS.items()}
+        for _ in range(rounds)
+    ]
+    medians = {name: readable(statistics.median(t[name] for t in times)) for name in RUNNERS}
+    for peer, target in {"run": 1.7, "pytest -n 2": 1.0}.items():
+        ratios = sorted(each[peer] / each["run -j 2"] for each in times)
+        ratio = statistics.median(ratios)
+        print(
+            f"run -j 2: {medians['run -j 2']}; {peer}: {medians[peer]}; "
+            f"{ratio:.2f}x, from {ratios[0]:.2f}x to {ratios[-1]:.2f}x"
+        )
+        Claim(f"run -j 2, beside {peer}", ratio, at_least=target).record()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--saves", type=int, default=200, help="of the first test; a tenth of others"
     )
     parser.add_argument("--classes", type=int, default=12, help="of CPU-bound tests")
+    parser.add_argument("--rounds", type=int, default=3, help="of the CPU-bound tests")
     arguments = parser.parse_args()
     print(f"{machine()}\n\n| Test | Cold | From a save | Ratio |\n|---|---|---|---|")
     with with_bytecode() as environ:
@@ -133,14 +156,7 @@ def main() -> None:
         print(f"\n{grown}\n")
         classes = "".join(BUSY.format(n=n) for n in range(arguments.classes))
         with project(f"from torchtestkit import TestCase\n{classes}") as folder:
-            ours = timed(folder, environ, *KIT, "run", "-j", "2")
-            peers = {"run": ((*KIT, "run"), 1.7), "pytest -n 2": (("pytest", "-n", "2"), 1.0)}
-            for name, (command, target) in peers.items():
-                theirs = timed(folder, environ, *command)
-                print(
-                    f"run -j 2: {readable(ours)}; {name}: {readable(theirs)}; {theirs / ours:.2f}x"
-                )
-                Claim(f"run -j 2, beside {name}", theirs / ours, at_least=target).record()
+            compare_runners(folder, environ, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import sysconfig
 import threading
 import tokenize
 import traceback
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
 from .._base.module_files import namespace_of
@@ -29,9 +30,9 @@ _INERT = (ast.Import, ast.ImportFrom, ast.Pass)
 _RUNS_CODE = (ast.Call, ast.Await)
 
 
-def project_modules() -> dict[str, str]:
+def project_modules(among: Iterable[str] = sys.modules) -> dict[str, str]:
     """Returns the file of each imported module that is not Python's, a library's or the kit's."""
-    files = {name: namespace_of(name).get("__file__") for name in list(sys.modules)}
+    files = {name: namespace_of(name).get("__file__") for name in list(among)}
     return {name: str(file) for name, file in files.items() if is_of_the_project(file)}
 
 

@@ -47,6 +47,12 @@ def _is_installed(name: str) -> bool:
     return not name.startswith(_NEVER_AHEAD) and is_installed(str(file))
 
 
+def files_of(names: Iterable[str]) -> list[str]:
+    """Returns the files of those imported modules in `names` that are installed."""
+    files = (namespace_of(name).get("__file__") for name in list(names))
+    return [file for file in files if isinstance(file, str) and is_installed(file)]
+
+
 def imported_since(count: int) -> list[str]:
     """Returns the modules that were imported after the first `count`.
 

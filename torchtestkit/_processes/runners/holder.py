@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import NoReturn
 
 from .. import cleanliness, fork_safety, huge_pages, libraries
@@ -24,7 +25,7 @@ class _Holder(Starter):
         if not order.fork:
             return {}
         answer = {} if self._held == order.preload else self._hold(order)
-        if not (answer or order.children or self._is_collapsed):
+        if not ("refused" in answer or order.children or self._is_collapsed):
             # Nobody is waiting for a runner, so there is time to make each later fork cheaper.
             huge_pages.collapse()
             self._is_collapsed = True
@@ -44,4 +45,4 @@ class _Holder(Starter):
             return {"refused": "defines a test class"}
         present = [device for device in _devices.ACCELERATORS if device.count()]
         hazard = fork_safety.hazard(before, present)
-        return {"refused": hazard} if hazard else {}
+        return {"refused": hazard} if hazard else {"library_files": libraries.files_of(sys.modules)}

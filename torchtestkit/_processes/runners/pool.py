@@ -46,7 +46,7 @@ class Runners:
         self._learned: dict[str, None] = {}
         self.warmth = Warmth.LIBRARIES
         self.held_files: set[str] = set()
-        """These are the files of the libraries that runners have used."""
+        """These are the files of the libraries that the warm process or a runner has used."""
         self.project_files: set[str] = set()
         if _settings.current().start_method == "spawn":
             self._cool(Warmth.NOTHING, "TORCHTESTKIT_START_METHOD is spawn")
@@ -122,7 +122,9 @@ class Runners:
                 vars(surroundings),
             )
             try:
-                return list(self._holders[-1].start(order)["pids"])
+                answer = self._holders[-1].start(order)
+                self.held_files.update(answer.get("library_files", ()))
+                return list(answer["pids"])
             except Refused as refusal:
                 lower = Warmth.TORCH if terms["holds_libraries"] else Warmth.NOTHING
                 self._cool(lower, f"importing them {refusal}")

@@ -14,8 +14,6 @@ from typing import Any, NoReturn
 
 from ... import _settings
 from ..._base import descriptors, environment
-from ..._base.module_files import namespace_of
-from ..._base.paths import is_installed
 from .. import cleanliness, exit_handlers, libraries, standby
 from ..surroundings import Surroundings
 from .pool import Warmth
@@ -56,20 +54,18 @@ class _Notes:
         self._putenv(key, value)
 
     def write(self, *, gave_up: bool) -> None:
-        project = cleanliness.project_modules()
+        # The warm process has told of the modules that it holds, and they are far more.
+        new = [name for name in list(sys.modules) if name not in self._known]
+        project = cleanliness.project_modules(new)
         tests = {name.partition(".")[0] for name in project}
-        new = libraries.among(
-            [name for name in list(sys.modules) if name not in self._known], tests
-        )
-        names = [] if gave_up else [*new, *standby.imported_by_ranks]
-        files = (namespace_of(name).get("__file__") for name in list(sys.modules))
+        names = [] if gave_up else [*libraries.among(new, tests), *standby.imported_by_ranks]
         told = {
             "gave_up": gave_up,
             "warmth": self._warmth,
             "why": self._why,
             "libraries": [name for name in names if not _holds_tests(name)],
             "had_ranks": standby.was_wanted,
-            "library_files": [f for f in files if isinstance(f, str) and is_installed(f)],
+            "library_files": libraries.files_of(new),
             "project_files": list(project.values()),
         }
         if os.getpid() == self._pid:
