@@ -37,6 +37,7 @@ class Compiling(Assertions):
     capture_graph = staticmethod(explicit.capture_graph)
 
     _ttk_variant = Variant()
+    """The kit reads the variant here, since a user's class may have its own use for `variant`."""
 
     @property
     def _ttk_compiles(self) -> bool:

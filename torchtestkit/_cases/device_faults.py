@@ -15,6 +15,8 @@ from .assertions import Assertions
 
 
 class DeviceFaults(Assertions):
+    """The part of `TestCase` that checks for leaks, device-side asserts and waits of the host."""
+
     def assertNoLeaks(self) -> AbstractContextManager[None]:
         """Returns a context that fails the test if its block leaves device memory allocated.
 

@@ -158,9 +158,8 @@ class OperatorTestCase(SuiteTestCase):
                 self.fail(text)
             return was_checked
 
-        # Only the operator is compiled, and never the code that makes samples or judges results.
         with full_precision(), outside_inference_mode() if self.differentiable else nullcontext():
-            return bool(torch.compiler.disable(run)() if self._ttk_compiles else run())
+            return bool(self._ttk_untraced(run))
 
     def _ttk_trials(
         self, limit: int | None, eager: bool, doubts: Doubts

@@ -76,7 +76,7 @@ class SuiteTestCase(DeviceTestCase):
                 self.skipTest(rule.idle)
 
     def _ttk_untraced(self, function: Callable[[], Any]) -> Any:
-        """Only what is under test is compiled, and never the code that judges its results."""
+        """Calls `function` uncompiled, since it makes samples and judges results."""
         return torch.compiler.disable(function)() if self._ttk_compiles else function()
 
     def _ttk_skip_if_never_compiled(self) -> None:

@@ -1,1 +1,1 @@
-"""The mathematics behind the assertions on accuracy and gradients, and behind operator suites."""
+"""The mathematics behind the assertions on accuracy and gradients, and behind the suites."""

@@ -166,9 +166,8 @@ class Bands(TorchDispatchMode):
         kwargs = kwargs or {}
         if self._is_paused:
             return func(*args, **kwargs)
-        if (
-            kind := getattr(func, "overloadpacket", None)
-        ) in _UNWRITTEN | _WRITTEN and "out" not in kwargs:
+        kind = getattr(func, "overloadpacket", None)
+        if kind in _UNWRITTEN | _WRITTEN and "out" not in kwargs:
             return self.around(func(*args, **kwargs), None, is_written=kind in _WRITTEN)
         if func.namespace in ("aten", "prim", "prims", "profiler") or not (
             key := _key_for(args, kwargs)

@@ -19,6 +19,7 @@ from .._values.foreign import array_types, python_scalar
 from .._values.plain import has_arithmetic, is_wrapper
 from .._values.reach import reaches_array
 from .._values.walk import generator_state, leaves, require_visible, tensors_in
+from .derivatives import nodes_behind
 from .lending import gradients_by_backward, is_sharded, lent
 from .numbers import weights_like
 from .stored import dense_parts
@@ -130,7 +131,8 @@ class Call:
         is_first = self._captured is None
         if self._captured is None:
             known = set(map(id, tracked.values()))
-            self._captured = [t for t in _leaves_behind(results.values()) if id(t) not in known]
+            ends = [n.variable for n in nodes_behind(results.values()) if hasattr(n, "variable")]
+            self._captured = [leaf for leaf in ends if id(leaf) not in known]
         tracked = tracked | {f"captured tensor {n}": t for n, t in enumerate(self._captured)}
         if not (results and tracked and self._is_differentiable):
             return {}
@@ -193,17 +195,6 @@ def _values(value: Any, name: str) -> dict[str, Any]:
         elif isinstance(leaf, array_types()) or all(isinstance(item, _PLAIN) for item in items):
             found[path] = leaf
     return found
-
-
-def _leaves_behind(results: Any) -> Iterator[torch.Tensor]:
-    """Yields the tensors in which a backward pass from `results` would end."""
-    pending, seen = [result.grad_fn for result in results], {None}
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            pending += [earlier for earlier, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                yield node.variable
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -68,3 +68,9 @@ def rearranged(tensor: torch.Tensor, layout: str) -> torch.Tensor | None:
             return None
     moved = lay_out(tensor, strides)
     return None if moved.is_contiguous() else moved
+
+
+def moved_to(tensors: Mapping[str, torch.Tensor], layout: str) -> dict[str, torch.Tensor]:
+    """Returns, by path, a copy in the named layout of each tensor that can have that layout."""
+    moved = {path: rearranged(tensor, layout) for path, tensor in tensors.items()}
+    return {path: tensor for path, tensor in moved.items() if tensor is not None}

@@ -26,8 +26,9 @@ Result = Mapping[str, Any]
 """Dense tensors and plain values, by path."""
 
 _MARGIN = 4
-_SINGLE = 1e-4  # The relative error that always passes in float32, and in float64, which often
-# holds a step in float32.
+# The relative error that always passes in float32. It passes in float64 too, since a float64 model
+# often computes one of its steps in float32.
+_SINGLE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def beyond_noise(
         is_costly: Whether to nudge fewer times. A large computation's noise varies less.
     """
     if actual.keys() != expected.keys():
-        return [differ("", "the parts of the results", list(actual), list(expected))]
+        return unequal(actual, expected, options)
     floor = _rounding_error(dtype) * max((largest(widened(expected[k])) for k in alike), default=0)
     found: dict[str, Mismatch] = {}
     suspects: dict[str, _Distance] = {}

@@ -18,6 +18,11 @@ def is_double(dtype: torch.dtype) -> bool:
     return dtype in (torch.float64, torch.complex128)
 
 
+def is_half(dtype: torch.dtype) -> bool:
+    """Says whether a floating or complex dtype is less precise than float32."""
+    return torch.finfo(dtype).bits < 32
+
+
 def in_double(tensor: torch.Tensor) -> torch.Tensor:
     """Casts to double precision. Integers, masks and quantised weights stay as they are."""
     if not is_inexact(tensor.dtype) or is_encoded(tensor):

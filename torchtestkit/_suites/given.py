@@ -18,7 +18,7 @@ _MOST_SAMPLES = 10_000
 
 
 def checked_function(name: str, given: Any) -> Callable[..., Any]:
-    """Returns `given` if it can serve as the suite's `op` or `reference`."""
+    """Returns `given` if it can serve as the suite's `op`, `reference` or `precondition`."""
     is_method = inspect.isfunction(given) and "self" in inspect.signature(given).parameters
     if not callable(given) or is_method:
         raise UsageError(

@@ -64,6 +64,11 @@ def shown(path: str) -> str:
     return path.removeprefix(".")
 
 
+def gradient_by(path: str) -> str:
+    """Returns what a failure calls an operator's gradient by the argument at `path`."""
+    return f"the gradient by {shown(path)}"
+
+
 def _as_tensor(leaf: Any) -> Any:
     """Copies an array into a tensor, since a reference may answer in numpy."""
     converted = from_array(leaf) if hasattr(leaf, "__array_interface__") else None

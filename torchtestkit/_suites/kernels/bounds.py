@@ -16,7 +16,7 @@ from ..._values.plain import is_plain
 from ..._values.walk import tensors_in
 from ..bounds import POISONS, strays
 from ..operators.trial import Trial
-from ..results import Result, inexact_of, shown
+from ..results import Result, gradient_by, inexact_of, shown
 from ..rules import Findings
 
 
@@ -42,5 +42,4 @@ def _between_bands(trial: Trial, bands: Bands) -> Result:
         gradients = torch.autograd.grad(
             list(outputs.values()), list(varied.values()), given, allow_unused=True
         )
-    paths = (f"the gradient by {shown(path)}" for path in varied)
-    return result | dict(zip(paths, gradients, strict=True))
+    return result | dict(zip(map(gradient_by, varied), gradients, strict=True))

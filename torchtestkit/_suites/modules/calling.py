@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..._numerics.layouts import rearranged
 from ..._numerics.noise import unequal
+from ..._numerics.numbers import is_half
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
 from ..._values.walk import tensors_in
@@ -128,8 +129,8 @@ def runs_under_inference_mode(trial: Trial) -> Findings:
 def runs_under_autocast(trial: Trial) -> Findings:
     if not (torch.amp.is_autocast_available(trial.device.type) and trial.steady_modes):
         return None
-    is_half = torch.finfo(trial.precision).bits < 32
-    dtype = trial.precision if is_half else torch.get_autocast_dtype(trial.device.type)
+    own = trial.precision
+    dtype = own if is_half(own) else torch.get_autocast_dtype(trial.device.type)
     mode = trial.steady_modes[-1]
 
     def under_autocast(trial: Trial, gradients: bool = False) -> Result:
@@ -151,9 +152,8 @@ def runs_under_autocast(trial: Trial) -> Findings:
         usual = _with_nan(plainly(mode, gradients=True)(trial)) if lost else []
         return [Mismatch(path, "it has a NaN under autocast") for path in lost if path not in usual]
     except RuntimeError as error:
-        if "could not create a primitive descriptor" in str(
-            error
-        ):  # As for an LSTM before AVX-512.
+        # This happens for an LSTM on a processor without AVX-512.
+        if "could not create a primitive descriptor" in str(error):
             raise SkipTest(f"oneDNN has no kernel for {dtype} on this processor") from None
         raise
 

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from ..._numerics.numbers import is_half
 from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import map_tensors
@@ -55,7 +56,7 @@ def to_moves_everything(trial: Trial) -> Findings:
     idle="the module is random even in eval(), and other dtypes and devices draw other numbers",
 )
 def matches_higher_precision(trial: Trial) -> Findings:
-    wide = torch.float32 if torch.finfo(trial.precision).bits < 32 else torch.float64
+    wide = torch.float32 if is_half(trial.precision) else torch.float64
     for mode in trial.steady_modes:
         own = partial(_in_own_precision, mode=mode)
         heading = f"{mode.value}, the result (actual) differs from the CPU's in {wide} (expected)"

@@ -14,7 +14,7 @@ from ..._numerics.stored import inexact_in
 from ..._values.compare import Options
 from ..._values.compare.mismatch import Mismatch, differ
 from ..._values.plain import is_plain
-from ..results import Result, inexact_of, shown
+from ..results import Result, gradient_by, inexact_of, shown
 from .oracle import Oracle
 from .rounding import Rounding, differences
 from .scale import ScaleCheck
@@ -51,17 +51,16 @@ class Comparison:
     def gradients(
         self, actual: Tensors, expected: Tensors, rounding: Callable[[], Rounding]
     ) -> list[Mismatch]:
-        def name(path: str) -> str:
-            return f"the gradient by {shown(path)}"
-
         found = differences(actual, expected, self._for_gradients(actual, expected), rounding)
         # A true zero has no scale to follow. On a tail, the check of scale below allows for losses.
         if found and all(rounding().is_noise(k) or rounding().is_saturated(k) for k in actual):
             found = differences(actual, expected, self.options, rounding)
-        return [Mismatch(name(each.path), each.finding) for each in found] or [
+        return [Mismatch(gradient_by(each.path), each.finding) for each in found] or [
             each
             for path, gradient in actual.items()
-            for each in self.scale.mismatches(path, gradient, expected[path], rounding, name(path))
+            for each in self.scale.mismatches(
+                path, gradient, expected[path], rounding, gradient_by(path)
+            )
         ]
 
     def _for_gradients(self, actual: Tensors, expected: Tensors) -> Options:

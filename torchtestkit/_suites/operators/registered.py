@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ..._numerics.derivatives import Tensors
+from ..._numerics.layouts import moved_to
 from ..._numerics.numbers import holds_nan
 from ..._values.compare.mismatch import Mismatch
 from ..._values.compare.options import DEFAULT_BOUNDS, Bounds
@@ -16,7 +17,7 @@ from ..._values.copies import copy_tensors
 from ..._values.walk import tensors_in
 from ..results import inexact_of
 from ..rules import Findings, headed
-from .trial import Trial, moved_to
+from .trial import Trial
 
 # What `torch.ops` holds: an operator with all its overloads, and one of them.
 _REGISTERED = (type(torch.ops.aten.add), type(torch.ops.aten.add.Tensor))

@@ -1,8 +1,8 @@
 """The checks of an operator suite, on one sample.
 
-Each check returns what it found wrong, or `None` if the sample gave it nothing to check. Two of the
-checks compare the operator with its reference. The others compare the operator with itself, so that
-a wrong formula does not fail them too.
+Each check returns what it found wrong, or `None` if the sample gave it nothing to check. Only
+`matches_reference`, `matches_where_defined` and `gradients` compare the operator with its
+reference. The others compare it with itself, so that a wrong formula does not fail them too.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import torch
 
 from ..._numerics import derivatives
 from ..._numerics.derivatives import Tensors, incoming, to_differentiate
-from ..._numerics.layouts import rearranged
+from ..._numerics.layouts import moved_to
 from ..._numerics.noise import unequal
 from ..._numerics.numbers import weights_like, widened
 from ..._numerics.stored import stored_values
@@ -26,7 +26,7 @@ from ..._values.compare.mismatch import Mismatch
 from ..._values.copies import copy_tensors, replace_tensors
 from ..._values.plain import is_plain
 from ..._values.walk import tensors_in
-from ..results import Result, inexact_of, says_something, shapes_of, shown
+from ..results import Result, gradient_by, inexact_of, says_something, shapes_of, shown
 from ..rules import Findings, headed
 from ..sample import Sample
 from .calls import Call
@@ -130,7 +130,7 @@ class Trial:
         found = unequal(second, first, self.exactly) or unequal(
             self._gradients(), first, self.exactly
         )
-        found = [Mismatch(f"the gradient by {shown(x.path)}", x.finding) for x in found]
+        found = [Mismatch(gradient_by(x.path), x.finding) for x in found]
         return headed("the second backward pass (actual) differs from the first (expected)", found)
 
     def when_broadcast(self, is_admitted: Callable[[Sample], bool]) -> Findings:
@@ -296,11 +296,6 @@ class Trial:
         if self._parts and self._parts.have_gradients(actual, self._weights(), expected):
             return []
         return self._comparison.gradients(actual, expected, lambda: self._gradient_rounding)
-
-
-def moved_to(tensors: Tensors, layout: str) -> dict[str, torch.Tensor]:
-    moved = {path: rearranged(tensor, layout) for path, tensor in tensors.items()}
-    return {path: tensor for path, tensor in moved.items() if tensor is not None}
 
 
 def _expansions(tensor: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:

@@ -11,10 +11,9 @@ import torch
 from torch import nn
 
 from ..._numerics.noise import unequal
-from ..._numerics.numbers import widened
+from ..._numerics.numbers import is_half, widened
 from ..._values.compare.mismatch import Mismatch
 from ..rules import Findings, headed, rule
-from .learning import is_half
 from .problem import Problem, Run
 
 _STEPS = 10

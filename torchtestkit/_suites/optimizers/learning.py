@@ -12,7 +12,7 @@ import torch
 from ... import _devices
 from ..._compile import explicit
 from ..._numerics.noise import beyond_noise, coarsest, unequal
-from ..._numerics.numbers import widened
+from ..._numerics.numbers import is_half, widened
 from ..._numerics.seeds import seed_all
 from ..._outcomes.evidence import NOTHING_COMPILED
 from ..._values.compare.mismatch import Mismatch, brief, differ
@@ -84,7 +84,7 @@ def closure_is_called(problem: Problem) -> Findings:
     idle=f"{NOTHING_COMPILED} in the step",
 )
 def same_when_compiled(problem: Problem) -> Findings:
-    if not (backend := problem.backend):
+    if not (backend := problem.backend):  # Triage is trying the test with nothing compiled.
         return []
 
     def compiled(run: Run) -> Callable[..., Any]:
@@ -113,10 +113,6 @@ def matches_reference(problem: Problem) -> Findings:
     reference = problem.but(make=problem.reference, name="make_reference()")
     found = _unlike(reference, moves(problem), moves)
     return headed("the optimizer (actual) differs from its reference (expected)", found)
-
-
-def is_half(dtype: torch.dtype) -> bool:
-    return torch.finfo(dtype).bits < 32
 
 
 def _each_loss_falls(problem: Problem) -> list[Mismatch]:
