@@ -8,7 +8,7 @@ import unittest
 import torchtestkit
 from test.support import ROOT
 from torchtestkit import __main__, strategies
-from torchtestkit._cli.migration.names import offered
+from torchtestkit._base.compat_names import offered
 from torchtestkit._settings.table import SHORTHANDS, SWITCHES
 
 REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")

@@ -13,8 +13,8 @@ from pathlib import Path
 from unittest import mock
 
 from test.support import ROOT, Project
+from torchtestkit._base.compat_names import is_ours
 from torchtestkit._cli.migration import files
-from torchtestkit._cli.migration import names as known
 from torchtestkit._cli.migration.links import hold_together
 from torchtestkit._cli.migration.plan import Plan
 from torchtestkit._cli.migration.text import Text
@@ -136,7 +136,7 @@ class TestEdits(unittest.TestCase):
 
     def test_the_common_names_all_move(self):
         _, *wanted = (ROOT / "test/compat/names.txt").read_text().splitlines()
-        self.assertEqual([name for name in wanted if not known.is_ours(name)], [])
+        self.assertEqual([name for name in wanted if not is_ours(name)], [])
 
     def test_a_name_that_we_lack_stays_where_that_is_safe(self):
         for before, after in EDITED.items():

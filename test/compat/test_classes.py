@@ -193,7 +193,7 @@ class TestVerdicts(Scenario):
             self.assertRaises(AssertionError, self.compare_with_numpy, torch.exp, numpy.sin, x)
 
         def test_every_name_exists(self):
-            from torchtestkit._cli.migration.names import offered
+            from torchtestkit._base.compat_names import offered
 
             for module, names in offered().items():
                 for name in names:

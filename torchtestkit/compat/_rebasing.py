@@ -18,9 +18,9 @@ from typing import Any
 
 import expecttest
 
+from .._base import compat_names
 from .._base.errors import UsageError
 from .._base.kit_class import is_kit_class
-from .._cli.migration import names
 from .._variants.attach import names_of_tests
 from ._case import TestCase
 
@@ -63,11 +63,11 @@ def _rebased(old: type) -> type:
 
 def _twin(old: type) -> type | None:
     """Returns the class that stands for `old` in compat, if there is one."""
-    path = names.below_old(f"{old.__module__}.{old.__qualname__}")
-    if path is None or not names.is_ours(path):
+    path = compat_names.below_old(f"{old.__module__}.{old.__qualname__}")
+    if path is None or not compat_names.is_ours(path):
         return None
     module, _, name = path.rpartition(".")
-    twin = getattr(importlib.import_module(f"{names.NEW}.{module}"), name)
+    twin = getattr(importlib.import_module(f"{compat_names.NEW}.{module}"), name)
     return twin if is_kit_class(twin) else None
 
 
@@ -81,6 +81,6 @@ def _shield(old: type) -> type:
         for name in overridden
         if callable(getattr(plain, name, None))
     }
-    bypass |= dict.fromkeys(overridden.intersection(names.HOOKS))
+    bypass |= dict.fromkeys(overridden.intersection(compat_names.HOOKS))
     bases: Any = (_twin(old), type("Bypass", (), bypass), old)
     return type(old.__name__, bases, {"__module__": __name__, "__test__": False})

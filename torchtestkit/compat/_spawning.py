@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 from unittest import mock
 
+from .._base.compat_names import HOOKS
 from .._base.errors import UsageError
-from .._cli.migration.names import HOOKS
 from .._execution import gate
 from .._execution.in_process import check_switches, execute_guarded
 from .._execution.interfaces import Ranks, Test

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from .names import COMPILERS, NEW, OLD
+from ..._base.compat_names import COMPILERS, NEW, OLD
 from .text import Edit, Text
 from .usage import Import, Usage
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from . import names
+from ..._base import compat_names
 from .plan import Plan
 from .usage import Import
 
@@ -66,7 +66,7 @@ class Project:
             # The entry is made first, because files may import each other.
             found = self._modules[path] = {}
             for each in self.plans[path].usage.old_imports:
-                if names.is_our_module(each.path) and not each.is_dotted:
+                if compat_names.is_our_module(each.path) and not each.is_dotted:
                     found[each.spelling] = each.path
             for spelling, other, theirs in self.taken(path, self.modules):
                 found[spelling] = self._modules[other][theirs]

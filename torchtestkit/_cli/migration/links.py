@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..._base import compat_names
 from . import names, obstacles
 from .lending import Lent, Project
 from .obstacles import Problem
@@ -38,7 +39,7 @@ class _Links:
         self._plans, self._project = plans, Project(plans)
         self.bases = Lent(self._project, names.is_base)
         self._marks = Lent(self._project, names.is_machinery)
-        self._modules = Lent(self._project, names.is_our_module)
+        self._modules = Lent(self._project, compat_names.is_our_module)
         self._parametrized = Lent(self._project, lambda path: path == "common_utils.parametrize")
 
     def lenders(self, path: Path) -> set[Path]:

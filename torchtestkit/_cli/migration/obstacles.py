@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
+from ..._base.compat_names import in_torch, is_our_module, is_ours, offered
 from . import names
 from .usage import Usage
 
@@ -32,11 +33,11 @@ def in_imports(usage: Usage) -> Iterator[Problem]:
             yield line, "import * hides which names are used. Import them by name"
         elif not each.is_dotted and _is_our_package(path):
             yield line, f"{each.target} is a package. Import the modules in it by name"
-        elif names.is_machinery(path) and not names.is_ours(path):
+        elif names.is_machinery(path) and not is_ours(path):
             yield line, f"{path} {_UNSAFE}"
     for use in usage.references:
         is_imported_by_name = use.through is not None and use.through.path == use.path
-        if names.is_machinery(use.path) and not (names.is_ours(use.path) or is_imported_by_name):
+        if names.is_machinery(use.path) and not (is_ours(use.path) or is_imported_by_name):
             yield use.node.lineno, f"{use.path} {_UNSAFE}"
 
 
@@ -46,7 +47,7 @@ def in_code(usage: Usage) -> Iterator[Problem]:
         if use.through is None or use.through.path != use.path or use.path == use.module:
             yield from _through_a_module(use.path, use.node)
     for node, path in usage.strings():
-        if names.is_ours(path):
+        if is_ours(path):
             yield node.lineno, f"the string {node.value!r} would go on naming the old module"
     yield from internals(usage)
 
@@ -64,25 +65,25 @@ def in_a_lent_module(usage: Usage, spelling: str, module: str) -> Iterator[Probl
     """Yields what would break if an old `module`, taken from another file, moved."""
     for chain, name in usage.uses_of(spelling):
         path = f"{module}.{name}" if name else module
-        if names.is_ours(path):
+        if is_ours(path):
             extra = len(chain.after(spelling) or ()) - bool(name)
             yield from _through_a_module(path, chain.without(extra))
         else:
-            advice = f'Write "from {names.in_torch(module)} import {name}"'
+            advice = f'Write "from {in_torch(module)} import {name}"'
             yield chain.node.lineno, f"{path} is not in torchtestkit.compat. {advice}"
 
 
 def _through_a_module(path: str, node: ast.expr) -> Iterator[Problem]:
     is_set = not isinstance(getattr(node, "ctx", None), ast.Load)
-    if names.is_our_module(path):
+    if is_our_module(path):
         yield (
             node.lineno,
             f"the module {path} is used as a value, which hides the names it must have",
         )
-    elif names.is_our_module(path.rpartition(".")[0]) and is_set and path != "common_utils.SEED":
+    elif is_our_module(path.rpartition(".")[0]) and is_set and path != "common_utils.SEED":
         yield node.lineno, f"{path} is assigned to, which would have no effect"
 
 
 def _is_our_package(path: str) -> bool:
     below = f"{path}.".lstrip(".")
-    return not names.is_our_module(path) and any(m.startswith(below) for m in names.offered())
+    return not is_our_module(path) and any(m.startswith(below) for m in offered())

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterable
 from functools import cached_property
 
+from ..._base.compat_names import NEW, in_torch, is_our_module, is_ours
 from . import edits, names, obstacles
-from .names import NEW
 from .text import Edit, Text
 from .usage import Import, Reference, Statement, Usage
 
@@ -55,7 +55,7 @@ class Plan:
         wrapped = [*self._rebased(), *self._as_bases(self.lent_bases)]
         changes = [edit for node in wrapped for edit in edits.to_rebase(text, node)]
         for each in (respelt := self._respelt()):
-            changes.append(Edit(*text.span(each.node), names.in_torch(each.path)))
+            changes.append(Edit(*text.span(each.node), in_torch(each.path)))
         if moving or dotted:
             changes += edits.to_move(text, usage, moving, [each.node for each in dotted])
 
@@ -63,7 +63,7 @@ class Plan:
         modules -= {
             f"{NEW}.{e.path}" for e in moving if e.is_dotted and e.statement in usage.tree.body
         }
-        modules |= {names.in_torch(each.module) for each in respelt}
+        modules |= {in_torch(each.module) for each in respelt}
         modules |= {*self.side_imports, *self._modules_left_behind()}
         lines = [f"import {module}" for module in sorted(modules)]
         if wrapped and all(each.target != f"{NEW}.rebased" for each in usage.imports):
@@ -74,7 +74,7 @@ class Plan:
 
     def _moves(self, path: str) -> bool:
         is_kept = names.is_base(path) and (self.keeps_bases or path in self._already_rebased)
-        return names.is_ours(path) and not is_kept
+        return is_ours(path) and not is_kept
 
     @cached_property
     def _already_rebased(self) -> set[str]:
@@ -85,7 +85,7 @@ class Plan:
         found = []
         for each in self.usage.old_imports if self.mentions_the_old else ():
             if self._moves(each.path):
-                taken = self._taken_from(each) if names.is_our_module(each.path) else []
+                taken = self._taken_from(each) if is_our_module(each.path) else []
                 found += [each] if not taken or any(self._moves(r.path) for r in taken) else []
         return found
 
@@ -99,7 +99,7 @@ class Plan:
 
     def _staying(self, is_dotted: bool) -> list[Reference]:
         """Lists the names that stay although they are taken from a module whose import moves."""
-        modules = [e for e in self._moving() if names.is_our_module(e.path)]
+        modules = [e for e in self._moving() if is_our_module(e.path)]
         taken = (r for e in modules if e.is_dotted == is_dotted for r in self._taken_from(e))
         return [each for each in taken if not self._moves(each.path)]
 
@@ -107,7 +107,7 @@ class Plan:
         return self._staying(is_dotted=False)
 
     def _modules_left_behind(self) -> set[str]:
-        return {names.in_torch(each.module) for each in self._staying(is_dotted=True)}
+        return {in_torch(each.module) for each in self._staying(is_dotted=True)}
 
     def _rebased(self) -> list[ast.expr]:
         bases = (r for r in self.references if names.is_base(r.path) and not self._moves(r.path))

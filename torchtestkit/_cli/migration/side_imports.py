@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from . import names
+from ..._base import compat_names
 from .plan import Plan
 from .usage import Chain, Import, Usage
 
@@ -43,7 +43,7 @@ def add_to(plans: Iterable[Plan]) -> None:
     """Gives each plan the submodules that it needs, and that `import torch` does not load."""
     used = {plan: set(_submodules(plan)) for plan in plans}
     all_used = set().union(*used.values())
-    old = {module for module in all_used if names.below_old(module) is not None}
+    old = {module for module in all_used if compat_names.below_old(module) is not None}
     needed = old | _not_loaded(all_used - old)
     for plan, modules in used.items():
         own = modules & needed
@@ -78,7 +78,7 @@ def _covers(usage: Usage, each: Import, module: str, chain: Chain) -> bool:
     """Whether the import `each` has loaded `module` by the time that `chain` runs."""
     if not f"{each.target}.".startswith(f"{module}."):
         return False
-    if names.is_ours(each.path):  # The import will be compat's.
+    if compat_names.is_ours(each.path):  # The import will be compat's.
         return False
     functions = (n for n in usage.around(each.statement) if isinstance(n, ast.FunctionDef))
     scope = next(functions, None)

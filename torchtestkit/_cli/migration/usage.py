@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from . import names
-from .names import below_old
+from ..._base.compat_names import below_old, is_our_module
 
 Statement = ast.Import | ast.ImportFrom
 
@@ -73,7 +72,7 @@ class Reference:
 
     @property
     def module(self) -> str:
-        return self.path if names.is_our_module(self.path) else self.path.rpartition(".")[0]
+        return self.path if is_our_module(self.path) else self.path.rpartition(".")[0]
 
 
 class Usage:
@@ -181,7 +180,7 @@ def _up_to_the_name(path: str, spare: int) -> tuple[str, int]:
     parts = path.split(".")
     for end in range(max(2, len(parts) - spare), len(parts)):
         name = ".".join(parts[:end])
-        if names.is_our_module(name.rpartition(".")[0]) or parts[end - 1].lstrip("_")[:1].isupper():
+        if is_our_module(name.rpartition(".")[0]) or parts[end - 1].lstrip("_")[:1].isupper():
             return name, len(parts) - end
     return path, 0
 
