@@ -32,7 +32,7 @@ from .limits import Limits
 from .rehearsal import Audience, rehearsed, silence
 
 _GRAPHS_KEPT = 32
-"""For one frame. Dynamo tries each in turn on every call, so a sweep starts afresh after these."""
+"""A frame's graphs are dropped at this many, since dynamo tries each in turn on every call."""
 _SYMBOLIC_TRIES = 4
 """If symbolic sizes have not served an operation after this many graphs, they are only a cost."""
 _FRUITLESS_TRIES = 16

@@ -58,7 +58,7 @@ class Dispatcher(threading.local):
         self._compiler: Compiler | None = None
         self._reader = helpers.Reader(())
         self._held: list[weakref.ref[Call]] = []
-        """Weakly, so that a call is forgotten if an exception abandons its expression."""
+        """The references are weak, to forget a call whose expression an exception has abandoned."""
 
     @contextmanager
     def compiling(self, compiler: Compiler, reader: helpers.Reader) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Every use of the private API of dynamo, AOT autograd and inductor.
+"""Holds this package's uses of the private API of dynamo, AOT autograd and inductor.
 
 Each function imports what it needs, so that a run with no compiled variant never imports dynamo.
 """

@@ -32,7 +32,7 @@ _SIGNS = {
     ),
 }
 _TRACED_FRAME = re.compile(r'File "(.+)", line (\d+), in (?!.*_call_\d+$)', re.MULTILINE)
-"""It leaves out the function that stands for the test's call, where an `except` still works."""
+"""This matches a stack's frames, but not that of the test's own call, where `except` works."""
 
 
 class Limits:

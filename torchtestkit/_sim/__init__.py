@@ -10,3 +10,6 @@ Importing this package imports no torch.
 from __future__ import annotations
 
 NOTICE = "torchtestkit: cuda is simulated on the CPU. These results are not those of a GPU."
+
+COMPILE_BACKEND = "aot_eager"
+"""This backend takes the place of inductor, which generates no code for the simulator."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import context, generators, tensors
+from . import COMPILE_BACKEND, generators, tensors
 
 
 def install() -> None:
@@ -26,7 +26,7 @@ def _replace_inductor() -> None:
     def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
         values = tree_leaves([node.meta.get("example_value") for node in graph.graph.nodes])
         if any(map(tensors.is_on_device, values)):
-            return torch._dynamo.lookup_backend(context.COMPILE_BACKEND)(graph, inputs)
+            return torch._dynamo.lookup_backend(COMPILE_BACKEND)(graph, inputs)
         return original(self, graph, inputs, **options)
 
     inductor.__call__ = compile_graph

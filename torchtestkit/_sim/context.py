@@ -15,7 +15,6 @@ from .dispatcher import untraced
 TYPE = "sim"
 """This is the name that the simulator answers to. `install` may change it to "cuda"."""
 FEWEST, MOST = 2, 8
-COMPILE_BACKEND = "aot_eager"
 
 DEVICES = [torch.device("privateuseone", index) for index in range(MOST)]
 """These devices are spelt as torch knows them before sim is installed."""

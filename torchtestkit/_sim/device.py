@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from .._devices import registry
 from .._devices.accelerators import Cuda, Gpu
-from . import startup
+from . import COMPILE_BACKEND, startup
 from .probe import check_installable
 
 
 class _Simulated(Gpu):
     is_simulated = True
-    compile_backend = "aot_eager"
+    compile_backend = COMPILE_BACKEND
 
     def count_for(self, ranks: int) -> int:
         from . import context

@@ -103,7 +103,7 @@ class Block:
     def label(self) -> Storage:
         """Returns a sim storage over the block's memory as it is now."""
         self.alias: tuple[object, Any] = _NO_ALIAS
-        """This is the host tensor that was last made over the block, after what describes it."""
+        """This pair holds the layout and dtype of the block's latest alias, and that alias."""
         address, nbytes = _extent(self.host)
         self.history = ledgers[self.index].enter(self, nbytes)
         storage = _pointing_at(address, context.DEVICES[self.index], nbytes)

@@ -45,4 +45,5 @@ class Flight:
     def ends_only_in_a_wait(self) -> bool:
         """Whether gloo never reports this call as complete by itself, although NCCL would."""
         is_silent = self.is_between_two or "reduce_scatter" in self.operator
-        return is_silent and type(self.channel) is not Channel
+        is_nccls = type(self.channel) is not Channel  # NCCL's streams are of a subclass.
+        return is_silent and is_nccls
