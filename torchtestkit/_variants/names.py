@@ -1,4 +1,4 @@
-"""Gives a value its text in a test id, which is the same in every process and run."""
+"""Gives a value its text in a test id, the same in every run, and finds a dtype by its name."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format
 
 def identifier(text: str) -> str:
     return _UNSAFE.sub("_", text)
+
+
+def dtypes_by_name() -> dict[str, torch.dtype]:
+    """Returns torch's dtypes under all their names, such as both `half` and `float16`."""
+    return {name: value for name, value in vars(torch).items() if type(value) is torch.dtype}
 
 
 def stable_text(value: object) -> str | None:

@@ -9,10 +9,11 @@ import torch
 from .. import _settings
 from .._base.errors import UsageError, suggest
 from .case import Case, Obstacle
+from .names import dtypes_by_name
 
 
 def by_dtype(cases: list[Case]) -> list[Case] | Obstacle:
-    """A variant with no dtype is kept. A test that is left with no variant gets an obstacle."""
+    """Returns the cases that have a selected dtype or none, or an obstacle if no case is left."""
     if not (names := tuple(_settings.current().dtypes)):
         return cases
     kept = [case for case in cases if case.variant.dtype in (None, *selected(names))]
@@ -23,7 +24,7 @@ def by_dtype(cases: list[Case]) -> list[Case] | Obstacle:
 
 @functools.cache
 def selected(names: tuple[str, ...]) -> list[torch.dtype]:
-    known = {name: value for name, value in vars(torch).items() if type(value) is torch.dtype}
+    known = dtypes_by_name()
     for name in names:
         if name not in known:
             raise UsageError(

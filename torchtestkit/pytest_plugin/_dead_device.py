@@ -11,6 +11,7 @@ import pytest
 
 from .._outcomes import rerun
 from .._unittest.reporter import REPORTER_ATTRIBUTE, stop_notice
+from . import _internals
 from ._wrappers import result_of
 
 _REPLACEABLE = "torchtestkit_replaceable"
@@ -47,7 +48,7 @@ class DeadDevices:
         if self._must_leave:
             # xdist replaces a worker only if it crashes, so the fixtures are ended by hand.
             with contextlib.suppress(BaseException):
-                item.session._setupstate.teardown_exact(None)
+                _internals.tear_down(item.session, keep=None)
             os._exit(1)
         yield
 

@@ -10,6 +10,8 @@ import pytest
 
 from .._base.kit_class import is_kit_class
 from .._unittest import places
+from .._variants.names import stable_text
+from .._variants.rules import Slow
 from ._collection import case_of_node
 
 
@@ -41,10 +43,8 @@ class Labels:
 
 
 def _labels(case: Any) -> Iterator[str]:
-    from .._variants.rules import Slow
-
     variant, source = case.variant, case.source
-    yield from filter(None, [variant.device, variant.dtype and str(variant.dtype).split(".")[-1]])
+    yield from filter(None, [variant.device, variant.dtype and stable_text(variant.dtype)])
     # A `when=` may depend on fixtures, so a test that it makes slow at times counts as slow.
     slow = (rule.where for rule in source.rules if isinstance(rule, Slow))
     traits = {

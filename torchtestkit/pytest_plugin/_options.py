@@ -12,7 +12,7 @@ import pytest
 from .. import _settings
 from .._base.errors import UsageError
 from .._settings.table import BOOLEANS
-from . import _simulated
+from .._sim import startup
 
 CHILD = "torchtestkit-child"
 """The pytest session of a server or a rank has a plugin of this name."""
@@ -63,4 +63,5 @@ def pytest_load_initial_conftests(
     flags = {name: text for name, text in given.items() if text is not None}
     if not early_config.pluginmanager.has_plugin(CHILD):  # A child has its parent's settings.
         _settings.configure(flags, (Path.cwd(), early_config.rootpath))
-    _simulated.install_early()
+    with as_usage_errors():
+        startup.follow_readable_settings()  # The simulator must be there before any conftest.

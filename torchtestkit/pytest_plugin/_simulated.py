@@ -1,4 +1,4 @@
-"""Installs the simulator before any conftest, says so, and lets its findings decide verdicts."""
+"""Says when a run is simulated, and lets the simulator's findings decide verdicts."""
 
 from __future__ import annotations
 
@@ -9,17 +9,9 @@ from typing import Any
 import pytest
 
 from .. import _settings
-from .._base.errors import UsageError
-from .._sim import NOTICE, findings, startup
+from .._sim import NOTICE, findings
 
 Wrapper = Generator[None, Any, None]
-
-
-def install_early() -> None:
-    try:
-        startup.follow_readable_settings()
-    except UsageError as error:
-        raise pytest.UsageError(str(error)) from None
 
 
 def plugins(settings: _settings.Settings) -> Iterator[object]:

@@ -15,7 +15,6 @@ _KEY = "torchtestkit_locks"
 
 class Turns:
     def __init__(self, config: pytest.Config) -> None:
-        self._config = config
         self._folder: str | None = getattr(config, "workerinput", {}).get(_KEY)
         self._needed = False
 

@@ -11,14 +11,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ... import _devices, _settings
 from ..._base.errors import UsageError, suggest
 from ..._base.paths import short_path
 from ..._settings import toml
 from ..._variants import arguments as checked
 from ..._variants.case import Case
+from ..._variants.names import dtypes_by_name
 from ..._variants.rules import Rule, Skip, Xfail
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -134,8 +133,7 @@ def _checked(key: str, value: Any) -> Any:
     if key == "match":
         return checked.pattern(value)
     if key in ("device", "dtype"):
-        dtypes = {name: v for name, v in vars(torch).items() if isinstance(v, torch.dtype)}
-        choices = dtypes if key == "dtype" else {name: name for name in _devices.names()}
+        choices = dtypes_by_name() if key == "dtype" else {name: name for name in _devices.names()}
         names = [
             str(name).removeprefix("torch.")
             for name in ([value] if isinstance(value, str) else value)
