@@ -21,7 +21,7 @@ def is_kit_class(value: object) -> TypeGuard[Any]:
 
 
 def case_of(test: object) -> Any:
-    """Returns the `Case` that a kit test or an adopted one runs, and `None` for anything else."""
+    """Returns the `Case` of a kit test, an adopted test or a marked function's item, or `None`."""
     if isinstance(test, KitClass):
         return test._ttk_case
     return getattr(test, "__dict__", {}).get("_ttk_case")

@@ -1,4 +1,4 @@
-"""Holds every use of hypothesis's private API: settings for one call, and the current example."""
+"""Wraps hypothesis's private API, for the settings of one call and for the current example."""
 
 from __future__ import annotations
 

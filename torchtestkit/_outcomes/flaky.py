@@ -1,4 +1,4 @@
-"""Words the end of a run in which some tests passed only when they were tried again."""
+"""Lists, at the end of a run, the tests that passed only when they were tried again."""
 
 from __future__ import annotations
 

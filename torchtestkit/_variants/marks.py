@@ -320,7 +320,7 @@ def isolated(test: Target) -> Target:
 
 
 def sequential(test: Target) -> Target:
-    """Keeps a test from overlapping any other kit test of the run, across xdist's workers.
+    """Keeps a test from overlapping any other kit test of the run, under xdist or `run -j`.
 
     Args:
         test: The test method or class. Write this mark without parentheses.

@@ -64,4 +64,5 @@ class Surrounding:
             _internals.abandon_fixture(fixturedef, request)
 
     def is_seeded(self) -> bool:
+        """Whether the kit has seeded the generators for the item that is being run."""
         return self.attempt is not None
