@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -166,7 +165,7 @@ def _remember(request: Request, ledger: Ledger, *, was_stopped: bool) -> None:
     last = LastRun.load() or LastRun()
     meant = [*(request.only or ()), *request.first]
     untried = [name for name in meant if any(is_named(t, [name]) for t in ledger.remaining or ())]
-    failed = list(Counter([*ledger.failed, *(meant if was_stopped else untried)]))
+    failed = list(dict.fromkeys([*ledger.failed, *(meant if was_stopped else untried)]))
     variables = dict(_settings.current().rerun_variables)
     LastRun(list(request.arguments), variables, failed, last.seconds | ledger.seconds).save()
 

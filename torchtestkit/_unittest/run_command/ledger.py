@@ -14,6 +14,7 @@ from ..._outcomes.evidence import Evidence, Summary
 from ..._outcomes.flaky import flaky_lines
 from ..._settings import Settings, reach
 from ..._sim import NOTICE
+from .units import IMPORT_ERROR
 
 _SET_UP = re.compile(r".*setUp(?P<fixture>Class|Module) \((?P<owner>.+)\)")
 _FIXTURE = re.compile(r".*(setUp|tearDown)(Class|Module) \((?P<owner>.+)\)")
@@ -118,7 +119,7 @@ class Ledger:
             case {"plan": ids, "journal_ids": names, "failfast": failfast, "empty_shard": is_empty}:
                 self.remaining, self.journal_ids = ids, names
                 self.stops_at_a_failure, self.is_an_empty_shard = failfast, is_empty
-                self.attempt.is_loaded, self.verbosity = True, record.get("verbosity", 1)
+                self.attempt.is_loaded, self.verbosity = True, record["verbosity"]
             case {"owners": owners}:
                 self.owners = owners
             case {"units": units}:
@@ -165,7 +166,7 @@ class Ledger:
         if outcome.is_problem:
             fixture = _FIXTURE.fullmatch(outcome.title)
             names = [fixture["owner"]] if fixture else tests
-            self.failed += [name.removeprefix("unittest.loader._FailedTest.") for name in names]
+            self.failed += [name.removeprefix(IMPORT_ERROR) for name in names]
         if self.tell is not None:
             self.tell(outcome.title, outcome, self.verbosity)
         if self.remaining and (found := _SET_UP.fullmatch(outcome.title)):

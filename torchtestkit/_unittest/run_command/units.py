@@ -13,8 +13,10 @@ from typing import Any
 
 from ..suites import tests_in
 
+IMPORT_ERROR = "unittest.loader._FailedTest."
+"""The id that `unittest` gives a module which it cannot import is this, and then the name."""
+
 _STOP = "stop"
-_IMPORT_ERROR = "unittest.loader._FailedTest."
 
 
 class Unit(unittest.TestSuite):
@@ -36,7 +38,7 @@ class Unit(unittest.TestSuite):
 def units_of(suite: Any) -> list[Unit]:
     units: dict[object, Unit] = {}
     for member in _members(suite):
-        units.setdefault(_home_of(member), Unit()).addTest(member)
+        units.setdefault(_unit_key(member), Unit()).addTest(member)
     seen = Counter[str]()
     for unit in units.values():
         digest = hashlib.sha256(ascii(sorted(unit.ids())).encode()).hexdigest()[:20]
@@ -50,7 +52,8 @@ def _members(suite: Any) -> Iterator[Any]:
         yield from _members(member) if type(member) in (unittest.TestSuite, Unit) else [member]
 
 
-def _home_of(member: Any) -> object:
+def _unit_key(member: Any) -> object:
+    """Returns a value that is equal for the tests and suites that must share a unit."""
     first = next(tests_in([member]), member)
     module = sys.modules.get(type(first).__module__)
     if hasattr(module, "setUpModule") or hasattr(module, "tearDownModule"):
@@ -63,13 +66,13 @@ def is_named(test: str, names: Collection[str]) -> bool:
 
     If `package.module` is asked for and cannot be imported, `unittest` calls it just `module`.
     """
-    parts = test.removeprefix(_IMPORT_ERROR).split(".")
+    parts = test.removeprefix(IMPORT_ERROR).split(".")
     starts = (".".join(parts[:end]) for end in range(1, len(parts) + 1))
     return any(name in names for name in (*starts, *parts[:-2]))
 
 
 def is_an_import_error(test: unittest.TestCase) -> bool:
-    return test.id().startswith(_IMPORT_ERROR)
+    return test.id().startswith(IMPORT_ERROR)
 
 
 def put_first(suite: Any, names: Collection[str]) -> None:
