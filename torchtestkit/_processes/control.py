@@ -128,7 +128,10 @@ def end_children(spared: set[int]) -> None:
 
 
 def end_children_for_good(spared: set[int], tidiers: Sequence[str] = ()) -> None:
-    """Does the same, but waits for those that tidy up. `tidiers` has more of their commands."""
+    """Kills all children but the `spared`. Those that tidy up get a few seconds to end first.
+
+    A child also counts as tidying up if its command line holds one of the `tidiers`.
+    """
     deadline = time.monotonic() + _ORPHANS_SECONDS - 1
     while own_children() - spared and time.monotonic() < deadline:
         _kill_while(lambda: {c for c in own_children() - spared if not _tidies(c, tidiers)})

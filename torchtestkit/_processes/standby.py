@@ -14,6 +14,7 @@ from .runner_fork import Fork
 from .surroundings import Surroundings
 
 was_wanted = False
+"""Whether this runner has asked for a warm process. If not, the next runner makes none ahead."""
 imported_by_ranks: dict[str, None] = {}
 """The ranks of this runner have had to import these parts of torch."""
 

@@ -78,7 +78,8 @@ class Starter:
     def prepare(self, order: Order) -> Message:
         """Gets ready for an order, and returns the first fields of the answer.
 
-        If one is `unchanged`, a child that was forked after the last order will do for this one.
+        The field `refused` turns the order down. The field `unchanged` says that this process is
+        as it was for the last order, so the spares that were forked since then may be used.
         """
         return {}
 

@@ -84,7 +84,7 @@ def tell_from_namesakes(cls: type) -> None:
 
 
 def tell_apart(classes: Iterable[type]) -> None:
-    """Does the same for all the classes of a run, the kit's or not, once they have been loaded.
+    """Renames the loaded classes of a run, the kit's or not, whose ids would collide.
 
     A class that no module has a name for, as one that `load_tests` made, gets a number.
     """

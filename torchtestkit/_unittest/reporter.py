@@ -19,7 +19,7 @@ from . import rerun_commands, subtest_conversion, suites
 REPORTER_ATTRIBUTE = "_ttk_reporter"
 """A result object may keep a `Reporter` of its own in the attribute of this name."""
 LISTENER_ATTRIBUTE = "_ttk_listener"
-"""This attribute may hold a function to call with each kit test, its verdict and its evidence."""
+"""This attribute may hold a function that gets the arguments of `records.of_kit_test`."""
 
 
 def reporter_for(result: Any) -> Reporter:

@@ -1,4 +1,8 @@
-"""The warm process from which runners are forked. Unlike a server, it checks the devices itself."""
+"""The warm process from which runners are forked.
+
+The warm process of ranks leaves it to a server to try each device in a fork. No server stands
+between this process and its runners, so it tries the devices itself.
+"""
 
 from __future__ import annotations
 

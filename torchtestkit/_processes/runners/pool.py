@@ -149,7 +149,8 @@ class Runners:
 
 def _start_holder(surroundings: Surroundings) -> WarmProcess:
     def start(module: str, arguments: list[object], output: object) -> Any:
-        # Its runners print where this process does.
+        # The holder replaces the usual `module`, and takes no `output`: its runners print where
+        # this process does.
         return control.start_interpreter(f"{__package__}.holder", arguments, surroundings, None)
 
     return WarmProcess(surroundings, start=start)

@@ -71,7 +71,10 @@ def turn_of(case: Case | None, folder: str) -> AbstractContextManager[None]:
 
 
 def threads_per_process(processes: int) -> int:
-    """A worker of `run -j` has begun with no more than its share of the threads."""
+    """Divides this worker's share of torch's threads among so many processes.
+
+    Only xdist's workers are counted, since a worker of `run -j` begins with just its own share.
+    """
     threads, workers = torch.get_num_threads(), int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     if _taken.threads is not None and threads == _taken.threads[1]:
         threads = _taken.threads[0]

@@ -1,4 +1,4 @@
-"""Loads tests by `unittest`'s arguments, as `run` and `list` both do."""
+"""Loads tests by `unittest`'s arguments, as `run`, `list` and `why` all do."""
 
 from __future__ import annotations
 

@@ -31,7 +31,8 @@ def cold(folder: Path) -> Iterator[Process]:
         finally:
             child.kill()
             child.wait()
-            # A test that crashed has not ended what it started. The warm process will.
+            # A test that crashed has not ended what it started. The runner's warm process, which
+            # runs `boot.py`, gets time to end its own children and remove their files.
             control.end_children_for_good({janitor.start()}, tidiers=[boot.__file__])
 
 
