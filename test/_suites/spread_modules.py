@@ -109,6 +109,7 @@ class TestRight(Spread):
         self.assertMatchesOneProcess(module, DDP, Sample(ids, labels=labels))
         self.assertTrue(module.training)
         self.assertIsNone(module.head.bias.grad)
+        self.assertMatchesOneProcess(nn.BatchNorm1d(4).to(self.device), DDP, self.make_tensor(8, 4))
 
     def test_fsdp(self):
         def each_layer(net, **options):

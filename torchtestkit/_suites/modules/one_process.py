@@ -56,7 +56,7 @@ class OneProcess:
         if not callable(wrapped):
             raise UsageError(f"{_WHO} got {type(wrapped).__name__} from wrap. Return the module.")
         holder = wrapped if isinstance(wrapped, nn.Module) else inner
-        self._match_modes(holder)
+        self._match_modes(holder, inner)
         parameters = counterparts(trainable(self._plain), dict(holder.named_parameters()))
         if missing := [name for name in trainable(self._plain) if name not in parameters]:
             raise UsageError(
@@ -98,13 +98,16 @@ class OneProcess:
         gradients = [path for path in actual if path.startswith(GRADIENT)]
         return beyond_noise(actual, expected(None), expected, precision, options, alike=gradients)
 
-    def _match_modes(self, holder: nn.Module) -> None:
+    def _match_modes(self, holder: nn.Module, inner: nn.Module) -> None:
         """torch's batch norm sees only its own rank's slice, so it must use its running statistics.
 
         A wrapper that puts another class in its place, such as SyncBatchNorm, is tried in training.
         """
         own = dict(self._plain.named_modules())
-        for name, theirs in counterparts(own, dict(holder.named_modules())).items():
+        pairs = counterparts(own, dict(holder.named_modules()))
+        if inner in holder.modules():  # The outermost module has no name to be found by.
+            pairs[""] = inner
+        for name, theirs in pairs.items():
             if type(theirs) in _BATCH_NORMS:
                 own[name].eval()
                 theirs.eval()
