@@ -51,6 +51,15 @@ class TestRightOptimizers(InProcess):
             for rule in ("lowers_a_loss", "resuming_is_exact", "closure_is_called"):
                 self.check(suite, rule, "pass", dtype=torch.float32)
 
+    def test_a_step_that_requires_its_closure_is_given_the_first_gradients(self):
+        class LikeSAM(wrong_optimizers.Right):
+            def step(self, closure):
+                assert self.parameters(self.param_groups[0])
+                self.zero_grad()
+                return super().step(closure)
+
+        self.check(suite_of(LikeSAM), "closure_is_called", "pass")
+
     def test_what_only_looks_like_a_stale_rate_or_lost_state(self):
         class Unusual(wrong_optimizers.Right):
             """Its weight decay uses no lr, and it keeps a count that no step reads."""

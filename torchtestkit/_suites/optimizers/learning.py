@@ -64,7 +64,7 @@ def closure_is_called(problem: Problem) -> Findings:
         return losses[-1]
 
     run.clear_gradients()
-    if problem.needs_closure:  # As for SAM, which is given the first gradients.
+    if run.needs_closure:  # As for SAM, which is given the first gradients.
         run.closure()
     seed_all(problem.seed + run.steps)
     returned = run.optimizer.step(closure)  # type: ignore[arg-type]
