@@ -77,6 +77,13 @@ class TestBounds(InProcess):
 
 
 class TestEdges(InProcess):
+    def test_the_line_gives_the_bounds_of_integers_in_full(self):
+        def samples(self, device, dtype):
+            yield (torch.tensor([10_001, 50_256]),)
+
+        suite = suite_of(lambda x: x * (2 if len(x) < 17 else 3), samples=samples)
+        self.check(suite, "edge_sizes", "failure", "low=10001, high=50257")
+
     def test_a_failure_shrinks_to_a_line_that_fails_as_a_sample(self):
         def up_to_16(x):
             return torch.cat([x[:, :16] * 2, x[:, 16:]], 1)

@@ -127,7 +127,8 @@ class Edge:
         if [like.dtype] != floating[:1]:  # The first of them is taken to be the variant's.
             arguments.append(f"dtype={like.dtype}")
         if (low, high) != (-_USUAL, _USUAL):
-            arguments += [f"low={low:.4g}", f"high={high:.4g}"]
+            spec = ".4g" if is_inexact(like.dtype) else "d"  # A rounded index may be out of range.
+            arguments += [f"low={low:{spec}}", f"high={high:{spec}}"]
         code = f"self.make_tensor({', '.join(arguments)})"
         kind = self._kind(path)
         if kind == "zeros":
