@@ -205,7 +205,8 @@ class TestWhatCannotBeSeen(Objects):
         self.unseen({x}, {x.clone()}, "by identity")
 
     def test_an_output_that_hides_its_tensors(self):
-        for hide in (lambda y: {y}, lambda y: lambda: y, torch.Tensor.untyped_storage):
+        functions = lambda y: lambda: y, lambda y: lambda t=y: t, lambda y: lambda *, t=y: t
+        for hide in (lambda y: {y}, *functions, torch.Tensor.untyped_storage):
             with self.assertRaisesRegex(UsageError, r"cannot see the tensors in output\[1\]"):
                 check.assertGradcheck(lambda x, hide=hide: (x * 2, hide(x * 3)), torch.ones(1))
 

@@ -33,7 +33,7 @@ def hidden_parts(one: Any, other: Any) -> tuple[Any, Any] | None:
     if cls is not type(other) or cls in ATOMS or is_stand_in(one) or is_iterator(one):
         return None
     if cls is types.FunctionType:
-        return (_captured(one), _captured(other)) if one.__code__ is other.__code__ else None
+        return (captured(one), captured(other)) if one.__code__ is other.__code__ else None
     is_a_name = issubclass(cls, CODE) or comes_from(cls, _NAMES)
     if is_a_name or not is_equal_by_identity(cls) or issubclass(cls, torch.Generator):
         return None
@@ -42,7 +42,8 @@ def hidden_parts(one: Any, other: Any) -> tuple[Any, Any] | None:
     return None
 
 
-def _captured(function: types.FunctionType) -> list[Any]:
+def captured(function: types.FunctionType) -> list[Any]:
+    """Returns the values that a function holds in its closure and in its defaults."""
     cells = [gc.get_referents(cell) for cell in function.__closure__ or ()]
     return [cells, function.__defaults__, function.__kwdefaults__]
 

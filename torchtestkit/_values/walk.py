@@ -6,7 +6,6 @@ A path says where a part is, from the top of the value: `['layers'][0].weight`.
 from __future__ import annotations
 
 import contextlib
-import gc
 import hashlib
 import types
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 
 from .._base.errors import UsageError
+from .hidden import captured
 from .parts import (
     Kind,
     Opened,
@@ -232,8 +232,7 @@ def _hides_tensors(leaf: object, survey: Survey) -> bool:
     if is_stand_in(leaf):
         return False
     if isinstance(leaf, types.FunctionType):
-        cells = [each for cell in leaf.__closure__ or () for each in gc.get_referents(cell)]
-        return survey.holds([cells, leaf.__defaults__])
+        return survey.holds(captured(leaf))
     if type(leaf).__module__ == "numpy" and getattr(leaf, "dtype", None) == "O":
         return survey.holds(leaf.tolist())  # type: ignore[attr-defined]
     return isinstance(leaf, _UNREADABLE) or (isinstance(leaf, Set) and survey.reaches(leaf))
