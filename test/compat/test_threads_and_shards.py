@@ -33,6 +33,15 @@ class TestInARun(Scenario):
                 if self.rank: dist.all_reduce(torch.ones(1), group=group)
                 log("subgroup", dist.get_rank(group))
 
+        class Sizes(TestCase):
+            @common_distributed.spawn_threads_and_init_comms(world_size=0)
+            def test_no_ranks(self): self.fail()
+            @common_distributed.spawn_threads_and_init_comms(world_size=3)
+            def test_caught(self):
+                try:
+                    if dist.get_rank(): dist.all_reduce(torch.ones(1))
+                except RuntimeError: pass
+
         class Z(TestCase):
             def test_no_group_is_left(self): self.assertFalse(dist.is_initialized())
 
@@ -57,6 +66,8 @@ class TestInARun(Scenario):
         self.check("Threads.test_skip", "skip")
         self.check("Threads.test_skip_and_failure", "error", "mine")
         self.check("Threads.test_subtest", "error", "Rank 1")
+        self.check("Sizes.test_no_ranks", "error", "world_size got 0")
+        self.check("Sizes.test_caught", "error", "never finished")
         self.check_log("subgroup", ["-1", "0"])
         self.check("Z.test_no_group_is_left", "pass")
 

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from .._base.errors import UsageError
+from .._variants import arguments
 from .._variants.case import Case
 from .._variants.wrapping import Test
 from ._case import TestCase
@@ -106,8 +107,13 @@ def spawn_threads_and_init_comms(
 
 def run_ranks(size: int, body: Callable[[int], object]) -> None:
     """Calls `body(rank)` in `size` threads. Raises the first failure, or else the first skip."""
+    try:
+        arguments.count(size)
+    except UsageError as refusal:
+        raise UsageError(f"world_size {refusal}") from None
     meetings, store = Meetings(size), dist.HashStore()  # type: ignore[attr-defined]
     raised: dict[int, BaseException] = {}
+    cut_short: list[int] = []
 
     def run(rank: int) -> None:
         try:
@@ -116,7 +122,7 @@ def run_ranks(size: int, body: Callable[[int], object]) -> None:
                 dist.init_process_group("threaded", store=store, rank=rank, world_size=size)
                 body(rank)
         except Abandoned:
-            pass
+            cut_short.append(rank)
         except BaseException as error:
             raised[rank] = error
         finally:
@@ -139,6 +145,11 @@ def run_ranks(size: int, body: Callable[[int], object]) -> None:
             raise RuntimeError(f"Rank {rank} raised {type(error).__name__}: {error}") from error
     for skip in raised.values():
         raise skip
+    if cut_short:
+        raise RuntimeError(
+            f"Ranks {sorted(cut_short)} never finished, because another rank caught the error of "
+            "a deadlock that they were in."
+        )
 
 
 class _World(threading.local):
