@@ -123,6 +123,19 @@ class TestTheCommand(unittest.TestCase):
         self.assertIn("fails only for some seeds", self.ask(source, "test_sample.T.test_it"))
 
     @slow_tier
+    def test_a_test_on_ranks_keeps_its_own_timeout(self):
+        source = """
+            class T(MultiProcessTestCase):
+                @timeout(60)
+                def test_it(self): time.sleep(1.5)
+        """
+        with Project(source) as project:
+            command = ["-m", "torchtestkit", "why", "test_sample.TCPU.test_it_cpu", "--seeds", "2"]
+            run = project.command(command, {"TORCHTESTKIT_TIMEOUT": "1"})
+        self.assertIn("passes", run.output, run)
+        self.assertNotIn("To see it fail", run.output)
+
+    @slow_tier
     def test_a_name_that_is_no_test(self):
         with Project("class T(DeviceTestCase):\n    def test_it(self): pass") as project:
             run = project.command(["-m", "torchtestkit", "why", "test_sample.T.test_it"])

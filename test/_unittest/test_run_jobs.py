@@ -6,7 +6,7 @@ import re
 import unittest
 from collections import Counter
 
-from test.support import Project, is_alive, needs, posix_only, slow_tier
+from test.support import Project, by_tier, is_alive, needs, posix_only, slow_tier
 from torchtestkit._ci.journal import reader
 from torchtestkit._unittest.run_command import progress, units
 
@@ -169,6 +169,20 @@ class TestFailed(unittest.TestCase):
             self.assertEqual(run.verdicts, {"A.test_fails": "pass", "B.test_it": "pass"}, run)
             run = project.run("run", "--failed")
         self.assertEqual((run.status, run.output), (0, "No test failed in the last run.\n"))
+
+    def test_a_class_whose_teardown_crashed_runs_again(self):
+        source = """
+            import os, unittest
+            class A(unittest.TestCase):
+                @classmethod
+                def tearDownClass(cls): os._exit(3)
+                def test_it(self): pass
+        """
+        for env in by_tier({}, {"TORCHTESTKIT_REPORT": "out"}):
+            with Project(files={"pyproject.toml": "", "tests/test_x.py": source}) as project:
+                project.run("run", "discover", "-s", "tests", env=env)
+                run = project.run("run", "--failed")
+            self.assertEqual((run.status, run.verdicts), (1, {"A.test_it": "pass"}), run)
 
     @slow_tier
     def test_a_test_that_is_interrupted_stays_failed(self):

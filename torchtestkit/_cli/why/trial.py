@@ -10,15 +10,13 @@ import sys
 import unittest
 from typing import Any
 
-from ... import _settings
 from ..._base.errors import UsageError
 from ..._base.kit_class import KitClass, case_of
-from ..._execution.guards import timeout
-from ..._outcomes.events import Timeout
 from ..._processes import watchdog
 from ..._processes.runners import runner
 from ..._unittest import program
 from ..._unittest.class_names import tell_apart
+from ..._unittest.run_command.deadlines import Deadlines
 from ..._unittest.run_command.loading import Loading
 from ..._unittest.suites import prune, tests_in
 from .state import State
@@ -84,10 +82,9 @@ class _Trial(Loading):
 class _Result(unittest.TestResult):
     def __init__(self, orders: dict[str, Any], state: State | None) -> None:
         super().__init__()
-        self._orders, self._state, self._deadline = orders, state, contextlib.ExitStack()
-        self._seconds = _settings.current().timeout or watchdog.TEST_SECONDS
+        self._orders, self._state, self._deadlines = orders, state, Deadlines()
         self._counts = 0, 0
-        self._limit("A class or module fixture")
+        self._deadlines.begin_fixtures()
 
     def startTest(self, test: unittest.TestCase) -> None:
         super().startTest(test)
@@ -95,11 +92,11 @@ class _Result(unittest.TestResult):
             _tell(self._orders, started=True, state=self._state and self._state.changes())
         _tell(self._orders, latest=test.id())
         self._counts = self._problems(), len(self.skipped)
-        self._limit(test.id())
+        self._deadlines.begin_test(test)
 
     def stopTest(self, test: unittest.TestCase) -> None:
         super().stopTest(test)
-        self._limit("A class or module fixture")
+        self._deadlines.begin_fixtures()
         if test.id() == self._orders["test"]:
             if self._problems() > self._counts[0]:
                 _tell(self._orders, verdict="fails")
@@ -128,8 +125,3 @@ class _Result(unittest.TestResult):
 
     def _problems(self) -> int:
         return len(self.failures) + len(self.errors) + len(self.unexpectedSuccesses)
-
-    def _limit(self, what: str) -> None:
-        with contextlib.suppress(Timeout):  # The timeout has been reported where it was raised.
-            self._deadline.close()
-        self._deadline.enter_context(timeout.limited(what, self._seconds))

@@ -131,7 +131,8 @@ def _become_fresh(surroundings: Surroundings, variables: dict[str, str], is_a_fo
 
         importlib.invalidate_caches()
         linecache.clearcache()
-        threads = variables.get("OMP_NUM_THREADS")
+        # OpenMP takes a list, with a count for each level of nesting.
+        threads = variables.get("OMP_NUM_THREADS", "").partition(",")[0]
         torch.set_num_threads(int(threads) if threads else libraries.usual_threads())
         # Every fork would otherwise draw the same numbers, and no test would be random.
         torch.default_generator.seed()

@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,8 +63,8 @@ class Lane:
         """If this is given, it gets the lines that the runner process prints to the terminal."""
         self._child: Process | None = None
         self._interrupted = False
-        self._doubtful: tuple[Outcome, list[str], dict[str, Any]] | None = None
-        """This holds a crash between two tests until the blame is clear.
+        self._doubtful: Callable[[], None] | None = None
+        """This records a crash between two tests, and is called once the blame is clear.
 
         The earlier test's class is blamed, unless the later class also crashes in a new process.
         """
@@ -116,7 +117,7 @@ class Lane:
 
     def _settle(self) -> None:
         if self._doubtful is not None:
-            self._blame(*self._doubtful)
+            self._doubtful()
         self._doubtful = None
 
     def _account_for(self, attempt: Attempt, status: int | None, last_words: str) -> None:
@@ -151,7 +152,10 @@ class Lane:
         else:
             owner = ledger.journal_ids.get(latest["id"], "").rpartition(".")[0]
             outcome = Outcome(kind, f"a class or module fixture after {latest['id']}", text)
-            self._doubtful = outcome, [f"{owner}.tearDownClass"], {"scope": owner}
+            names = [ledger.owner(latest["id"], 1)]
+            self._doubtful = partial(
+                self._blame, outcome, [f"{owner}.tearDownClass"], {"scope": owner}, names=names
+            )
 
     def _passes_afresh(self, test: dict[str, Any], crash: Outcome) -> bool:
         """Under `TORCHTESTKIT_RETRIES`, tries a kit test again that has ended its process."""
@@ -179,12 +183,14 @@ class Lane:
         tests: list[str],
         fields: dict[str, Any],
         earlier: Sequence[Outcome] = (),
+        names: Sequence[str] = (),
     ) -> None:
         """Records a crash or a timeout that the runner process could not report.
 
-        `earlier` holds the problems that the test had before `outcome`.
+        `earlier` holds the problems that the test had before `outcome`. `names` are what
+        `run --failed` should ask the loader for, if the journal's `tests` are not.
         """
-        self.ledger.add(outcome, [fields.get("scope") or test for test in tests])
+        self.ledger.add(outcome, names or tests)
         if self._journal is not None:
             name = "Timeout" if outcome.kind == "FAIL" else "Crash"
             failures = list(filter(None, (records.from_traceback(each.text) for each in earlier)))
@@ -235,11 +241,11 @@ class Lane:
 
         The tests' deadlines are not kept here: the runner process has a watchdog for those.
         """
-        deadline, partial, unended = math.inf, b"", b""
+        deadline, torn, unended = math.inf, b"", b""
         while time.monotonic() < deadline:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL)
-            *lines, partial = (partial + messages.read()).split(b"\n")
+            *lines, torn = (torn + messages.read()).split(b"\n")
             unended = self._show_lines(unended + output.read())
             for line in lines:
                 self.ledger.note(json.loads(line))

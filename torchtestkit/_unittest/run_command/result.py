@@ -6,7 +6,6 @@ The supervising process prints the summary.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import io
 import sys
 import traceback
@@ -15,19 +14,17 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, ClassVar
 
-from ... import _settings
 from ..._base.kit_class import case_of
 from ..._ci.journal import records
 from ..._devices import health
-from ..._execution.guards import timeout
 from ..._outcomes import tracebacks
 from ..._outcomes.events import DeadDevice, Event, Kind, Timeout
 from ..._outcomes.evidence import Evidence
-from ..._processes import watchdog
 from .. import rerun_commands, subtest_conversion
 from ..observer import traits_of
 from ..reporter import REPORTER_ATTRIBUTE, Reporter
 from . import progress
+from .deadlines import Deadlines
 from .worker import Worker
 
 
@@ -65,19 +62,16 @@ class Result(unittest.TextTestResult):
             self.dots = self.showAll = False
         self._has_status_line = self.dots and sys.stderr.isatty()
         self.dots = self.dots and not self._has_status_line
-        self._deadline = contextlib.ExitStack()
+        self._deadlines = Deadlines()
         self._test: unittest.TestCase | None = None
         setattr(self, REPORTER_ATTRIBUTE, _Reporter(self))
-        settings = _settings.current()
-        self._seconds = settings.timeout or watchdog.TEST_SECONDS
-        _settings.adopt(dataclasses.replace(settings, timeout=self._seconds))
 
     def startTestRun(self) -> None:
-        self._limit("A class or module fixture")
+        self._deadlines.begin_fixtures()
 
     def startTest(self, test: unittest.TestCase) -> None:
         if self._worker:
-            self._limit(None)  # Waiting for other workers is no fault of a fixture's.
+            self._deadlines.end()  # Waiting for other workers is no fault of a fixture's.
             self._turn.enter_context(self._worker.turn_of(test))
         self._test, self._began = test, perf_counter()
         fields = {"rerun": rerun_commands.for_test(test), **records.about(case_of(test))}
@@ -89,11 +83,11 @@ class Result(unittest.TextTestResult):
         if self._has_status_line:
             counts = f"[{self._ran + self.testsRun}/{self._total}, {self._failed} failed]"
             self._status(progress.heading(counts, test.id(), progress.columns()))
-        self._limit(None if case_of(test) else test.id())
+        self._deadlines.begin_test(test)
 
     def stopTest(self, test: unittest.TestCase) -> None:
         self._blame_dead_device(test)
-        self._limit("A class or module fixture")
+        self._deadlines.begin_fixtures()
         super().stopTest(test)
         self._status("")
         self._test = None
@@ -101,7 +95,7 @@ class Result(unittest.TextTestResult):
         self._turn.close()
 
     def stopTestRun(self) -> None:
-        self._limit(None)
+        self._deadlines.end()
         if self.shouldStop and self.ending == "finished" and self.wasSuccessful():
             self.ending = "interrupted"  # A first Ctrl-C under `--catch` stops a run like this.
 
@@ -172,13 +166,6 @@ class Result(unittest.TextTestResult):
         if self._has_status_line:
             self.stream.write(progress.CLEAR_LINE + text)
             self.stream.flush()
-
-    def _limit(self, what: str | None) -> None:
-        """Ends the current deadline, and begins one for `what`. Kit tests keep their own."""
-        with contextlib.suppress(Timeout):  # The timeout has been reported where it was raised.
-            self._deadline.close()
-        if what is not None:
-            self._deadline.enter_context(timeout.limited(what, self._seconds))
 
 
 def _as_text(error: BaseException) -> str:
