@@ -386,11 +386,14 @@ class TestKnownFailures(Scenario):
 
 class TestKnownFailuresThatMatchNothing(unittest.TestCase):
     module = """
-        from torchtestkit import DeviceTestCase
+        import torch
+        from torchtestkit import DeviceTestCase, dtypes
 
         class T(DeviceTestCase):
             def test_a(self): pass
             def test_b(self): self.fail()
+            @dtypes(torch.float16, torch.float32)
+            def test_c(self): pass
 
         class Broken(DeviceTestCase):
             @classmethod
@@ -399,7 +402,7 @@ class TestKnownFailuresThatMatchNothing(unittest.TestCase):
     """
     stale = ["T.test_gone", "suite.test_x.T.test_gone", "suite.test_deleted.*"]
     others = ["T.test_b", "Broken.test_it", "TCUDA.test_a_cuda", "*.test_a_cpu_compiled"]
-    others += ["elsewhere.test_y.T.test_a"]
+    others += ["elsewhere.test_y.T.test_a", "TCPU.test_c_cpu_float16"]
 
     def check(self, *cases):
         entries = (f'[[known]]\ntest = "{p}"\nreason = "r"\n' for p in self.stale + self.others)
@@ -408,6 +411,7 @@ class TestKnownFailuresThatMatchNothing(unittest.TestCase):
         with Project(files=files) as project:
             for n, (runner, arguments, expected) in enumerate(cases):
                 env = {"TORCHTESTKIT_KNOWN_FAILURES": "known.toml", "TORCHTESTKIT_REPORT": f"r{n}"}
+                env["TORCHTESTKIT_DTYPES"] = "float32"
                 project.run(runner, *arguments, env=env)
                 output = command("report", project.path / f"r{n}")[1]
                 self.assertRegex(output, "^(OK|FAILED): ")

@@ -57,12 +57,17 @@ def _listing(folder: Path) -> dict[str, Path]:
 
 def _names_no_absent_variant(pattern: str) -> bool:
     from ... import _devices
+    from ..._variants.names import dtypes_by_name
 
     settings = _settings.current()
     if "compiled" in pattern:
         exists = settings.compile != "off" and not settings.compile_paths
     else:
         exists = settings.compile != "only"
+    dtypes = dtypes_by_name()
+    kept = [dtypes.get(name) for name in settings.dtypes or dtypes]
+    if any(dtypes[word] not in kept for word in re.split(r"[\W_]", pattern) if word in dtypes):
+        return False
     absent = _devices.names().difference(settings.devices or _devices.selected())
     return exists and not any(
         re.search(rf"(?<![a-z]){device}(?![a-z])|{device.upper()}", pattern) for device in absent
