@@ -43,6 +43,12 @@ class Busy{n}(TestCase):
     def test_it(self):
         self.assertGreater(sum(n * n for n in range(40_000_000)), 0)
 """
+BARE = """
+import multiprocessing, sys, torch
+with multiprocessing.get_context("fork").Pool(int(sys.argv[1])) as pool:
+    pool.map(eval, ["sum(n * n for n in range(40_000_000))"] * {classes}, chunksize=1)
+"""
+"""The same loops with no runner at all, which show what a second core gives on this machine."""
 WATCHED = {
     "a model's test, under unittest": (MODEL, "unittest"),
     "a model's test, under pytest": (MODEL, "pytest"),
@@ -53,7 +59,14 @@ RUNNERS = {
     "run": (*KIT, "run"),
     "run -j 2": (*KIT, "run", "-j", "2"),
     "pytest -n 2": ("pytest", "-n", "2"),
+    "two bare processes": ("bare", "2"),
+    "one bare process": ("bare", "1"),
 }
+RATIOS = [
+    ("run -j 2", "run", 1.7),
+    ("run -j 2", "pytest -n 2", 1.0),
+    ("two bare processes", "one bare process", None),
+]
 
 
 @contextmanager
@@ -117,14 +130,15 @@ def compare_runners(folder: Path, environ: dict[str, str], rounds: int) -> None:
         for _ in range(rounds)
     ]
     medians = {name: readable(statistics.median(t[name] for t in times)) for name in RUNNERS}
-    for peer, target in {"run": 1.7, "pytest -n 2": 1.0}.items():
-        ratios = sorted(each[peer] / each["run -j 2"] for each in times)
+    for ours, peer, target in RATIOS:
+        ratios = sorted(each[peer] / each[ours] for each in times)
         ratio = statistics.median(ratios)
         print(
-            f"run -j 2: {medians['run -j 2']}; {peer}: {medians[peer]}; "
+            f"{ours}: {medians[ours]}; {peer}: {medians[peer]}; "
             f"{ratio:.2f}x, from {ratios[0]:.2f}x to {ratios[-1]:.2f}x"
         )
-        Claim(f"run -j 2, beside {peer}", ratio, at_least=target).record()
+        if target:
+            Claim(f"{ours}, beside {peer}", ratio, at_least=target).record()
 
 
 def main() -> None:
@@ -156,6 +170,7 @@ def main() -> None:
         print(f"\n{grown}\n")
         classes = "".join(BUSY.format(n=n) for n in range(arguments.classes))
         with project(f"from torchtestkit import TestCase\n{classes}") as folder:
+            (folder / "bare.py").write_text(BARE.format(classes=arguments.classes))
             compare_runners(folder, environ, arguments.rounds)
 
 

@@ -18,7 +18,7 @@ SOURCE = f"""{ATTEMPT}
         def setUp(self): self.assertFalse(hasattr(self, "used"))
 
         def test_flaky(self):
-            self.used = True
+            self.used = True  # A source that speaks of UsageError has not raised one.
             self.assertEqual(attempt("flaky"), 3, "not yet")
 
         def test_subtest(self):
@@ -33,6 +33,8 @@ SOURCE = f"""{ATTEMPT}
             self.fail()
 
         def test_passes(self): attempt("passes")
+
+        def test_misused(self): raise UsageError(attempt("misused"))
 """
 
 
@@ -50,8 +52,9 @@ class TestRetries(unittest.TestCase):
     def check(self, project, run):
         passes = dict.fromkeys(["T.test_flaky", "T.test_subtest", "T.test_passes"], "pass")
         failures = dict.fromkeys(["T.test_broken", "T.test_then_skips"], "failure")
+        self.assertIn(run.verdicts.pop("T.test_misused"), ("error", "failure"), run)
         self.assertEqual(run.verdicts, passes | failures, run)
-        self.assertEqual([run.log.count(name) for name in ("broken", "passes")], [3, 1])
+        self.assertEqual([run.log.count(n) for n in ("broken", "passes", "misused")], [3, 1, 1])
         self.assertIn("attempt 1", run.texts["T.test_broken"])
         self.assertIn('self.fail(f"attempt', run.texts["T.test_broken"])  # Its traceback is whole.
         self.assertRegex(run.output, r"Flaky: 2 tests failed, and then passed.\n.*test_")

@@ -40,6 +40,11 @@ class TestMarks(UnderPytest):
         self.check("test_x.test_generator", "error", "a generator is not run")
         self.check("test_x.test_calls_another", "pass")
 
+    def test_pytests_xfail_excuses_no_misuse_or_timeout_around_the_call(self):
+        self.check("test_x.test_misspelt_under_xfail", "error", 'Did you mean "cuda"?')
+        for phase in ("setup", "teardown"):
+            self.check(f"test_x.test_late_under_xfail[{phase}]", "error", "timeout of 0.2 s")
+
     def test_assertions_need_no_self(self):
         self.check("test_x.test_tolerance", "pass")
         self.check("test_x.test_assertion_with_no_mark", "failure", "1 of 2 elements differ")

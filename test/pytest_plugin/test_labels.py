@@ -1,4 +1,4 @@
-"""`-m` selects variants, and an editor is sent to the user's own line."""
+"""`-m` and the dtypes' switch select variants, and an editor is sent to the user's own line."""
 
 import unittest
 
@@ -42,3 +42,16 @@ class TestLabels(unittest.TestCase):
         top = PRELUDE.count("\n")
         self.assertEqual(found["test_b_cpu"], ["test_sample.py", str(top + 6), str(top + 1)])
         self.assertEqual(found["test_gradients_cpu"], ["test_sample.py", *[str(top + 8)] * 2])
+
+    def test_the_switch_selects_among_pytests_own_dtypes(self):
+        source = """
+            import pytest
+
+            @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+            @timeout(60)
+            def test_it(dtype): log(dtype)
+        """
+        with Project(source) as project:
+            run = project.run("pytest", "--ttk-dtypes=float32", "--ttk-seed=random")
+        self.assertIn("TORCHTESTKIT_SEED=random", run.output)  # A drawn number would be untrue.
+        self.assertEqual([*run.verdicts.values(), *run.log], ["skip", "pass", "torch.float32"], run)

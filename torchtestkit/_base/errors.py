@@ -1,8 +1,9 @@
-"""Defines the error for misuse of the kit, and the hint that goes with a misspelt name."""
+"""Defines the error for misuse of the kit, the kit's warnings, and the hint for a misspelt name."""
 
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 _SYNONYMS = {"gpu": "cuda", "hip": "cuda", "rocm": "cuda"}
@@ -20,6 +21,11 @@ class UsageError(Exception):
     """
 
     __module__ = "torchtestkit"
+
+
+def caution(text: str, file: str) -> None:
+    """Shows a warning about `file`. It is not raised, so no filter can make it fail a test."""
+    warnings.showwarning(RuntimeWarning(text), RuntimeWarning, file, 1, line="")
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

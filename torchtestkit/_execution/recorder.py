@@ -59,7 +59,7 @@ class Recorder:
             return
 
         bugs = _bugs_in(error)
-        in_body = in_body and not any(isinstance(bug, _NEVER_FORESEEN) for bug in bugs)
+        in_body = in_body and not is_never_foreseen(error)
         candidates = self.expected_failures if in_body else ()
         for rule in candidates:
             if rule.accepts(error) or all(map(rule.accepts, bugs)):
@@ -70,6 +70,11 @@ class Recorder:
         inexcusable = any(isinstance(bug, (*_NEVER_FORESEEN, SystemExit)) for bug in bugs)
         in_body = in_body and not inexcusable
         self.add(Event(kind, error, subtest=subtest, in_body=in_body, inexcusable=inexcusable))
+
+
+def is_never_foreseen(error: BaseException) -> bool:
+    """Says whether no mark may excuse `error`, be it the kit's mark or a runner's."""
+    return any(isinstance(bug, _NEVER_FORESEEN) for bug in _bugs_in(error))
 
 
 def _bugs_in(error: BaseException) -> Sequence[BaseException]:

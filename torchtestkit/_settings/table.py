@@ -120,9 +120,13 @@ def _dynamic(text: str) -> str:
     return _one_of("auto", "on", "off")(text)
 
 
+class DrawnSeed(int):
+    """Marks a seed that was given as "random". Each reading of the settings draws another."""
+
+
 def _seed(text: str) -> int:
     if text.lower() == "random":
-        return int.from_bytes(os.urandom(4), "big")
+        return DrawnSeed(int.from_bytes(os.urandom(4), "big"))
     try:
         seed = int(text)
     except ValueError:

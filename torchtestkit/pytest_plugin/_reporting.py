@@ -14,8 +14,10 @@ from typing import Any
 import pytest
 
 from .._base import paths
+from .._base.errors import UsageError
 from .._base.kit_class import case_of, is_kit_class
 from .._base.words import counted
+from .._execution.recorder import is_never_foreseen
 from .._outcomes import rerun, tracebacks
 from .._outcomes.events import DeadDevice, Event, Kind
 from .._outcomes.evidence import Evidence, Summary
@@ -146,11 +148,15 @@ class Reporting:
         if (report := result_of((yield))) is None:
             return
         reporter = getattr(item, REPORTER_ATTRIBUTE, None)
-        if reporter is None or call.when != "call":
+        if reporter is None:
             return
-        if reporter.compiled is not None:
+        error, is_call = call.excinfo and call.excinfo.value, call.when == "call"
+        if isinstance(error, UsageError):
+            report.ttk_misused = True
+        if is_call and reporter.compiled is not None:
             report.ttk_compiled = reporter.compiled
-        if reporter.inexcusable:
+        # pytest's `xfail` covers the errors of set-up and teardown too.
+        if reporter.inexcusable if is_call else error is not None and is_never_foreseen(error):
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
 

@@ -42,7 +42,7 @@ class Retrying:
         superseded: Reports = []
         for left in range(self._retries, 0, -1):
             failed = next((report for report in latest if report.failed), None)
-            if failed is None or "UsageError" in failed.longreprtext:
+            if failed is None or any(getattr(report, "ttk_misused", False) for report in latest):
                 break
             superseded.append(_as_superseded(failed))
             if _killed_a_device(latest):

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import atexit
 import time
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
-from .._base.errors import UsageError
+from .._base.errors import UsageError, caution
 from .._outcomes.events import Event, Kind
 from .._outcomes.tracebacks import add_note
 from .._processes import fork_safety
@@ -132,8 +131,7 @@ class SharedFixtures:
             self._note("warned", item, name).touch(exist_ok=False)
         except FileExistsError:
             return
-        warning = RuntimeWarning(f'torchtestkit: the fixture "{name}" {text}.')
-        warnings.showwarning(warning, RuntimeWarning, str(item.path), 1, line="")
+        caution(f'torchtestkit: the fixture "{name}" {text}.', str(item.path))
 
     # Both sides read the notes.
 

@@ -18,6 +18,7 @@ from .._base.kit_class import is_kit_class
 from .._ci.known_failures.reading import with_known_failures
 from .._compile import backends
 from .._unittest import adoption
+from .._variants import selection
 from .._variants.attach import Mark, marks_by_class, marks_on
 from .._variants.axes import Devices, Dtypes, Parametrize, WorldSizes
 from .._variants.case import Case, Obstacle, Source
@@ -161,7 +162,12 @@ def _with_pytests_parameters(case: Case, item: pytest.Item) -> Case:
         params=MappingProxyType({**params, **case.variant.params}),
         dtype=dtype if isinstance(dtype, torch.dtype) else case.variant.dtype,
     )
-    return dataclasses.replace(case, variant=variant)
+    case = dataclasses.replace(case, variant=variant)
+    if case.source.is_adopted or case.obstacle:
+        return case
+    # pytest has made the item already, so a dtype that the run leaves out becomes a skip.
+    kept = selection.by_dtype([case])
+    return dataclasses.replace(case, obstacle=kept) if isinstance(kept, Obstacle) else case
 
 
 def _claimed(source: Source, case: Case | None, metafunc: pytest.Metafunc) -> list[str]:

@@ -68,6 +68,26 @@ def test_misspelt(device):
     log("never")
 
 
+@pytest.mark.xfail
+@kit.devices("cdua")
+def test_misspelt_under_xfail(device):
+    log("never")
+
+
+@pytest.fixture
+def sleepy(request):
+    time.sleep(60 * (request.param == "setup"))
+    yield
+    time.sleep(60)
+
+
+@pytest.mark.xfail
+@pytest.mark.parametrize("sleepy", ["setup", "teardown"], indirect=True)
+@kit.timeout(0.2)
+def test_late_under_xfail(sleepy):
+    pass
+
+
 @kit.dtypes(torch.float32)
 @pytest.mark.parametrize("dtype", [torch.float64])
 def test_twice(dtype):

@@ -12,6 +12,7 @@ from typing import Any
 
 from ... import _settings
 from ..._base.errors import UsageError
+from ..._settings.table import DrawnSeed
 
 Environment = dict[str, str]
 
@@ -83,7 +84,10 @@ def lines(found: Environment) -> list[str]:
     parts = [f"Python {found['python']} on {found['platform']}"]
     parts += [f"torch {found['torch']} ({found['channel']})"]
     parts += [f"{name}: {found[key]}" for key, name in names.items() if key in found]
-    active = " ".join(f"{name}={value}" for name, value in switches().items())
+    shown = switches()
+    if isinstance(_settings.current().seed, DrawnSeed):  # The tests will draw their own.
+        shown["TORCHTESTKIT_SEED"] = "random"
+    active = " ".join(f"{name}={value}" for name, value in shown.items())
     return [*parts, f"switches: {active or 'none'}"]
 
 

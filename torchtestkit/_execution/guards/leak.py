@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ... import _settings
+from ..._base.errors import caution
 from ..._compile import dynamo
 from ..._devices import leaks
 from ..._variants.variant import Variant
@@ -38,5 +38,4 @@ def _checked(execution: running.Execution) -> Iterator[None]:
 def say_if_nothing_is_counted() -> None:
     if not leaks.counting():
         text = f"TORCHTESTKIT_LEAK_CHECK checks nothing in this run: cpu {leaks.NOT_COUNTED}."
-        # Shown, not raised: a filter that makes warnings errors must not fail the test.
-        warnings.showwarning(RuntimeWarning(text), RuntimeWarning, "torchtestkit", 1, line="")
+        caution(text, "torchtestkit")

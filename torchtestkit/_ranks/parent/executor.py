@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import warnings
 from pathlib import Path
 
 from ... import _devices
 from ..._base import descriptors
+from ..._base.errors import caution
 from ..._execution import gate, plugins
 from ..._execution.guards.timeout import seconds_in_a_child
 from ..._execution.in_process import check_switches
@@ -74,8 +74,7 @@ def execute_in_children(test: Test, ranks: Ranks | None, recorder: Recorder) -> 
             logs = [RankLog(**log) for theirs in everyones for log in theirs]
             records.read()  # Every worker has now posted the whole of its rank's record.
     for text in blind_spots(records.ledger):
-        # Shown, not raised: a filter that makes warnings errors must not fail the test.
-        warnings.showwarning(RuntimeWarning(text), RuntimeWarning, job.module.file, 1, line="")
+        caution(text, job.module.file)
     name = name_ranks if ranks else lambda _: "the isolated process"
     for event in diagnose(logs, records.ledger, name, test.failure_type):
         recorder.add(event)

@@ -6,12 +6,11 @@ import atexit
 import contextlib
 import functools
 import os
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from ... import _settings
-from ..._base.errors import UsageError
+from ..._base.errors import UsageError, caution
 from ..._processes import fork_safety, libraries, runner_fork, standby
 from ..._processes.channel import Message
 from ..._processes.remote import ChildOfWarm, Refused, Remote, ServerLost, WarmProcess
@@ -168,8 +167,7 @@ class Launcher:
         if hazard not in self._announced:
             self._announced.add(hazard)
             text = f"torchtestkit starts ranks as fresh interpreters, which is slower: {hazard}."
-            # Shown, not raised: a filter that makes warnings errors must not fail the test.
-            warnings.showwarning(RuntimeWarning(text), RuntimeWarning, file, 1, line="")
+            caution(text, file)
         return False
 
 
