@@ -180,8 +180,10 @@ class TestShell(unittest.TestCase):
         with Project(checks("pass")) as project:
             for limit in by_tier(12, 10, 14, 16, 19):
                 run = project.command(f"ulimit -n {limit}; python -m unittest -k Here -k Ranks")
-                if run.status or limit <= 12:  # A higher limit may be enough.
+                if limit <= 12:
                     self.assertRegex(run.output, r"(?s)UsageError: .*ulimit -n.*errors=1\)", run)
+                elif run.status:  # A higher limit may be enough for the runner, or for ranks too.
+                    self.assertRegex(run.output, "ulimit -n|Too many open files", run)
 
     def check_torchruns_variables(self, **variables):
         env = {
