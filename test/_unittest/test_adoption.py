@@ -56,7 +56,8 @@ class TestPlainTests(Scenario):
     def test_the_rerun_command_runs_that_twin_alone(self):
         command = re.search("Rerun: (.*)", self.runs[0].texts["Plain.test_miscompiled_compiled"])
         with Project(files=FILES) as project:
-            run = project.command(command[1])
+            # The command names the known failures by their whole path, in a folder that is gone.
+            run = project.command(re.sub(r"=\S+known.toml", "=known.toml", command[1]))
         self.assertRegex(run.output, r"(?s)FAIL: test_miscompiled_compiled.*Ran 1 test ", run)
 
 

@@ -37,7 +37,8 @@ def run_and_report(test: MethodTest, result: Any, own: Executor | None) -> None:
             )
             if _settings.current().retries and not reporter.retries_by_itself:
                 again = partial(_again, test, executor, recorder)
-                retried = retries.retry(verdict, again, reporter.rerun_command(instance))
+                rerun, variant = reporter.rerun_command(instance), test.case.variant
+                retried = retries.retry(verdict, again, rerun, is_compiled=variant.compiled)
                 verdict = retried.verdict
         except KeyboardInterrupt:
             reporter.report(instance, recorder.problems)

@@ -24,7 +24,9 @@ class Retried:
     """This is set if the test passed in another process, having ruined the device of this one."""
 
 
-def retry(first: Sequence[Event], again: Callable[[], Sequence[Event]], rerun: str) -> Retried:
+def retry(
+    first: Sequence[Event], again: Callable[[], Sequence[Event]], rerun: str, *, is_compiled: bool
+) -> Retried:
     """Returns the first pass, or else the `first` verdict: not even a skip wipes out a failure."""
     latest, earlier = first, list[dict[str, Any]]()
     for left in range(_settings.current().retries, 0, -1):
@@ -35,7 +37,8 @@ def retry(first: Sequence[Event], again: Callable[[], Sequence[Event]], rerun: s
             tracebacks.trim(error)
         earlier.append(records.outcome(latest))
         if dead := _dead_device(latest):
-            more = None if torchrun.team() else afresh.attempts_to_pass(rerun, left)
+            most = 0 if torchrun.team() else left
+            more = afresh.attempts_to_pass(rerun, most, is_compiled=is_compiled)
             return Retried([PASSED], earlier * more, dead) if more else Retried(latest)
         for error in errors:
             tracebacks.release_keeping_lines(error)

@@ -47,7 +47,8 @@ class Retrying:
             superseded.append(_as_superseded(failed))
             if _killed_a_device(latest):
                 rerun = getattr(item, REPORTER_ATTRIBUTE).rerun_command()
-                more = afresh.attempts_to_pass(rerun, left)
+                is_compiled = case_of_node(item).variant.compiled
+                more = afresh.attempts_to_pass(rerun, left, is_compiled=is_compiled)
                 return [*superseded * more, *_as_passed(latest, superseded)] if more else latest
             _internals.forget_instance(item)
             _internals.forget_failed_fixtures(item)

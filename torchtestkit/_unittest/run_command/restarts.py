@@ -160,7 +160,10 @@ class Lane:
     def _passes_afresh(self, test: dict[str, Any], crash: Outcome) -> bool:
         """Under `TORCHTESTKIT_RETRIES`, tries a kit test again that has ended its process."""
         fields, most = test["fields"], _settings.current().retries
-        if "source" not in fields or not (more := afresh.attempts_to_pass(fields["rerun"], most)):
+        if "source" not in fields:
+            return False
+        is_compiled = "compiled" in fields["variant"]
+        if not (more := afresh.attempts_to_pass(fields["rerun"], most, is_compiled=is_compiled)):
             return False
         self.ledger.flaky[test["id"]] = crash.text
         if self._journal is not None:
