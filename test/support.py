@@ -140,12 +140,16 @@ class Project:
             "PYTHONDONTWRITEBYTECODE": None,  # Or pytest rewrites its plugins on every run.
             "PYTHONUTF8": "1" if os.name == "nt" else os.environ.get("PYTHONUTF8"),
         }
+        variables = {k: v for k, v in (inherited | ours | (env or {})).items() if v is not None}
+        if not SLOW:
+            path = filter(None, [variables.get("PYTHONPATH"), str(ROOT / "test/quick_start")])
+            variables["PYTHONPATH"] = os.pathsep.join(path)
         self.log.write_text("")
         return subprocess.Popen(
             command if isinstance(command, str) else [sys.executable, *command],
             shell=isinstance(command, str),
             cwd=self.path,
-            env={k: v for k, v in (inherited | ours | (env or {})).items() if v is not None},
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
