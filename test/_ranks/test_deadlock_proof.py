@@ -219,3 +219,40 @@ class TestText(unittest.TestCase):
         ranks = Ranks(4).waits(0, "recv", 2).waits(1, "recv", 3).waits(2, "send", 1)
         text = ranks.waits(3, "send", 2).after(AT_ONCE).text
         self.assertIn("the ranks wait for each other: rank 2 -> 1 -> 3 -> 2.\n", text)
+
+
+class TestOvertaking(unittest.TestCase):
+    """A receive from any source may take the message of an earlier one that names its source."""
+
+    def waiting_for(self, number, named=1, sent=1, taker=0, tag=0):
+        ranks = Ranks(3)
+        for _ in range(sent):
+            ranks.call(0, "send", 2)
+        for _ in range(named):
+            ranks.call(2, "recv", 0)
+        ranks.say(2, "source", ranks.call(2, "recv", tag=tag), taker)
+        return ranks.stands(2, number).finished(0)
+
+    def test_the_earlier_receive_then_lacks_a_message(self):
+        self.assertEqual(self.waiting_for(1).proved(), AT_ONCE)
+        self.assertIsNone(self.waiting_for(1, sent=2).proved())
+
+    def test_only_the_latest_of_several_goes_short(self):
+        self.assertIsNone(self.waiting_for(1, named=2, sent=2).proved())
+        self.assertEqual(self.waiting_for(2, named=2, sent=2).proved(), AT_ONCE)
+
+    def test_other_senders_and_tags_are_no_rivals(self):
+        self.assertIsNone(self.waiting_for(1, taker=1).finished(1).proved())
+        self.assertIsNone(self.waiting_for(1, tag=7).proved())
+        ranks = self.waiting_for(1)
+        for sender, tag in ((1, 0), (0, 7)):
+            ranks.call(sender, "send", 2, tag=tag)
+            ranks.call(2, "recv", sender, tag=tag)
+        ranks.call(2, "recv", 0)  # This one has no message to lose.
+        self.assertEqual(ranks.stands(2, 1).finished(0).proved(), AT_ONCE)
+
+    def test_nothing_is_proved_while_a_message_may_be_on_its_way(self):
+        ranks = self.waiting_for(1)
+        ranks.call(2, "recv")
+        ranks.call(0, "send", 2)
+        self.assertIsNone(ranks.stands(2, 1).finished(0).finished(1).proved())

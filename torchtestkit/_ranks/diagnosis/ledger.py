@@ -151,6 +151,25 @@ class Ledger:
     def mailbox_of(self, message: Entry) -> Mailbox:
         return self._mailboxes[_address(message)]
 
+    def overtaker_of(self, receive: Entry) -> Entry | None:
+        """Returns the receive from any source that has taken the message meant for `receive`.
+
+        That one has ended, and is unmatched here only because its message went to `receive`. So
+        `receive` lacks just what the other seems to lack. It is the latest receives that go short.
+        """
+        signature, source = receive.signature, receive.signature.peer
+        if signature.name != "recv" or source is None or receive.partner is None:
+            return None
+        box = self._mailboxes.get(_address(receive), Mailbox())
+        takers = [e for e in box.receives if e.signature.peer is None and e.source == source]
+        later = [
+            entry
+            for entry in self.recent[receive.rank]
+            if entry.number > receive.number and entry.partner is not None
+            if entry.signature.peer == source and _address(entry) == _address(receive)
+        ]
+        return takers[0] if len(takers) > len(later) and not box.is_contested else None
+
     def unmatched(self) -> Iterator[Entry]:
         return (e for entries in self.open for e in entries.values() if e.mismatch is None)
 

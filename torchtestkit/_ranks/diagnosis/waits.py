@@ -51,7 +51,8 @@ def waiting(log: RankLog, ledger: Ledger) -> Waiting | None:
     if holding and any(ledger.is_held(rank, number) for number in numbers):
         return Waiting(How.FOR_DEVICE, [holding])
     if numbers:
-        calls = filter(None, (ledger.find(rank, number) for number in numbers))
+        found = filter(None, (ledger.find(rank, number) for number in numbers))
+        calls = [ledger.overtaker_of(entry) or entry for entry in found]
         return Waiting(How.SURELY, [e for e in calls if e.number in entries or is_abandoned(e)])
     source = linecache.getline(*progress["innermost"][:2])
     if "sleep(" in source:
