@@ -222,7 +222,8 @@ class Training(unittest.TestCase):
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            twins = torch.jit.script(shift), torch.compile(shift, backend="eager", fullgraph=True)
+            script = torch.jit._script.script  # It has no public name in torch 2.16.
+            twins = script(shift), torch.compile(shift, backend="eager", fullgraph=True)
         for twin in twins:
             self.assertEqual(twin(torch.ones(2).cuda()).tolist(), [2, 2])
 

@@ -54,7 +54,8 @@ class Jit(JitTestCase):
         self.checkScript(double, (torch.ones(size),))
 
     def test_wrong(self):
-        self.assertEqual(self.getExportImportCopy(torch.jit.script(double))(torch.ones(1)), [3])
+        scripted = torch.jit._script.script(double)  # It has no public name in torch 2.16.
+        self.assertEqual(self.getExportImportCopy(scripted)(torch.ones(1)), [3])
 
 
 class Jacobian(NNTestCase):

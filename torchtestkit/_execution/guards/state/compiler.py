@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.distributions import Distribution
+from torch.fx import Tracer
 
 from .tracking import Policy, track, track_variable
 
@@ -31,9 +32,9 @@ def _validation() -> tuple[bool, bool]:
     """Returns whether distributions check their arguments, and whether dynamo has been used.
 
     On its first use dynamo changes torch for good. It turns those checks off, even for eager code,
-    and it wraps `torch.jit.trace`, which is the cheapest sign that this has happened.
+    and it wraps the method `trace` of fx's tracer, which is the cheapest sign that this has happened.
     """
-    return Distribution._validate_args, hasattr(torch.jit.trace, "_torchdynamo_disable")
+    return Distribution._validate_args, hasattr(Tracer.trace, "_torchdynamo_disable")
 
 
 def _turned_off_by_dynamo(before: tuple[bool, bool], after: tuple[bool, bool]) -> tuple[bool, bool]:
