@@ -32,7 +32,7 @@ def _validation() -> tuple[bool, bool]:
     """Returns whether distributions check their arguments, and whether dynamo has been used.
 
     On its first use dynamo changes torch for good. It turns those checks off, even for eager code,
-    and it wraps the method `trace` of fx's tracer, which is the cheapest sign that this has happened.
+    and it wraps fx's `Tracer.trace`, which is the cheapest sign that this has happened.
     """
     return Distribution._validate_args, hasattr(Tracer.trace, "_torchdynamo_disable")
 
