@@ -154,8 +154,9 @@ def _has_an_assert(code: CodeType) -> bool:
 
 
 def _returns_a_value(code: CodeType) -> bool:
+    loads_none = ("LOAD_CONST", None), ("LOAD_COMMON_CONSTANT", None)  # The second from 3.15.
     return any(
-        step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None)
+        step.opname == "RETURN_VALUE" and (before.opname, before.argval) not in loads_none
         for before, step in itertools.pairwise(dis.get_instructions(code))
     )
 

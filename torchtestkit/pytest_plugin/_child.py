@@ -56,8 +56,8 @@ class Child(Surrounding):
         assert job.session is not None
         super().__init__(Seeds())
         self._assignment: Assignment | None = None
-        self._meeting: dict[str, str] = {}
-        """These variables say where the ranks meet."""
+        self._place: dict[str, str] = {}
+        """These variables say which rank this is, and where the ranks meet."""
         folder = job.session["folder"]
         self._locks = FileLocks(lambda: folder)
         self._pytest = ChildSession(job, self, self.seeds)
@@ -75,10 +75,9 @@ class Child(Surrounding):
     def run(self, item: pytest.Function, assignment: Assignment) -> None:
         assert assignment.job.session is not None
         self._assignment = assignment
-        place = {name: os.environ[name] for name in (*_MEETING, *_PLACE) if assignment.place}
-        self._meeting = {name: place[name] for name in _MEETING if place}
+        self._place = {name: os.environ[name] for name in (*_MEETING, *_PLACE) if assignment.place}
         self._shared.inherit(item)
-        os.environ.update(place)  # A fixture that ran in the server knew of no rank.
+        os.environ.update(self._place)  # A fixture that ran in the server knew of no rank.
         self._shared.check(item, assignment.job.session["fixtures"])
         if is_kit_class(item.cls):
             item.cls._ttk_enter_child(assignment)
@@ -117,6 +116,8 @@ class Child(Surrounding):
     def pytest_fixture_setup_sharing_locks(self, request: Any) -> Generator[None, Any, None]:
         with self._locks.sharing(request):
             yield
+        if request.scope != "function":  # It then has the same effect as in the server.
+            os.environ.update(self._place)
 
     @pytest.hookimpl(specname="pytest_fixture_setup", tryfirst=True)
     def pytest_fixture_setup_from_the_runner(self, fixturedef: Any, request: Any) -> object:
@@ -134,8 +135,8 @@ class Child(Surrounding):
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         assert self._assignment is not None
         recorder = self._assignment.recorder
-        if call.when == "setup":
-            os.environ.update(self._meeting)  # A fixture may have chosen a port for each rank.
+        if call.when == "setup" and self._place:  # A fixture may have chosen a port for each rank.
+            os.environ.update({name: self._place[name] for name in _MEETING})
         if call.excinfo is not None:
             # During the body, only the `subtests` fixture has anything to report.
             subtest = Subtest(None, {}) if recorder.in_body else None

@@ -1,6 +1,7 @@
 """Uses torch's other base classes in the old way. A test named `wrong` must not pass."""
 
 import logging
+import sys
 
 import torch
 import torch._dynamo.test_case
@@ -51,11 +52,12 @@ class Logging(LoggingTestCase):
 class Jit(JitTestCase):
     @parametrize("size", [1, 2])
     def test_helper(self, size):
-        self.checkScript(double, (torch.ones(size),))
+        with self.capture_stderr() as printed:  # torch 2.16 has no other helper left.
+            print(size, file=sys.stderr)
+        self.assertEqual(printed, [f"{size}\n"])
 
     def test_wrong(self):
-        scripted = torch.jit._script.script(double)  # It has no public name in torch 2.16.
-        self.assertEqual(self.getExportImportCopy(scripted)(torch.ones(1)), [3])
+        self.assertEqual(double(torch.ones(1)), [3])
 
 
 class Jacobian(NNTestCase):

@@ -18,8 +18,13 @@ from typing import Any, NamedTuple
 
 from .changes import same
 
-_MACHINERY: Any = sys.modules["_frozen_importlib"]
-_Lock: Any = getattr(_MACHINERY, "_ModuleLockManager", object)
+_MACHINERY = vars(sys.modules["_frozen_importlib"])
+# Python 3.15 has a second class, which it uses for a module inside a package.
+_LOCKS = {
+    name: _MACHINERY[name]
+    for name in ("_ModuleLockManager", "_HierarchicalLockManager")
+    if name in _MACHINERY
+}
 
 
 class Import(NamedTuple):
@@ -43,13 +48,12 @@ class Watch:
 
     def __enter__(self) -> None:
         _watches.append(self)
-        if _Lock is not object:
-            _MACHINERY._ModuleLockManager = WatchedLock
+        _MACHINERY.update(_WATCHED_LOCKS)
 
     def __exit__(self, error_type: object, *error: object) -> None:
         _watches.remove(self)
-        if not _watches and _Lock is not object:
-            _MACHINERY._ModuleLockManager = _Lock
+        if not _watches:
+            _MACHINERY.update(_LOCKS)
 
 
 _watches: list[Watch] = []  # There are several while one test runs another.
@@ -59,8 +63,10 @@ def innermost() -> Watch | None:
     return _watches[-1] if _watches else None
 
 
-class WatchedLock(_Lock):  # type: ignore[misc]
-    """Python's lock around the import of one module, which also tells the watches."""
+class WatchedLock:
+    """Is mixed into Python's lock around the import of one module, to tell the watches too."""
+
+    _name: str
 
     def __enter__(self) -> None:
         self.starts: dict[Watch, list[Any]] = {}
@@ -71,12 +77,15 @@ class WatchedLock(_Lock):  # type: ignore[misc]
                 with contextlib.suppress(Exception):
                     self.starts[watch] = watch.read()
                     watch.is_importing = True
-        super().__enter__()
+        super().__enter__()  # type: ignore[misc]
 
     def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
+        super().__exit__(*error)  # type: ignore[misc]
         for watch, start in self.starts.items():
             with contextlib.suppress(Exception):
                 if not same(start, end := watch.read()):
                     watch.imports.append(Import([*sys.modules][self.known :], start, end))
             watch.is_importing = False
+
+
+_WATCHED_LOCKS = {name: type(name, (WatchedLock, lock), {}) for name, lock in _LOCKS.items()}
