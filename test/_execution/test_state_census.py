@@ -26,7 +26,7 @@ UNTRACKED = {
     "It changes one object, and is no setting of the process": """
         _set_conj _set_neg _set_tensor_metadata _set_value_trace _set_*_mutable_data_ptr
         _jit_pass_* _functionalize_set_* _set_worker_* _set_thread_name _set_generator_metaclass
-        _set_storage_*_error_msg
+        _set_storage_*_error_msg _set_fake_* _set_real_tensor
     """,
     "It is a getter": "_override_stale_capture_stream _is_* _*_get_*",
     "It is tracked under its other spelling": """
@@ -51,13 +51,14 @@ UNTRACKED = {
         _dispatch_* _set_meta_in_tls_dispatch_include _set_only_lift_cpu_tensors
         _set_cached_tensors_enabled _set_graph_exec_group _set_skip_next_torch_function
         _set_torch_function_state _set_tracing_state _disable_dynamo *able_functionalization
-        _functionalize_enable_reapply_views
+        _functionalize_enable_reapply_views _enable_fake_tensor_custom_op_profiles
+        _set_native_aot_unconditional_masked
     """,
     "It is for debugging TorchScript or the mobile interpreter, which are both retired": """
         _jit_* _debug_set_* _tracer_set_* _logging_set_logger *_mobile_*
     """,
     "It is a cache or a constant, and not a setting": """
-        __*_version __MAX_ALG_ID SDPAParams.__*__ _lib VERBOSE_*
+        __*_version __MAX_ALG_ID SDPAParams.__*__ _lib VERBOSE_* _FP32_PRECISION_INCONSISTENT
         xnnpack.enabled quantized.supported_engines python_native.a*_dsls
     """,
 }

@@ -94,7 +94,10 @@ class _AllModules:
     def read(self) -> _Values:
         """Returns the same object each time, for as long as nothing changes."""
         # Torch makes a class for each config module, so a new class means a new module.
-        if (classes := _config_module.ConfigModule.__subclasses__()) != self.classes:
+        classes = _config_module.ConfigModule.__subclasses__()
+        for cls in classes:  # In torch 2.16, inductor's has a base class in between.
+            classes += cls.__subclasses__()
+        if classes != self.classes:
             candidates = [*(known.module for known in self.modules), *sys.modules.values()]
             found = {id(module): module for module in candidates if type(module) in classes}
             self.classes, self.modules = classes, [*map(_Module, found.values())]

@@ -81,6 +81,8 @@ _OTHERS = """
 _UNNAMED = """
     _get_overrideable_sdp_enabled                   _set_sdp_use_overrideable
     _get_fa3_sdp_enabled                            _set_sdp_use_fa3
+    _get_fa4_sdp_enabled                            _set_sdp_use_fa4
+    _get_native_aot_enabled                         _set_native_aot_enabled
     _get_cpu_allow_fp16_reduced_precision_reduction _set_cpu_allow_fp16_reduced_precision_reduction
     _get_sm_carveout_experimental                   _set_sm_carveout_experimental
     _get_autograd_fallback_mode                     _set_autograd_fallback_mode
