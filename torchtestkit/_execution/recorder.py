@@ -6,14 +6,19 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from .._base.errors import UsageError
 from .._hypothesis.peers import Peers
-from .._outcomes.events import DeadDevice, Event, Kind, Subtest, Timeout, kind_of
+from .._outcomes.events import (
+    Event,
+    Kind,
+    Subtest,
+    Timeout,
+    bugs_in,
+    is_never_foreseen,
+    kind_of,
+)
 from .._outcomes.evidence import Evidence
 from .._outcomes.tracebacks import add_note
 from .._variants.rules import Xfail
-
-_NEVER_FORESEEN = (UsageError, DeadDevice, Timeout)
 
 
 @dataclass(eq=False)
@@ -58,7 +63,7 @@ class Recorder:
             self.add(Event(kind, error, str(error), subtest if kind is Kind.SKIP else None))
             return
 
-        bugs = _bugs_in(error)
+        bugs = bugs_in(error)
         in_body = in_body and not is_never_foreseen(error)
         candidates = self.expected_failures if in_body else ()
         for rule in candidates:
@@ -67,18 +72,6 @@ class Recorder:
                 return
         if candidates:
             add_note(error, f"This is not the expected failure ({candidates[0].reason}).")
-        inexcusable = any(isinstance(bug, (*_NEVER_FORESEEN, SystemExit)) for bug in bugs)
+        inexcusable = is_never_foreseen(error) or any(isinstance(bug, SystemExit) for bug in bugs)
         in_body = in_body and not inexcusable
         self.add(Event(kind, error, subtest=subtest, in_body=in_body, inexcusable=inexcusable))
-
-
-def is_never_foreseen(error: BaseException) -> bool:
-    """Says whether no mark may excuse `error`, be it the kit's mark or a runner's."""
-    return any(isinstance(bug, _NEVER_FORESEEN) for bug in _bugs_in(error))
-
-
-def _bugs_in(error: BaseException) -> Sequence[BaseException]:
-    """Unpacks exception groups, since hypothesis raises a group when it finds several bugs."""
-    is_group = type(error).__name__ in ("ExceptionGroup", "BaseExceptionGroup")
-    members = getattr(error, "exceptions", ()) if is_group else ()
-    return [bug for member in members for bug in _bugs_in(member)] or [error]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import enum
 import sys
 import unittest
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from .._base.errors import UsageError
 
 
 class Kind(enum.Enum):
@@ -87,3 +89,15 @@ def kind_of(error: BaseException, failure_type: type[BaseException] = AssertionE
             if isinstance(error, outcome.Exception):
                 return kind
     return Kind.ERROR
+
+
+def is_never_foreseen(error: BaseException) -> bool:
+    """Says whether no mark may excuse `error`, be it the kit's mark or a runner's."""
+    return any(isinstance(bug, UsageError | DeadDevice | Timeout) for bug in bugs_in(error))
+
+
+def bugs_in(error: BaseException) -> Sequence[BaseException]:
+    """Unpacks exception groups, since hypothesis raises a group when it finds several bugs."""
+    is_group = type(error).__name__ in ("ExceptionGroup", "BaseExceptionGroup")
+    members = getattr(error, "exceptions", ()) if is_group else ()
+    return [bug for member in members for bug in bugs_in(member)] or [error]

@@ -17,9 +17,8 @@ from .._base import paths
 from .._base.errors import UsageError
 from .._base.kit_class import case_of, is_kit_class
 from .._base.words import counted
-from .._execution.recorder import is_never_foreseen
 from .._outcomes import rerun, tracebacks
-from .._outcomes.events import DeadDevice, Event, Kind
+from .._outcomes.events import DeadDevice, Event, Kind, is_never_foreseen
 from .._outcomes.evidence import Evidence, Summary
 from .._processes import watchdog
 from .._unittest.reporter import REPORTER_ATTRIBUTE, Reporter

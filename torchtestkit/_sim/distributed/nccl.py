@@ -106,6 +106,8 @@ def install() -> None:
     _c10d.default_pg_nccl_timeout = _c10d.default_pg_nccl_timeout or timedelta(minutes=10)
     for module in (_c10d, dist, _native):
         vars(module)["ProcessGroupNCCL"] = ProcessGroupNCCL
+    if hasattr(_c10d, "_create_nccl2_process_group"):  # torch 2.16 has a second NCCL backend.
+        _c10d._create_nccl2_process_group = _c10d._create_nccl_process_group
     _native.ProcessGroupGloo.perform_nocolor_split = lambda backend, device: None
     for module in (_c10d, dist, sys.modules["torch.distributed.device_mesh"]):
         vars(module)["split_group"] = split_group
