@@ -1,8 +1,18 @@
 """Which calls that disagree, or that nobody matches, fail a test whose ranks have all ended."""
 
+import re
 import unittest
 
-from test._ranks.scripted import FAILS, SKIPS, SKIPS_A_SUBTEST, Script, ended, progress
+from test._ranks.scripted import (
+    ECHO,
+    FAILS,
+    RAISES,
+    SKIPS,
+    SKIPS_A_SUBTEST,
+    Script,
+    ended,
+    progress,
+)
 from torchtestkit._ranks.diagnosis.merge import diagnose
 
 
@@ -110,3 +120,30 @@ class TestUnmatched(unittest.TestCase):
                 script.call(rank)
         ledger = script.ledger
         self.assertEqual((ledger.open, ledger._mailboxes, ledger._collectives), ([{}, {}], {}, {}))
+
+
+class TestWhatIsAddedToAFailure(unittest.TestCase):
+    def others(self, *logs):
+        """Returns the ranks that the first failure lists, or `None` if it has no such list."""
+        first = next(
+            event for event in diagnose(logs, Script(len(logs)).ledger) if event.is_problem
+        )
+        notes = getattr(first.error, "__notes__", ())
+        lists = [note for note in notes if "The other ranks:" in note]
+        return re.findall(r"(?m)^  rank (\d)", lists[0]) if lists else None
+
+    def test_the_other_ranks_are_those_with_no_problem_of_their_own(self):
+        died = ended(5, done=False, exit_code=3, exit_time=9.0)
+        logs = ended(0, FAILS), ended(1), ended(2, ECHO), ended(3, SKIPS), ended(4, RAISES), died
+        self.assertEqual(self.others(*logs), ["1", "2", "3"])
+        self.assertIsNone(self.others(ended(0, FAILS), ended(1, RAISES)))
+
+    def test_they_are_listed_under_the_failure_and_not_under_an_earlier_skip(self):
+        self.assertEqual(self.others(ended(0, SKIPS), ended(1, FAILS, at=1.0)), ["0"])
+
+    def test_only_a_deadlock_makes_a_mismatch_needless_to_report(self):
+        for kind, wanted in {"deadlock": ["halted"], "lost": [DTYPE, "halted"]}.items():
+            self.assertEqual(found(pair({}, {"dtype": "int32"}), halt=(kind, "halted")), wanted)
+
+    def test_a_failure_gets_no_note_on_a_mismatch_that_is_not_there(self):
+        self.assertEqual(found(Script(), FAILS), ["rank 0: 1 != 2", "The other ranks:"])

@@ -40,6 +40,13 @@ class TestOneRank(unittest.TestCase):
         log = RankLog(0)
         self.assertFalse(log.ready or log.done or log.body_ended or log.died or log.failed)
 
+    def test_a_rank_that_polls_is_steady_but_not_idle(self):
+        log, counts = RankLog(0), []
+        for fields in ({}, {}, {}, {"work_done": 1}, {"waits_for_the_system": True}, {"calls": 1}):
+            log.note_progress(progress(**fields))
+            counts.append((log.steady, log.idle))
+        self.assertEqual(counts, [(1, 1), (2, 2), (3, 3), (4, 1), (5, 1), (1, 1)])
+
     def test_which_exits_are_deaths(self):
         for name, log, died in [
             ("clean", ended(0), False),
