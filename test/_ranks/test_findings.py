@@ -130,12 +130,12 @@ class TestWhatIsAddedToAFailure(unittest.TestCase):
         )
         notes = getattr(first.error, "__notes__", ())
         lists = [note for note in notes if "The other ranks:" in note]
-        return re.findall(r"(?m)^  rank (\d)", lists[0]) if lists else None
+        return re.findall(r"(?m)^  ranks? ([\d-]+)", lists[0]) if lists else None
 
     def test_the_other_ranks_are_those_with_no_problem_of_their_own(self):
         died = ended(5, done=False, exit_code=3, exit_time=9.0)
         logs = ended(0, FAILS), ended(1), ended(2, ECHO), ended(3, SKIPS), ended(4, RAISES), died
-        self.assertEqual(self.others(*logs), ["1", "2", "3"])
+        self.assertEqual(self.others(*logs), ["1-3"])
         self.assertIsNone(self.others(ended(0, FAILS), ended(1, RAISES)))
 
     def test_they_are_listed_under_the_failure_and_not_under_an_earlier_skip(self):
