@@ -20,7 +20,7 @@ from .changes import same
 
 _MACHINERY = vars(sys.modules["_frozen_importlib"])
 # Python 3.15 has a second class, which it uses for a module inside a package.
-_LOCKS = {
+_LOCKS: dict[str, Any] = {
     name: _MACHINERY[name]
     for name in ("_ModuleLockManager", "_HierarchicalLockManager")
     if name in _MACHINERY
