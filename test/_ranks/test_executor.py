@@ -94,12 +94,13 @@ class TestVerdict(unittest.TestCase):
         self.launcher = mock.Mock(**{"start.side_effect": self.start})
         self.launcher.learn.return_value = []
         self.supervisor = mock.Mock(**{"finish.return_value": True})
-        self.worker = None
+        self.worker, self.record = None, ""
 
     def start(self, job, folder):
         self.job = type(job).load(folder)
         rank_file(folder, 1, "stacks").write_text('  File "test_x.py", line 7 in test_it')
         rank_file(folder, 1, "stdout").write_text("half a line")
+        rank_file(folder, 1, "record").write_text(self.record)
         return mock.Mock(), [f"pid {rank}" for rank in job.ranks]
 
     def verdict(self, *logs, name="ranks", base=Sample, mark=lambda cls: cls):
@@ -154,6 +155,44 @@ class TestVerdict(unittest.TestCase):
         self.launcher.learn.assert_called_once_with(self.supervisor.imported)
         self.launcher.discard_server.assert_not_called()
 
+    def test_what_ranks_had_to_import_is_remembered(self):
+        self.launcher.learn.return_value = ["torch.optim"]
+        with mock.patch.object(executor.head_start, "remember") as remember:
+            self.verdict(ended(0), ended(1))
+        remember.assert_called_once_with(self.job.module.file, ["torch.optim"])
+
+    def blind_spots_shown(self, *logs):
+        with mock.patch.object(executor, "caution") as caution:
+            self.assertEqual(self.verdict(*logs), ["pass"])
+        return " ".join(call.args[0] for call in caution.mock_calls)
+
+    def test_the_end_of_a_record_is_read_and_a_blind_spot_is_shown(self):
+        self.record = '["unseen","a secret call"]\n'
+        self.assertIn("a secret call", self.blind_spots_shown(ended(0), ended(1)))
+
+    def test_a_record_that_another_worker_posts_last_is_read(self):
+        self.join_a_job(0, ended(1))
+        gather, posted = self.worker.gather, []
+
+        def gather_and_post(topic, *more):
+            posted.extend([[["unseen", "a secret call"]]] * (topic == "logs"))
+            return gather(topic, *more)
+
+        self.worker.gather = gather_and_post
+        self.worker.take = lambda topic, rank: posted.pop() if posted else None
+        self.assertIn("a secret call", self.blind_spots_shown(ended(0)))
+
+    def test_a_worker_posts_the_end_of_its_record_before_its_logs(self):
+        self.join_a_job(1, ended(0))
+        self.record, gather = '["unseen","a secret call"]\n', self.worker.gather
+
+        def gather_after_posting(topic, *more):
+            self.assertEqual(self.worker.post.called, topic == "logs")
+            return gather(topic, *more)
+
+        self.worker.gather = gather_after_posting
+        self.assertEqual(self.verdict(ended(1)), ["pass"])
+
     def test_a_shortage_of_descriptors_is_named(self):
         self.launcher.start.side_effect = OSError("an error that does not say why")
         with mock.patch.object(executor.descriptors, "_require", side_effect=OSError):
@@ -190,6 +229,7 @@ class TestVerdict(unittest.TestCase):
         self.worker = team()
         self.assertEqual(self.verdict(ended(0, FAILS), name="alone", base=Alone), ["failure"])
         self.assertIn("the isolated process: 1 != 2", self.text)
+        self.assertEqual(self.made.call_args.args[1].ledger.size, 1)
         self.assertEqual((self.job.group, self.made.call_args.args[0]), (None, {0: "pid 0"}))
 
     def test_one_ranks_graph_is_enough(self):

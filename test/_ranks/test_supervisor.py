@@ -23,6 +23,7 @@ from test._ranks.scripted import (
 from torchtestkit._ranks.diagnosis.merge import diagnose
 from torchtestkit._ranks.diagnosis.rank_log import RankLog
 from torchtestkit._ranks.parent import supervisor
+from torchtestkit._ranks.parent.terminal import PostMortem
 
 NEVER = float("inf")
 EPOCH = 5000.0
@@ -65,15 +66,18 @@ def hangs(*events, **fields):
 class World:
     """Stands in for the clock, the connections, the signals and the rest of a torchrun job."""
 
-    def __init__(self, *ranks, seconds=20, elsewhere=None):
+    def __init__(self, *ranks, seconds=20, elsewhere=None, has_all=True):
         self.ranks, self.elsewhere, self.now, self.turns = ranks, elsewhere, 0.0, 0
         self.mail = [(at, n, said) for n, rank in enumerate(ranks) for at, said in rank.script()]
         self.orders, self.signals, self.posts, self.relay = [], [], [], mock.Mock()
         script = Script(len(ranks) + (elsewhere is not None))
-        for n, rank in enumerate(ranks):
-            if rank.waits_in:
-                script.call(n, rank.waits_in)
-        records = SimpleNamespace(ledger=script.ledger, has_all=True, read=lambda: None)
+        unread = [(n, rank.waits_in) for n, rank in enumerate(ranks) if rank.waits_in]
+
+        def read():
+            while unread:
+                script.call(*unread.pop(0))
+
+        records = SimpleNamespace(ledger=script.ledger, has_all=has_all, read=read)
         clock = SimpleNamespace(monotonic=lambda: EPOCH + self.now, time=lambda: self.now)
         with mock.patch.multiple(supervisor, time=clock, control=self, converse=self.converse):
             self.supervisor = supervisor.Supervisor(
@@ -209,7 +213,8 @@ class TestReleases(Check):
                 self.assertTrue(earliest <= at <= latest, at)
 
     def test_a_skip_stays_for_three_snapshots_after_its_end(self):
-        world = World(Rank(done=3), Rank([SKIPS], done=1.1))
+        last = (1.09, {"progress": progress(finished=True)})
+        world = World(Rank(done=3), Rank([SKIPS], done=1.1, also=[last]))
         self.assertEqual(len([at for at in world.times("probe", 1) if at > 1.1]), 3)
 
     def test_not_before_its_cleanups(self):
@@ -276,6 +281,31 @@ class TestProbes(Check):
     def test_a_deadlock_takes_about_a_second(self):
         world = World(hangs(waits_in="all_reduce"), hangs(waits_in="broadcast"))
         self.check(world, "(?s:failure: Deadlock: .*)", at=0.75, signals=self.KILLED)
+
+    def test_a_supervisor_that_lacks_some_records_proves_nothing(self):
+        world = World(hangs(waits_in="all_reduce"), hangs(waits_in="broadcast"), has_all=False)
+        self.assertEqual(world.logs[0].halt[0], "timeout")
+
+    def test_no_rank_is_asked_while_one_is_at_a_prompt(self):
+        prompts = [(0.1, {"prompt": "a"}), (105, {"resumed": True})]
+        world = World(Rank(done=106, also=prompts), Rank(done=106))
+        self.assertGreater(min(world.times("probe", 1)), 105)
+
+    def test_a_rank_that_exits_gives_up_the_terminal(self):
+        first = hangs(also=[(0.1, {"prompt": "a"}), (101, {"exit_code": 1})])
+        second = Rank(done=202, also=[(0.2, {"prompt": "b"}), (202, {"resumed": True})])
+        self.assertEqual(
+            [c.args[0] for c in World(first, second).relay.converse.mock_calls], [*"ab"]
+        )
+
+    def test_only_the_first_failure_that_is_no_echo_gets_a_post_mortem(self):
+        asks = [(0.1, ECHO), (0.2, FAILS), (0.3, RAISES)]
+        said = [*((at, {"post_mortem": event}) for at, event in asks), (0.4, {"has_quit": True})]
+        with mock.patch.object(supervisor, "post_mortem", PostMortem()) as post_mortem:
+            world = World(Rank(also=said))
+        answers = [order["typed"] for *_, order in world.orders if "typed" in order]
+        self.assertEqual(answers, ["refused", "granted", "refused"])
+        self.assertTrue(post_mortem.has_quit)
 
     def test_waiting_for_a_rank_that_skipped_is_a_skip(self):
         world = World(hangs(waits_in="all_reduce"), Rank([SKIPS]))
