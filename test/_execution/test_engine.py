@@ -13,7 +13,7 @@ import torchtestkit as kit
 from test._execution.support import Result, machine, run, suite_of
 from torchtestkit._outcomes.events import Event, Kind, Subtest
 from torchtestkit._outcomes.evidence import Evidence
-from torchtestkit._unittest import reporter, torchrun_output
+from torchtestkit._unittest import reporter, retries, torchrun_output
 from torchtestkit._unittest.front_end import run_and_report
 from torchtestkit._unittest.method_test import MethodTest
 from torchtestkit._variants.case import Case, Source
@@ -153,6 +153,39 @@ class TestWhatTheRunnerIsTold(OnAPlainMachine):
         self.assertEqual(told.kind, Kind.PASS)
         listener.assert_called_once_with(test, [told], Evidence(), ())
         own.add_evidence.assert_not_called()
+
+    def told_of_a_flaky_test(self, failures, retries=2, retries_by_itself=False):
+        """Returns a mock of the reporter of a test that fails so many times, and then passes."""
+        left = list(range(failures))
+
+        class Sample(kit.TestCase):
+            def test_it(self):
+                if left:
+                    self.fail(f"attempt {left.pop(0)}")
+
+        own = mock.Mock(retries_by_itself=retries_by_itself, **{"refusal.return_value": None})
+        vars(result := Result())[reporter.REPORTER_ATTRIBUTE] = own
+        with machine(retries=retries):
+            Sample("test_it").run(result)
+        return own
+
+    def test_a_pass_at_a_later_attempt_is_flaky_with_its_first_failure(self):
+        own = self.told_of_a_flaky_test(2)
+        self.assertEqual(own.report.call_args.args[1][0].kind, Kind.PASS)
+        own.add_flaky.assert_called_once_with(mock.ANY, "AssertionError: attempt 0")
+        own.stop_after_a_pass.assert_not_called()
+        self.told_of_a_flaky_test(0).add_flaky.assert_not_called()
+
+    def test_a_runner_that_retries_by_itself_is_told_of_the_first_failure(self):
+        own = self.told_of_a_flaky_test(1, retries_by_itself=True)
+        self.assertEqual(own.report.call_args.args[1][0].kind, Kind.FAILURE)
+
+    def test_a_pass_in_another_process_still_stops_a_run_whose_device_is_dead(self):
+        earlier = [{"failures": [{"type": "DeadDevice", "message": ""}]}]
+        retried = retries.Retried([Event(Kind.PASS)], earlier, dead := RuntimeError())
+        with mock.patch.object(retries, "retry", return_value=retried):
+            own = self.told_of_a_flaky_test(1)
+        own.stop_after_a_pass.assert_called_once_with(mock.ANY, dead)
 
     def test_an_interrupt_ends_the_run_and_keeps_the_failures_so_far(self):
         class Sample(kit.TestCase):

@@ -6,6 +6,9 @@ import torch
 
 import torchtestkit as kit
 from test._execution.support import Accelerator, machine, run
+from torchtestkit._execution import gate
+from torchtestkit._variants.case import Case, Source
+from torchtestkit._variants.variant import Variant
 
 ABSENT = "a_module_that_nobody_has"
 
@@ -35,6 +38,11 @@ class TestGate(unittest.TestCase):
 
     def is_an_error(self, *marks):
         self.assertEqual(gated(*marks), (["error"], False))
+
+    def test_an_adopted_test_is_never_skipped_for_being_fast(self):
+        source = Source("T", "test_it", print, [], is_adopted=True)
+        with machine(skip_fast=True):
+            self.assertTrue(gate.may_run(Case("test_it", Variant(), source)))
 
     def test_slow_tests(self):
         self.runs()

@@ -21,6 +21,13 @@ class TestHealth(unittest.TestCase):
             self.assertIs(health.is_usable(), False)
             self.assertRaisesRegex(DeadDevice, "xpu device .* assert triggered", health.check)
 
+    def test_a_device_that_recovers_raises_its_own_error(self):
+        mps = Accelerator("mps", is_used=True)
+        mps.synchronize = mock.Mock(side_effect=[IndexError("out of range"), None])
+        with machine(mps), self.assertRaises(IndexError) as raised:
+            health.check()
+        self.assertEqual(raised.exception.__notes__, ["The mps device reported this error late."])
+
     def test_a_death_that_the_test_expected(self):
         with (
             machine(Accelerator(is_used=True, is_dead=True)),

@@ -2,6 +2,7 @@
 
 import unittest
 import warnings
+from unittest import mock
 
 import torch
 
@@ -42,6 +43,11 @@ class TestQuick(unittest.TestCase):
             self.assertIs(surely_close(other, x), False)
         for pair in [(x.to("meta"),) * 2, (x * 1j, x * 2j), (ones, ones + 1)]:
             self.assertIs(surely_close(*pair), False)
+
+    def test_it_accepts_nothing_for_lack_of_memory(self):
+        for name in ("equal", "aminmax"):
+            with mock.patch.object(torch, name, side_effect=torch.OutOfMemoryError):
+                self.assertIs(surely_close(*among(MANY, 2, 1)), False)
 
     def test_the_formula(self):
         for size in (FEW, MANY):
