@@ -98,7 +98,7 @@ class World:
         self.turns += 1
         assert seconds > 0 and self.turns < 5000, "The supervisor spins, or never ends."
         self.now = max(self.now, min([self.now + seconds, *(at for at, *_ in self.mail)])) + 1e-6
-        due = [letter for letter in self.mail if letter[0] <= self.now]
+        due = sorted((each for each in self.mail if each[0] <= self.now), key=lambda each: each[0])
         self.mail = [letter for letter in self.mail if letter[0] > self.now]
         return [(n, message) for _, n, message in due]
 
@@ -213,7 +213,7 @@ class TestReleases(Check):
                 self.assertTrue(earliest <= at <= latest, at)
 
     def test_a_skip_stays_for_three_snapshots_after_its_end(self):
-        last = (1.09, {"progress": progress(finished=True)})
+        last = (1.1 - 1e-9, {"progress": progress(finished=True)})
         world = World(Rank(done=3), Rank([SKIPS], done=1.1, also=[last]))
         self.assertEqual(len([at for at in world.times("probe", 1) if at > 1.1]), 3)
 
@@ -287,7 +287,7 @@ class TestProbes(Check):
         self.assertEqual(world.logs[0].halt[0], "timeout")
 
     def test_no_rank_is_asked_while_one_is_at_a_prompt(self):
-        prompts = [(0.1, {"prompt": "a"}), (105, {"resumed": True})]
+        prompts = [(0.2, {"prompt": "a"}), (105, {"resumed": True})]
         world = World(Rank(done=106, also=prompts), Rank(done=106))
         self.assertGreater(min(world.times("probe", 1)), 105)
 

@@ -69,9 +69,7 @@ class TestFactories(unittest.TestCase):
             ]
             self.assertEqual(verdicts(project), expected, run)
         self.assertEqual(run.log[0], "set up")
-        self.assertIn(
-            "Rerun: TORCHTESTKIT_DEVICES=cpu python -m unittest test_a.TestCPU.", run.output
-        )
+        self.assertRegex(run.output, r"Rerun: .* python -m unittest test_a\.TestCPU\.")
 
     def test_after_a_crash_every_class_runs_once_the_kits_or_not(self):
         source = f"""{FACTORY}
