@@ -6,15 +6,12 @@ import enum
 import functools
 import itertools
 import os
-import sysconfig
 from pathlib import PurePath
 
-import torch
+from .._devices.folders import PYTHON, TORCH
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _KIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SIMULATOR = os.path.join(_KIT, "_sim") + os.sep
-_PYTHON = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = ("site-packages", "dist-packages")
 _SCAFFOLDING = {
     *("_pytest", "absl", "expecttest", "hypothesis", "mock", "parameterized", "pytest_mock"),
@@ -36,14 +33,14 @@ class Origin(enum.Enum):
 @functools.cache
 def of_file(file: str) -> Origin:
     """Returns the origin of the code in `file`, as in `of_file(function.__code__.co_filename)`."""
-    if file.startswith((_TORCH, _SIMULATOR)):
-        is_a_test_tool = file.startswith(os.path.join(_TORCH, "testing"))
+    if file.startswith((TORCH, _SIMULATOR)):
+        is_a_test_tool = file.startswith(os.path.join(TORCH, "testing"))
         return Origin.SCAFFOLDING if is_a_test_tool else Origin.TORCH
-    if file.startswith((_KIT, os.path.join(_PYTHON, "unittest"), os.path.join(_PYTHON, "copy.py"))):
+    if file.startswith((_KIT, os.path.join(PYTHON, "unittest"), os.path.join(PYTHON, "copy.py"))):
         return Origin.SCAFFOLDING
     if (package := _installed_package(file)) is not None:
         return Origin.SCAFFOLDING if package in _SCAFFOLDING else Origin.USER
-    return Origin.PYTHON if file.startswith((_PYTHON, "<frozen ")) else Origin.USER
+    return Origin.PYTHON if file.startswith((PYTHON, "<frozen ")) else Origin.USER
 
 
 def _installed_package(file: str) -> str | None:

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 
 from .._base.paths import from_root, short_path
+from .._devices.folders import TORCH
 from .._outcomes.evidence import Evidence
 from .._outcomes.tracebacks import is_plumbing
 from . import dynamo, graphs
-
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 @contextmanager
@@ -55,7 +54,7 @@ def by_place(breaks: Iterable[tuple[str, traceback.StackSummary]]) -> dict[str, 
     reasons: dict[str, str] = {}
     for message, stack in breaks:
         frames = [frame for frame in stack if not is_plumbing(frame.filename)]
-        users = [frame for frame in frames if not frame.filename.startswith(_TORCH)]
+        users = [frame for frame in frames if not frame.filename.startswith(TORCH)]
         if users:
             place = f"{short_path(users[-1].filename)}:{users[-1].lineno}"
         else:

@@ -29,6 +29,7 @@ from types import ModuleType
 from typing import IO, Any
 
 from .._base.module_files import namespace_of
+from .._base.subclasses import with_subclasses
 from . import cleanliness, control, exit_handlers, fork_safety
 from .cleanliness import KIT
 
@@ -93,9 +94,7 @@ def start(module: str, arguments: list[object], output: IO[bytes]) -> Fork | Non
 
 
 def _thread_locals() -> list[threading.local]:
-    classes = [threading.local]
-    for cls in classes:
-        classes += type.__subclasses__(cls)
+    classes = with_subclasses(threading.local)
     return [each for each in gc.get_referrers(*classes) if issubclass(type(each), threading.local)]
 
 

@@ -67,6 +67,14 @@ def count(value: object) -> int:
     return value
 
 
+def world_size(value: object) -> int:
+    """Checks the attribute of a class. No mark begins this sentence, so the error is whole."""
+    try:
+        return count(value)
+    except UsageError as error:
+        raise UsageError(f"world_size {error} Write it as in world_size = 2.") from None
+
+
 def amount(value: object, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         raise UsageError(f"got {what}={value!r}, which is not a finite number from 0 up.")

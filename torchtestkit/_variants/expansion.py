@@ -152,7 +152,7 @@ def _expand_source(cls: type | None, source: Source, scope: Scope) -> list[Case]
         # `@parametrize("dtype", ...)` must reach `self.dtype` and the rules, as `@dtypes` does.
         implied = {"dtype": values["dtype"]} if isinstance(values.get("dtype"), torch.dtype) else {}
         if scope.has_ranks and not ranks:
-            implied["world_size"] = _world_size(values["world_size"])
+            implied["world_size"] = arguments.world_size(values["world_size"])
         for tail, fields in tails:
             name, variant = source.name + head + tail, Variant(params, **implied, **fields)
             cases.append(Case(name, variant, source, keywords, None, (), fixtures, marks))
@@ -220,15 +220,8 @@ def _world_size_axes(cls: type | None, source: Source, scope: Scope) -> list[Axi
         return []  # As under DeepSpeed's harness, the parameter is the number of ranks.
     given = getattr(cls, "world_size", None)
     if isinstance(given, list | tuple):
-        return [WorldSizes(tuple(dict.fromkeys(map(_world_size, given)))).axis()]
-    return [axis_over("world_size", [_world_size(given)], lambda size: "")]
-
-
-def _world_size(given: object) -> int:
-    try:
-        return arguments.count(given)
-    except UsageError as error:
-        raise UsageError(f"world_size {error} Write it as in world_size = 2.") from None
+        return [WorldSizes(tuple(dict.fromkeys(map(arguments.world_size, given)))).axis()]
+    return [axis_over("world_size", [arguments.world_size(given)], lambda size: "")]
 
 
 def _compiled(source: Source, scope: Scope) -> Axis | Obstacle:

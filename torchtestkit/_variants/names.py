@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import re
+from collections.abc import Mapping
 
 import torch
 
@@ -16,7 +18,8 @@ def identifier(text: str) -> str:
     return _UNSAFE.sub("_", text)
 
 
-def dtypes_by_name() -> dict[str, torch.dtype]:
+@functools.cache
+def dtypes_by_name() -> Mapping[str, torch.dtype]:
     """Returns torch's dtypes under all their names, such as both `half` and `float16`."""
     return {name: value for name, value in vars(torch).items() if type(value) is torch.dtype}
 

@@ -115,10 +115,7 @@ class Spawning(TestCase):
     def _ttk_ask_for_ranks(self, size: Any) -> None:
         if not hasattr(self, "file_name"):
             raise UsageError(f"{self.id()}: setUp must call super().setUp() before ranks start.")
-        try:
-            count = arguments.count(size)
-        except UsageError as error:
-            raise UsageError(f"{self.id()}: world_size {error}") from None
+        count = arguments.world_size(size)
         # Under torchrun each worker has made its own file, and the ranks need one shared file.
         shared = {_FILE_NAME: "" if torchrun.team() else str(self.file_name)}
         self._ttk_request = _Request(count, os.environ | shared)

@@ -107,10 +107,7 @@ def spawn_threads_and_init_comms(
 
 def run_ranks(size: int, body: Callable[[int], object]) -> None:
     """Calls `body(rank)` in `size` threads. Raises the first failure, or else the first skip."""
-    try:
-        arguments.count(size)
-    except UsageError as refusal:
-        raise UsageError(f"world_size {refusal}") from None
+    arguments.world_size(size)
     meetings, store = Meetings(size), dist.HashStore()  # type: ignore[attr-defined]
     raised: dict[int, BaseException] = {}
     cut_short: list[int] = []

@@ -154,7 +154,7 @@ class Reporting:
             report.ttk_misused = True
         if is_call and reporter.compiled is not None:
             report.ttk_compiled = reporter.compiled
-        # pytest's `xfail` covers the errors of set-up and teardown too.
+        # pytest's `xfail` covers set-up and teardown too, whose errors the reporter never sees.
         if reporter.inexcusable if is_call else error is not None and is_never_foreseen(error):
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)

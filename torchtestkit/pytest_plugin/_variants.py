@@ -131,7 +131,7 @@ def case_to_run(item: pytest.Item) -> Case | None:
     if (case := vars(item).get(CASE)) is None:
         return None
     if not case.known_patterns:  # The item may have been tried before.
-        case = _with_pytests_parameters(case, item)
+        case = _selected_by_dtype(_with_pytests_parameters(case, item))
         setattr(item, CASE, case := with_known_failures(case, partial(_spellings, item, case)))
     return case
 
@@ -162,10 +162,13 @@ def _with_pytests_parameters(case: Case, item: pytest.Item) -> Case:
         params=MappingProxyType({**params, **case.variant.params}),
         dtype=dtype if isinstance(dtype, torch.dtype) else case.variant.dtype,
     )
-    case = dataclasses.replace(case, variant=variant)
+    return dataclasses.replace(case, variant=variant)
+
+
+def _selected_by_dtype(case: Case) -> Case:
+    """pytest has made the item already, so a dtype that the run leaves out becomes a skip."""
     if case.source.is_adopted or case.obstacle:
         return case
-    # pytest has made the item already, so a dtype that the run leaves out becomes a skip.
     kept = selection.by_dtype([case])
     return dataclasses.replace(case, obstacle=kept) if isinstance(kept, Obstacle) else case
 

@@ -6,13 +6,10 @@ import functools
 import os
 from types import FrameType
 
-import torch
-
 from ..._base.paths import is_installed
+from ..._devices.folders import PYTHON, TORCH
 from ..._outcomes.tracebacks import is_plumbing
 
-TORCH = os.path.dirname(torch.__file__) + os.sep
-_PYTHON = os.path.dirname(os.__file__) + os.sep
 _GENERATED = f"{os.sep}torchinductor_"
 
 
@@ -35,4 +32,4 @@ def _owner(file: str) -> str | None:
         return None
     if is_installed(file):
         return "library"
-    return None if file.startswith(_PYTHON) else "project"
+    return None if file.startswith(PYTHON) else "project"

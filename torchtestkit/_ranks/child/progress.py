@@ -22,9 +22,10 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ..._devices.folders import TORCH
 from ..._outcomes.tracebacks import is_plumbing
 from ..._processes.channel import Message
-from .places import TORCH, users_place
+from .places import users_place
 from .recording import Recording
 
 # The threads that these modules keep never call a process group, or run code that would.

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
-import sysconfig
 from typing import NamedTuple
 
-import torch
-
+from ..._devices.folders import PYTHON, TORCH
 from ..._outcomes.tracebacks import is_plumbing
 
 Clock = dict["Timeline", int]
 """A clock names a moment, by counting the launches of each timeline that precede it."""
-
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_PYTHON = sysconfig.get_path("stdlib") + os.sep
 
 
 class Launch(NamedTuple):
@@ -73,5 +67,5 @@ HOST = Timeline("the host")
 
 @functools.cache
 def _is_library(file: str) -> bool:
-    is_pythons = file.startswith(_PYTHON) and "-packages" not in file
-    return is_pythons or file.startswith((_TORCH, "<eval_with_key")) or is_plumbing(file)
+    is_pythons = file.startswith(PYTHON) and "-packages" not in file
+    return is_pythons or file.startswith((TORCH, "<eval_with_key")) or is_plumbing(file)

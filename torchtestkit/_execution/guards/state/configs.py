@@ -18,6 +18,7 @@ from typing import Any
 
 from torch.utils import _config_module
 
+from ...._base.subclasses import with_subclasses
 from .changes import same
 from .tracking import Policy, track
 
@@ -94,9 +95,7 @@ class _AllModules:
     def read(self) -> _Values:
         """Returns the same object each time, for as long as nothing changes."""
         # Torch makes a class for each config module, so a new class means a new module.
-        classes = _config_module.ConfigModule.__subclasses__()
-        for cls in classes:  # In torch 2.16, inductor's has a base class in between.
-            classes += cls.__subclasses__()
+        classes = with_subclasses(_config_module.ConfigModule)
         if classes != self.classes:
             candidates = [*(known.module for known in self.modules), *sys.modules.values()]
             found = {id(module): module for module in candidates if type(module) in classes}
