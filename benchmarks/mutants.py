@@ -3,8 +3,9 @@
     python benchmarks/mutants.py [PART_OF_A_FILE_NAME...]
 
 torch is imported once. Each mutant is a fork that imports one module as changed in memory, and
-runs that module's in-process tests up to the first failure. The status is 1 if a mutant survives
-that `equivalent_mutants.txt` does not list, or if that list is out of date.
+runs the in-process tests that reach the changed statement, quickest first, up to the first failure.
+The status is 1 if a mutant survives that `equivalent_mutants.txt` does not list, or if that list
+is out of date.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import gc
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import re
@@ -28,7 +30,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -54,9 +56,9 @@ def _tests(package: str, *names: str) -> list[str]:
 
 
 _VALUES = [
-    *(f"test._values.test_{name}" for name in ("assert_equal", "messages", "layouts", "objects")),
+    *_tests("_values", "assert_equal", "messages", "layouts", "objects", "memory", "any_nesting"),
+    *_tests("_values", "own_containers", "plain_meaning", "against_torch", "snapshot"),
     "test._numerics.test_assertions.TestWhatIsNeverEqual",
-    *(f"test._values.test_{name}" for name in ("memory", "any_nesting")),
 ]
 _STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "refusal")
 TARGETS = [
@@ -130,6 +132,8 @@ class Mutant:
     tree: ast.Module
     old: ast.AST
     new: ast.AST
+    lines: Sequence[int]
+    """Those of the statement around the change. There are none outside a function."""
 
 
 def changes(node: ast.AST, rebound: set[str]) -> Iterator[ast.AST]:
@@ -224,19 +228,23 @@ def _describe(parent: ast.AST, old: ast.AST, new: ast.AST) -> str:
 def mutants_of(target: Target) -> Iterator[Mutant]:
     tree, seen = ast.parse(target.path.read_text(encoding="utf-8")), Counter[str]()
 
-    def visit(parent: ast.AST, function: str, rebound: set[str]) -> Iterator[Mutant]:
+    def visit(
+        parent: ast.AST, function: str, rebound: set[str], lines: Sequence[int]
+    ) -> Iterator[Mutant]:
         if isinstance(parent, ast.FunctionDef) and not function:
             function, rebound = parent.name, _rebound(parent)
+        if function and isinstance(parent, ast.stmt):
+            lines = range(parent.lineno, (parent.end_lineno or parent.lineno) + 1)
         for node in _children(parent):
             for new in changes(node, rebound) if function in (target.only or [function]) else ():
                 name = f"{target.file} {function or '-'}: {_describe(parent, node, new)}"
                 seen[name] += 1
-                yield Mutant(name + f" ({seen[name]})" * (seen[name] > 1), tree, node, new)
-            yield from visit(node, function, rebound)
+                yield Mutant(name + f" ({seen[name]})" * (seen[name] > 1), tree, node, new, lines)
+            yield from visit(node, function, rebound, lines)
 
     if gone := set(target.only) - {getattr(node, "name", "") for node in ast.walk(tree)}:
         sys.exit(f"{target.file} has no {', '.join(sorted(gone))}. Update TARGETS.")
-    return visit(tree, "", set())
+    return visit(tree, "", set(), ())
 
 
 class Importer(importlib.abc.MetaPathFinder, importlib.machinery.SourceFileLoader):
@@ -260,24 +268,67 @@ class Importer(importlib.abc.MetaPathFinder, importlib.machinery.SourceFileLoade
         return compile(ast.fix_missing_locations(Swap().visit(mutant.tree)), self.path, "exec")
 
 
-def run_tests(target: Target) -> unittest.TestResult:
-    result = unittest.TestResult()
-    result.failfast = True
-    for name in target.tests:  # One by one, so that an early kill saves the later imports.
-        if result.wasSuccessful():
-            unittest.defaultTestLoader.loadTestsFromName(name).run(result)
-    return result
+@dataclass(frozen=True)
+class Test:
+    module: str
+    position: int
+    seconds: float
+    lines: set[int]
+    """The lines of the target that it runs."""
 
 
-def survives(target: Target, mutant: Mutant, seconds: float) -> bool:
+def load(module: str) -> list[unittest.TestCase]:
+    def flattened(test: Any) -> Iterator[unittest.TestCase]:
+        if isinstance(test, unittest.TestSuite):
+            yield from itertools.chain.from_iterable(map(flattened, test))
+        else:
+            yield test
+
+    return list(flattened(unittest.defaultTestLoader.loadTestsFromName(module)))
+
+
+def problems_of(test: unittest.TestCase) -> list[str]:
+    result = unittest.TestSuite([test]).run(unittest.TestResult())
+    return [text for _, text in result.errors + result.failures]
+
+
+def survey(target: Target) -> list[Test]:
+    """Runs each test on the code as it is. That also loads what torch imports late."""
+    file, tests = str(target.path), []
+
+    def trace(frame: FrameType, *_: object) -> Any:
+        if frame.f_code.co_filename != file:
+            return None
+        lines.add(frame.f_lineno)
+        return trace
+
+    for module in target.tests:
+        for position, test in enumerate(load(module)):
+            lines: set[int] = set()
+            began = time.process_time()
+            sys.settrace(trace)
+            problems = problems_of(test)
+            sys.settrace(None)
+            if problems:
+                sys.exit(
+                    "\n".join([*problems, f"The tests of {target.file} do not pass as it is."])
+                )
+            tests.append(Test(module, position, time.process_time() - began, lines))
+    return sorted(tests, key=lambda test: test.seconds)
+
+
+def survives(target: Target, mutant: Mutant, tests: Sequence[Test]) -> bool:
     """The deadline is in CPU time, so that a busy machine kills no mutant."""
+    tests = [test for test in tests if not mutant.lines or test.lines.intersection(mutant.lines)]
+    seconds = 5 + 3 * sum(test.seconds for test in tests)
 
     def child() -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         sys.meta_path.insert(0, Importer(target, mutant))
-        os._exit(not run_tests(target).wasSuccessful())
+        loaded = functools.cache(load)
+        os._exit(any(problems_of(loaded(test.module)[test.position]) for test in tests))
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
@@ -311,19 +362,6 @@ def _imported_words(path: Path) -> set[str]:
     return set(re.findall(r"\w+", " ".join(imports)))
 
 
-def check_unmutated(target: Target, tree: ast.Module) -> float:
-    """Returns a mutant's deadline. The run in this process also loads what torch imports late."""
-    result = run_tests(target)
-    if not (result.wasSuccessful() and result.testsRun):
-        texts = [text for _, text in result.errors + result.failures]
-        sys.exit("\n".join([*texts, f"The tests of {target.file} do not pass as it is."]))
-    forget_what_may_import(target)
-    before = sum(os.times()[2:4])
-    if not survives(target, Mutant("no change", tree, tree, tree), 60):
-        sys.exit(f"The tests of {target.file} do not pass in a fork.")
-    return 0.5 + 4 * (sum(os.times()[2:4]) - before)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=[""], help="only files whose names have one")
@@ -342,8 +380,11 @@ def main() -> int:
     rows, began, is_clean = [], time.monotonic(), True
     for target in targets:
         mutants = list(mutants_of(target))
-        seconds = check_unmutated(target, mutants[0].tree)
-        alive = [mutant.name for mutant in mutants if survives(target, mutant, seconds)]
+        tests, tree = survey(target), mutants[0].tree
+        forget_what_may_import(target)
+        if not survives(target, Mutant("no change", tree, tree, tree, ()), tests):
+            sys.exit(f"The tests of {target.file} do not pass in a fork.")
+        alive = [mutant.name for mutant in mutants if survives(target, mutant, tests)]
         listed = [line for line in lines if line.startswith(f"{target.file} ")]
         new = [name for name in alive if name not in listed]
         rows.append((len(mutants), len(mutants) - len(alive), len(alive) - len(new), len(new)))
