@@ -1,5 +1,6 @@
 """What is proved from records and progress, beyond the waits that generated programs have."""
 
+import linecache
 import unittest
 
 from test._ranks.scripted import FAILS_AS_MARKED, SKIPS, SKIPS_A_SUBTEST, Script, progress
@@ -30,6 +31,17 @@ class Ranks(Script):
         self.call(rank, *call, **fields)
         return self.stands(rank, **doing or {})
 
+    def reports(self, rank, **fields):
+        self.logs[rank].progress |= fields
+        return self
+
+    def waits_for_calls(self, rank, *numbers):
+        return self.reports(rank, wait={"calls": numbers, "timeout": None})
+
+    def is_at(self, rank, source):
+        linecache.cache[source] = (len(source), None, [source], source)
+        return self.reports(rank, innermost=[source, 1, 0])
+
     def finished(self, rank, **fields):
         return self.stands(rank, finished=True, **fields)
 
@@ -56,6 +68,8 @@ class Ranks(Script):
 
 
 IN_CPP, READING, THREADS = {"inside": "c10d"}, {"inside": "torch"}, {"alone": False}
+WORLD_OF_TWO = {"members": (0, 1), "world_size": 2}
+WORLD_OF_THREE = {"members": (0, 1, 2), "world_size": 3}
 
 
 def crossed(size=2, **second):
@@ -67,12 +81,14 @@ def on_device(ranks, rank, *call, **fields):
     return ranks.says(rank, "awaited", number).stands(rank, **READING).spins(rank)
 
 
-class TestProofs(unittest.TestCase):
+class Proofs(unittest.TestCase):
     def check(self, when, cases):
         for name, ranks in cases.items():
             with self.subTest(name):
                 self.assertEqual(ranks.proved(), when)
 
+
+class TestProofs(Proofs):
     def test_knots(self):
         inside = Ranks().finished(1)
         inside.stands(0, inside.begin(0, "new_group"))
@@ -88,6 +104,16 @@ class TestProofs(unittest.TestCase):
             "one of two peers has finished": Ranks(3).waits(0).finished(1),
             "any source, and all have finished": Ranks(3).waits(0, "recv").finished(1).finished(2),
             "inside the call itself": inside,
+            "any source, despite threads": Ranks().waits(0, "recv", doing=THREADS).finished(1),
+            "the only peer of a broadcast has finished": Ranks()
+            .waits(0, "broadcast", 1)
+            .finished(1),
+            "one peer has called, and one never will": Ranks(3).waits(0).starts(1).finished(2),
+            "the peer had joined a smaller world": Ranks(3)
+            .starts(0, **WORLD_OF_TWO)
+            .starts(1, **WORLD_OF_TWO)
+            .waits(0, **WORLD_OF_TWO)
+            .finished(1),
         }
         self.check(AT_ONCE, cases)
 
@@ -102,14 +128,17 @@ class TestProofs(unittest.TestCase):
             .finished(1),
             "other roots": Ranks().waits(0, "broadcast", 0).waits(1, "broadcast", 1),
             "other sizes": Ranks().waits(0).waits(1, gives=8, takes=8),
+            "other sizes, despite threads": Ranks().waits(0, doing=THREADS).waits(1, takes=8),
             "a send whose work is gone": dropped.waits(1, "recv", 0),
             "after a call that was not seen": crossed().says(0, "unseen", "did something"),
-            "a smaller world": Ranks(3)
-            .waits(0, members=(0, 1), world_size=2)
-            .finished(1)
-            .finished(2),
+            "a smaller world": Ranks(3).waits(0, **WORLD_OF_TWO).finished(1).finished(2),
         }
         self.check(LATER, cases)
+
+    def test_a_standstill_takes_two_seconds(self):
+        ranks, probes = Ranks().waits(0).waits(1, takes=8), round(2 / deadlock.PROBE)
+        self.assertIsNone(ranks.after(probes - 1))
+        self.assertIsNotNone(ranks.after(probes))
 
     def test_big_tensors_get_time_to_travel(self):
         ranks = Ranks().starts(0, size=10**9, doing=IN_CPP).waits(1, "recv", 0)
@@ -139,9 +168,22 @@ class TestProofs(unittest.TestCase):
             .starts(0, "broadcast", 0)
             .waits(1, "broadcast", 0)
             .waits(2, "recv", 1),
-            "another rank may join a smaller world": Ranks(3)
-            .waits(0, members=(0, 1), world_size=2)
+            "another rank may join a smaller world": Ranks(3).waits(0, **WORLD_OF_TWO).finished(1),
+            "one peer has joined a smaller world, and one has not": Ranks(4)
+            .starts(0, **WORLD_OF_THREE)
+            .starts(1, **WORLD_OF_THREE)
+            .waits(0, **WORLD_OF_THREE)
             .finished(1),
+            "the peer's last call is not read yet": Ranks()
+            .waits(0)
+            .finished(1)
+            .reports(1, calls=1),
+            "a call that was not seen may put the ranks in step": Ranks(3)
+            .waits(0, "barrier")
+            .starts(1, "all_reduce")
+            .says(1, "unseen", "did something"),
+            "it has finished, and tears down": Ranks().starts(0).finished(0, **IN_CPP).finished(1),
+            "C++ waits for no group": Ranks().starts(0, "new_group", doing=IN_CPP).finished(1),
             "a call has raised in the group": Ranks()
             .starts(0)
             .says(0, "raised", 1)
@@ -167,9 +209,81 @@ class TestProofs(unittest.TestCase):
                 {"timeout": timeout},
                 {"doing": {"timeout": timeout}},
                 {"doing": {"timeouts": {"0": timeout}}},
+                {"timeout": timeout, "doing": {"timeouts": {"0": 1800}}},
             ):
                 found = Ranks().waits(0, **fields).finished(1).after(MUCH_LATER, seconds)
                 self.assertEqual(found is not None, stuck, (fields, seconds))
+
+
+class TestSeveralCalls(Proofs):
+    """Rank 0 has two receives open, and rank 1 has finished without sending."""
+
+    def receiving(self, second_source, doing=None, **fields):
+        ranks = Ranks(3).starts(0, "recv", 1).finished(1)
+        return ranks.starts(0, "recv", second_source, doing=doing, **fields)
+
+    def test_a_wait_for_both_ends_only_if_both_do(self):
+        self.assertEqual(self.receiving(2).waits_for_calls(0, 1, 2).proved(), AT_ONCE)
+
+    def test_one_short_timeout_ends_the_wait(self):
+        self.assertIsNone(self.receiving(1, timeout=5).waits_for_calls(0, 1, 2).proved())
+
+    def test_with_threads_about_each_call_must_be_doomed(self):
+        unsure = IN_CPP | THREADS
+        self.assertEqual(self.receiving(1, unsure).finished(2).proved(), LATER)
+        self.assertIsNone(self.receiving(2, unsure).waits(2, "recv", 0).proved())
+        self.assertIsNone(self.receiving(1, unsure, may_mismatch=True).finished(2).proved())
+
+
+class TestWhereTheHostIs(Proofs):
+    """Rank 0 has started a call, and rank 1 has finished without it."""
+
+    def started(self, **fields):
+        return Ranks().starts(0, **fields).finished(1)
+
+    def test_lines_that_wait(self):
+        cases = {
+            "for a future": self.started().is_at(0, "future.wait()"),
+            "for work that was not recorded": self.started().waits_for_calls(0),
+            "for a value": self.started(on_device=True).is_at(0, "loss.item()"),
+            "spinning in c10d": self.started(on_device=True, doing=IN_CPP).spins(0),
+        }
+        self.check(LATER, cases)
+
+    def test_lines_that_do_not(self):
+        cases = {
+            "a sleep": self.started(doing=IN_CPP).is_at(0, "time.sleep(9)"),
+            "plain Python": self.started(on_device=True).is_at(0, "total += 1"),
+            "a value on the host": self.started().is_at(0, "loss.item()"),
+        }
+        self.check(None, cases)
+
+
+class TestHeldStreams(Proofs):
+    """Rank 0's stream waits for a message from rank 2, and holds back its send to rank 1."""
+
+    def held(self):
+        return on_device(Ranks(3), 0, "recv", 2).starts(0, "send", 1, on_device=True)
+
+    def test_the_stream_may_yet_send_whatever_its_host_does(self):
+        cases = {
+            "the host has finished": self.held().finished(0).waits(1, "recv", 0),
+            "the host is stuck": self.held().waits(0, "recv", 1).waits(1, "recv", 0),
+        }
+        self.check(None, cases)
+
+    def test_the_host_may_wait_for_something_else(self):
+        self.assertEqual(self.held().waits(0, "recv", 1).finished(1).proved(), AT_ONCE)
+
+    def test_a_wait_for_a_held_call_is_one_for_the_stream(self):
+        for numbers in ([2], [2, 3]):
+            ranks = self.held().starts(0, "recv", 1).waits_for_calls(0, *numbers)
+            self.assertEqual(ranks.finished(1).finished(2).proved(), LATER)
+
+    def test_so_is_a_wait_in_cpp(self):
+        ranks = self.held().starts(0, "send", 1, tag=5, doing=IN_CPP | THREADS)
+        ranks.busy.clear()
+        self.assertEqual(ranks.waits(1, "recv", 0).finished(2).proved(), LATER)
 
 
 class TestExcuses(unittest.TestCase):
@@ -219,6 +333,23 @@ class TestText(unittest.TestCase):
         ranks = Ranks(4).waits(0, "recv", 2).waits(1, "recv", 3).waits(2, "send", 1)
         text = ranks.waits(3, "send", 2).after(AT_ONCE).text
         self.assertIn("the ranks wait for each other: rank 2 -> 1 -> 3 -> 2.\n", text)
+
+    def test_of_several_cycles_that_of_the_lowest_ranks(self):
+        ranks = Ranks(3).waits(0).waits(1, "recv", 0).waits(2, "recv", 0)
+        self.assertIn("each other: rank 0 -> 1 -> 0.\n", ranks.after(AT_ONCE).text)
+
+    def test_a_rank_that_waits_for_itself(self):
+        self.assertIn("rank 0 -> 0.\n", Ranks().waits(0, "recv", 0).after(AT_ONCE).text)
+
+    def test_only_the_finished_ranks_that_are_waited_for(self):
+        ranks = Ranks(3).waits(0, "recv", 1).finished(1).finished(2)
+        self.assertIn("Deadlock: rank 1 finished without", ranks.after(AT_ONCE).text)
+
+    def test_a_send_whose_work_is_gone(self):
+        ranks = Ranks().starts(0, "send", 1).says(0, "dropped", 1).finished(0).waits(1, "recv", 0)
+        self.assertRegex(
+            ranks.after(LATER).text, "^Deadlock: rank 0 let go of the work of its send"
+        )
 
 
 class TestOvertaking(unittest.TestCase):

@@ -6,6 +6,7 @@ import unittest
 from test._ranks.scripted import (
     ECHO,
     FAILS,
+    FAILS_IN_A_SUBTEST,
     RAISES,
     SKIPS,
     SKIPS_A_SUBTEST,
@@ -13,6 +14,7 @@ from test._ranks.scripted import (
     ended,
     progress,
 )
+from torchtestkit._ranks.diagnosis import findings
 from torchtestkit._ranks.diagnosis.merge import diagnose
 
 
@@ -41,6 +43,7 @@ class TestMismatches(unittest.TestCase):
     def test_what_must_agree(self):
         for about, ours, theirs in [
             ("dtype", {}, {"dtype": "int32"}),
+            ("dtype", {"gives": 0, "takes": None}, {"takes": 0, "dtype": "int32"}),
             ("reduce op", {"reduce_op": "SUM"}, {"reduce_op": "MAX"}),
             ("root", {"peer": 0}, {"peer": 1}),
             ("number of elements", {}, {"gives": 5}),
@@ -57,6 +60,10 @@ class TestMismatches(unittest.TestCase):
             ({"gives": [1, 2], "takes": [1, 3]}, {"gives": [3, 0], "takes": [2, 0]}),
             ({}, {"takes": None}),
             ({}, {"reduce_op": "MAX"}),
+            ({"reduce_op": "MAX"}, {}),
+            ({"reduce_op": "MAX"}, {"reduce_op": "MAX"}),
+            ({"gives": [4]}, {}),
+            ({"may_mismatch": True}, {"peer": 1}),
             (nothing, nothing | {"dtype": "int32"}),
             ({"may_mismatch": True}, {"dtype": "int32"}),
         ]:
@@ -105,7 +112,21 @@ class TestUnmatched(unittest.TestCase):
         for script in (raised, unseen, self.alone(may_mismatch=True), self.alone("new_group")):
             self.assertEqual(found(script), [])
         self.assertEqual(found(self.alone(), SKIPS), [])
-        self.assertNotIn(UNMATCHED, found(self.alone(), FAILS))
+        for event in (FAILS, FAILS_IN_A_SUBTEST):
+            self.assertNotIn(UNMATCHED, found(self.alone(), event))
+
+    def test_a_peer_that_was_cut_short_might_have_matched_it(self):
+        for fields in ({"halt": ("lost", "halted")}, {"done": False}, {"progress": None}):
+            logs = [ended(rank, progress=progress(finished=True)) for rank in (0, 1)]
+            vars(logs[1]).update(fields)
+            self.assertIsNone(findings.unmatched(logs, self.alone().ledger), fields)
+
+    def test_what_was_not_seen_is_told(self):
+        (script := Script()).say(1, "unseen", "it hid")
+        self.assertEqual(
+            findings.blind_spots(script.ledger),
+            ["torchtestkit could not check this test's collectives: on rank 1, it hid."],
+        )
 
     def test_a_thread_may_match_it_unless_that_is_a_daemon(self):
         for is_lasting, expected in ((True, []), (False, [UNMATCHED])):

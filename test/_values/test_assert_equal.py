@@ -12,6 +12,7 @@ import torchtestkit as kit
 from test._values.support import Comparing, check, inf, nan
 from test.support import ABSENT, needs
 from torchtestkit._values.compare import Options, holds_array, mismatches
+from torchtestkit._values.foreign import from_array
 
 if "numpy" not in ABSENT:
     import numpy as np
@@ -281,6 +282,22 @@ class TestNumpy(Comparing):
         self.equal(np.ones(1), np.full(1, 2.0), atol=1.5)
         check.assertNotEqual(np.ones(1), np.zeros(1))
         self.assertRaises(AssertionError, check.assertNotEqual, np.ones(1), np.ones(1))
+
+    def test_memory_is_shared_only_where_torch_can_read_it_as_it_lies(self):
+        x = np.arange(8.0).reshape(2, 4)
+        fixed, repeated = x.copy(), np.lib.stride_tricks.as_strided(x, (2,), (0,))
+        fixed.flags.writeable = False
+        odd_steps = np.zeros(3, dtype=[("value", "c16"), ("pad", "f8")])["value"]
+        unaligned = np.zeros(9, np.uint8)[1:].view(np.float64)
+        for is_shared, arrays in [
+            (True, [x, x.T, repeated, np.ones(2, np.uint8)]),
+            (False, [x[::-1], fixed, odd_steps, unaligned]),
+        ]:
+            for array in arrays:
+                made = from_array(array)
+                self.assertEqual(made.tolist(), array.tolist())
+                self.assertEqual(made.data_ptr() == array.ctypes.data, is_shared, array)
+        self.assertIsNone(from_array(np.zeros(2, dtype=[])))
 
     def test_arrays_that_torch_has_no_dtype_for(self):
         text = np.array(["a"])

@@ -110,6 +110,20 @@ class TestMemory(Comparing):
             check.assertMostlyEqual(sparse(7, 1.0), sparse(8, 1.0), max_mismatch=0)
         self.differ(sparse(7, 1.0), [[0]])
 
+    def test_large_sparse_tensors_with_dense_rows_or_beside_dense_ones(self):
+        x = torch.zeros(ROWS, COLUMNS)
+        x[5] = 1
+        other = x.clone()
+        other[5, 7] = 2
+        for expected in (other.to_sparse(1), other):
+            with self.assertRaisesRegex(AssertionError, r"at \[5, 7\]"):
+                check.assertSQNR(x.to_sparse(1), expected, min_db=90)
+
+    def test_of_equal_differences_the_first_is_the_worst(self):
+        actual = torch.zeros(ROWS, COLUMNS)
+        actual[0, 0] = actual[-1, -1] = 1
+        self.assertNotIn("worst", self.message(actual, actual * 0))
+
     def test_a_full_device_does_not_change_the_verdict(self):
         full = torch.OutOfMemoryError("no room")
         answer = torch.tensor([True, False])

@@ -66,6 +66,13 @@ class TestMessages(Comparing):
                 "first at [0, 1]", self.message(torch.arange(1, len(data[0]) + 1)[None], data)
             )
 
+    def test_a_tensor_in_a_short_text_has_its_numbers_only_if_they_are_few(self):
+        self.assertIn("[float32[1001]]", self.message([torch.ones(1001)], None))
+        self.assertIn("[tensor([1., 1", self.message([torch.ones(1000)], None))
+
+    def test_python_data_that_is_no_sequence_is_of_another_type(self):
+        self.assertIn("types differ", self.message(tensor([1]), {0: 1}))
+
     def test_the_advice_on_nan_is_for_pairs_of_them(self):
         self.assertIn("equal_nan=True", self.message(nan, nan, atol=1))
         self.assertNotIn("equal_nan", self.message(tensor([nan, 1]), tensor([nan, 2])))

@@ -258,7 +258,7 @@ class Ledger:
 
     def _raised(self, rank: int, number: int) -> None:
         refused = self._begun[rank].pop(number, None)
-        if entry := refused or self.find(rank, number):
+        if entry := self.find(rank, number):
             entry.has_raised = True
             if refused is None:
                 self.broken.add(entry.signature.group)

@@ -37,8 +37,8 @@ class Need:
     """Says which ranks must call something before a call can end."""
 
     ranks: set[int]
-    any_will_do: bool = False
-    is_certain: bool = True
+    any_will_do: bool
+    is_certain: bool
 
 
 def waiting(log: RankLog, ledger: Ledger) -> Waiting | None:
@@ -73,18 +73,17 @@ def is_abandoned(message: Entry) -> bool:
 
 def need(entry: Entry, ledger: Ledger) -> Need:
     signature, group = entry.signature, entry.signature.group
-    others, any_will_do = set(group.members) - {entry.rank}, False
+    others = set(group.members) - {entry.rank}
     if entry.partner is not None:
-        return Need({entry.partner.rank}, is_certain=False)
+        return Need({entry.partner.rank}, any_will_do=False, is_certain=False)
     if signature.name in POINT_TO_POINT:
         any_will_do = entry.source is None
         ranks = others if entry.source is None else {entry.source}
         is_certain = not ledger.mailbox_of(entry).is_contested
     else:
         ranks = ledger.missing_from(entry)
-        is_certain = signature.name not in _MAY_END_EARLY or ranks == others
-        if signature.name in _MAY_END_EARLY and is_certain and len(ranks) > 1:
-            any_will_do = True
+        any_will_do = signature.name in _MAY_END_EARLY
+        is_certain = ranks == others or not any_will_do
     # In a world that leaves some ranks out, any rank could still join under a member's number.
     is_open = group.world_size < ledger.size and not all(ledger.has_joined(r, group) for r in ranks)
     return Need(ranks, any_will_do, is_certain and not is_open and not ledger.unseen)

@@ -7,6 +7,7 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -87,9 +88,9 @@ def unseen(path: str, advice: str) -> Mismatch:
 
 
 class _Brief(reprlib.Repr):
-    def repr_instance(self, x: object, level: int) -> str:
+    def repr_instance(self, x: Any, level: int) -> str:
         # torch's own repr may first convert all of a large tensor.
-        if isinstance(x, torch.Tensor) and not x.is_nested and x.numel() > 1000:
+        if issubclass(type(x), torch.Tensor) and not x.is_nested and x.numel() > 1000:
             return f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
         return super().repr_instance(x, level)
 
