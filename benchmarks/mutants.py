@@ -58,7 +58,7 @@ def _tests(package: str, *names: str) -> list[str]:
 _VALUES = [
     *_tests("_values", "assert_equal", "messages", "layouts", "objects", "memory", "any_nesting"),
     *_tests("_values", "own_containers", "plain_meaning", "against_torch", "snapshot"),
-    *_tests("_values", "beside_tensors", "subclasses", "walk"),
+    *_tests("_values", "beside_tensors", "subclasses", "walk", "parts"),
     "test._numerics.test_assertions.TestWhatIsNeverEqual",
 ]
 _STOP = ("report", "stop", "_prepare", "_add", "add_expected_failure", "refusal")
