@@ -283,6 +283,9 @@ class TestNumpy(Comparing):
         check.assertNotEqual(np.ones(1), np.zeros(1))
         self.assertRaises(AssertionError, check.assertNotEqual, np.ones(1), np.ones(1))
 
+    def test_an_array_and_a_number(self):
+        self.assertIn("actual [2], expected []", self.message(np.ones(2), 1))
+
     def test_memory_is_shared_only_where_torch_can_read_it_as_it_lies(self):
         x = np.arange(8.0).reshape(2, 4)
         fixed, repeated = x.copy(), np.lib.stride_tricks.as_strided(x, (2,), (0,))

@@ -159,7 +159,7 @@ class TestWhatIsTakenWhole(test_objects.Objects):
         self.same(in_an_object(one.__init__), in_an_object(other.__init__))
         self.unlike(in_an_object(one.__init__), in_an_object(Cache(X + 1).__init__))
         self.unlike(in_an_object(one.__init__), in_an_object(len))
-        self.unlike(in_data(Settings(1).__init__), in_data(Settings(1).__init__))
+        self.unlike(in_data(one.__init__), in_data(other.__init__))
         items = Frozen({})
         self.unlike(in_an_object(items.__len__), in_an_object(items.__iter__))
 
@@ -175,7 +175,8 @@ class TestWhatIsTakenWhole(test_objects.Objects):
 
     def test_sets_that_differ_in_more_than_identity(self):
         self.unlike(in_data({X}), in_data({X.clone(), X.clone()}))
-        self.unlike(in_data({X}), in_data({1.0}))
+        for one, other in itertools.permutations([{X}, {1.0}]):
+            self.unlike(in_data(one), in_data(other))
         self.unlike(in_data({X}), in_data([X]))
 
     def test_what_a_closure_holds_is_exact_and_opened(self):
@@ -201,6 +202,10 @@ class TestOwnEquality(test_objects.Objects):
 
         own = self.own(eq)
         self.unlike(own(X, name="a"), own(X, name="b"))
+
+    def test_a_bug_in_one_that_has_no_tensors_to_stumble_over(self):
+        own = self.own(lambda a, b: 1 / 0)
+        self.assertRaises(ZeroDivisionError, self.equal, in_data(own(1)), in_data(own(1)))
 
     def test_one_that_reduces_a_tensor_to_its_verdict(self):
         own = self.own(lambda a, b: (a.keys.abs() == b.keys.abs()).all())

@@ -9,6 +9,7 @@ import torch
 from torch import tensor
 
 from test._values.support import Comparing, check
+from torchtestkit._values.plain import readings
 
 
 class Elsewhere(torch.Tensor):
@@ -62,6 +63,7 @@ class TestLayouts(Comparing):
         with mock.patch.dict(sys.modules, {name: SimpleNamespace(DTensor=Shard)}):
             self.equal(shard, torch.ones(2))
             self.equal(shard, [1, 1])
+            self.assertEqual(readings(shard)[""].shape, (2,))
         with mock.patch.dict(sys.modules, {name: None}):
             self.differ(shard, torch.ones(2))
 

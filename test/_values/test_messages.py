@@ -68,10 +68,15 @@ class TestMessages(Comparing):
 
     def test_a_tensor_in_a_short_text_has_its_numbers_only_if_they_are_few(self):
         self.assertIn("[float32[1001]]", self.message([torch.ones(1001)], None))
+        with self.assertRaisesRegex(AssertionError, re.escape(repr([torch.ones(20)])[:60])):
+            check.assertNotEqual([torch.ones(20)], [torch.ones(20)])
         self.assertIn("[tensor([1., 1", self.message([torch.ones(1000)], None))
 
     def test_python_data_that_is_no_sequence_is_of_another_type(self):
-        self.assertIn("types differ", self.message(tensor([1]), {0: 1}))
+        self.assertIn("actual Tensor, expected dict", self.message(tensor([1]), {0: 1}))
+
+    def test_a_number_in_the_place_of_a_row_is_a_difference(self):
+        check.assertNotEqual(tensor([[1], [2]]), [[1], 2])
 
     def test_the_advice_on_nan_is_for_pairs_of_them(self):
         self.assertIn("equal_nan=True", self.message(nan, nan, atol=1))

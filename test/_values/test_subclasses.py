@@ -41,7 +41,12 @@ class TestReading(test_objects.Objects):
         self.reads(answering(aten.mul.Tensor, lambda x, n: values(x).double() * n))
 
     def test_by_a_copy_into_a_plain_tensor(self):
-        self.reads(answering(aten.copy_.default, lambda to, x: to.copy_(values(x))))
+        flatten = {"__tensor_flatten__": lambda x: (["codes"], None)}
+        self.reads(answering(aten.copy_.default, lambda to, x: to.copy_(values(x)), **flatten))
+
+    def test_what_a_mask_hides_reads_as_zero(self):
+        masked = torch.masked.masked_tensor(X, tensor([True, False]))
+        self.assertEqual(plain.readings(masked)[".to_tensor(0)"].tolist(), [0.5, 0])
 
     def test_its_own_methods_come_before_its_arithmetic(self):
         for name in ("to_dense", "dequantize"):
@@ -73,6 +78,7 @@ class TestReading(test_objects.Objects):
     def test_a_large_one_is_read_before_it_is_cut_into_pieces(self):
         x = torch.ones(20_000)
         self.same(quantised(x), x.tolist())
+        self.same(quantised(X), [*X])
         self.assertEqual(sum(len(part) for _, [part] in pieces(quantised(x))), len(x))
 
     def test_one_that_holds_no_tensor_is_read_by_its_operators(self):
@@ -112,7 +118,8 @@ class TestWhatItHolds(test_objects.Objects):
 
         one, other = (type("Scaled", (torch.Tensor,), {}) for _ in range(2))
         self.same(scaled(one, X), scaled(other, X + 1))
-        self.same(scaled(torch.nn.Parameter, X), scaled(torch.nn.Parameter, X + 1))
+        torchs = type("Scaled", (torch.Tensor,), {"__module__": "torch.nn"})
+        self.same(scaled(torchs, X), scaled(torchs, X + 1))
 
 
 class TestKinds(test_objects.Objects):
