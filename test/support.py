@@ -287,8 +287,8 @@ class Scenario(unittest.TestCase):
             self.assertEqual(run.verdicts.get(name), _as_shown(run, verdict), f"{name} {run}")
             for text in texts:
                 self.assertIn(text, run.texts[name], run.runner)
-            for text in absent:
-                self.assertNotIn(text, run.texts[name], run.runner)
+            for text in absent:  # What gloo logs as a rank leaves depends on timing.
+                self.assertNotIn(text, run.texts[name].partition("\nStderr:")[0], run.runner)
 
     def check_all(self, prefix, verdicts):
         """These tests, and no others, have names that start with `prefix`."""

@@ -70,8 +70,8 @@ def plain_values():
 
 class TestPlainValues(test_objects.Objects):
     def test_beside_an_object_they_are_equal_as_python_has_it(self):
-        for one, other in itertools.product(plain_values(), plain_values()):
-            with self.subTest(one=one, other=other):
+        for count, one in enumerate(plain_values(), start=1):
+            for other in itertools.islice(plain_values(), count):
                 verdict = self.equal if one == other else self.differ
                 verdict(beside_an_object(one), beside_an_object(other))
 

@@ -76,7 +76,7 @@ def _leak(seen: Seen, device: Device) -> str:
 
 
 def _timeout(seen: Seen, device: Device) -> str:
-    _failed(seen, "1_spinning", r"(?s)while time\.monotonic.*longer than its timeout")
+    _failed(seen, "1_spinning", r"(?s)in test_1_spinning\n.*longer than its timeout")
     _passed(seen, "2_next")
     seconds = _one(seen, "1_spinning").seconds
     return f"a loop failed after {seconds:.1f} s, with its stack, and the next test passed"
