@@ -50,6 +50,8 @@ class TestInstalled(unittest.TestCase):
             where = project.command(["-c", "import torchtestkit as k; print(k.__file__)"], env)
             self.assertIn(str(site), where.output)
             run = project.command(["-m", "unittest", *examples], env)
+            doctor = project.command(["-m", "torchtestkit", "doctor"], env)
+        self.assertEqual(doctor.status, 0, doctor)
         self.assertRegex(run.output, r"Ran [1-9]\d* tests in .*\n\nOK( \(skipped=\d+\))?\n")
 
     @needs("twine")

@@ -3,7 +3,7 @@
 import unittest
 
 from test._ci.journals import command
-from test.support import Project, by_tier, linux_only
+from test.support import Project, by_tier, linux_only, slow_tier
 
 TESTS = """
     class T(TestCase):
@@ -13,6 +13,7 @@ TESTS = """
 ENV = {"TORCHTESTKIT_REPORT": "out", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
+@slow_tier
 @linux_only
 class TestFullDisk(unittest.TestCase):
     def check(self, project, runner, blocks):

@@ -437,6 +437,7 @@ class TestKnownFailuresThatMatchNothing(unittest.TestCase):
         )
 
 
+@slow_tier
 class TestEnv(unittest.TestCase):
     def test_expectations(self):
         for version, right, wrong in [

@@ -85,6 +85,7 @@ class TestItsLines(Examined):
 
 @needs_sim
 class TestOnSim(Examined):
+    @slow_tier
     def test_breaks_that_show_at_once(self):
         self.check_broken("variants", "precision", "leak", "device-assert")
 

@@ -12,7 +12,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from test.support import ROOT, Project
+from test.support import ROOT, Project, slow_tier
 from torchtestkit._base.compat_names import is_ours
 from torchtestkit._cli.migration import files
 from torchtestkit._cli.migration.links import hold_together
@@ -334,6 +334,7 @@ class TestCommand(unittest.TestCase):
         self.assertEqual([MOVED in path.read_text() for path in (base, other, free)], [0, 1, 1])
         self.assertIn("shares test classes or helpers with test_ops.py", run.output)
 
+    @slow_tier
     def test_what_the_old_helpers_loaded_is_imported(self):
         source = """
             import torch

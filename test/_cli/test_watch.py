@@ -109,6 +109,7 @@ class TestUnderUnittest(unittest.TestCase):
         self.assertFalse(any(is_alive(pid) for run in runs for pid in run[2:]))
 
 
+@slow_tier
 @needs("pytest")
 class TestUnderPytest(TestUnderUnittest):
     arguments = ("pytest", "-q", "-W", "error", "-p", "no:cacheprovider")

@@ -3,7 +3,7 @@
 import unittest
 
 import torchtestkit as kit
-from test.support import BOTH_RUNNERS, Project, Scenario, by_tier
+from test.support import BOTH_RUNNERS, Project, Scenario, by_tier, slow_tier
 
 SOURCE = """
     class Dev(DeviceTestCase):
@@ -104,6 +104,7 @@ class TestAcrossModules(Scenario):
 
 
 class TestLoudWhenItCannotWork(unittest.TestCase):
+    @slow_tier
     def test_pytest_without_the_plugin(self):
         with Project(SOURCE) as project:
             run = project.run("pytest", "-p", "no:torchtestkit", "-k", "Plain")

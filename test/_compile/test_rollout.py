@@ -13,6 +13,7 @@ class T(TestCase):
 """
 
 
+@slow_tier
 class TestPaths(Scenario):
     env = BOTH
     files = {
@@ -42,6 +43,7 @@ class Stale(Always): pass
         self.check_all("Stale.test_plain", {"": "pass", "_compiled": "failure"})
 
 
+@slow_tier
 class TestOptions(Scenario):
     env = {
         "PYTORCH_TEST_WITH_DYNAMO": "1",

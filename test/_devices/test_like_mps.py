@@ -1,9 +1,10 @@
 """A Mac's GPU always counts as in use, clears an error as it raises it, and has no float64."""
 
 from test._devices.support import SimScenario
-from test.support import Scenario
+from test.support import Scenario, slow_tier
 
 
+@slow_tier
 class TestErrorsThatClear(Scenario):
     source = """
         # MPS keeps a kernel's error until the host waits, raises it once, and works again

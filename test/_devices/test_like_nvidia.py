@@ -18,6 +18,7 @@ from torchtestkit._ranks.parent import sharing
 from torchtestkit._ranks.protocol.job import Group
 
 
+@slow_tier
 @linux_only
 class TestARun(Scenario):
     env = imitating("like_nvml") | {"TORCHTESTKIT_START_METHOD": "fork"}

@@ -139,6 +139,7 @@ class TestCallInConftest(TestEntryPoint):
     files = {"npu_kit.py": VENDOR, "conftest.py": "import npu_kit\nnpu_kit.register()"}
 
 
+@slow_tier
 class TestBrokenPlugins(unittest.TestCase):
     def run_with(self, code, devices=None, runner="unittest", **env):
         source = """

@@ -2,7 +2,7 @@ import re
 import unittest
 
 from test.fake_cuda import FAKE_CUDA
-from test.support import BOTH_RUNNERS, RUNNERS, Project, Scenario, by_tier
+from test.support import BOTH_RUNNERS, RUNNERS, Project, Scenario, by_tier, slow_tier
 
 
 class TestHealthyDevice(Scenario):
@@ -99,6 +99,7 @@ class TestAfterEarlyCleanups(Stops, Scenario):
     ending = "gpu.dead = False; self.doCleanups(); gpu.dead = True"
 
 
+@slow_tier
 class TestGoingOn(unittest.TestCase):
     source = f"""{FAKE_CUDA}
     class T(TestCase):

@@ -9,7 +9,7 @@ import torch
 
 import torchtestkit as kit
 from test._execution.support import machine, run
-from test.support import Project, Scenario, by_tier
+from test.support import Project, Scenario, by_tier, slow_tier
 from torchtestkit._execution import plugins
 
 ACME = """
@@ -97,6 +97,7 @@ class TestFromAnotherTestFile(Holds, Scenario):
     origin = "at test_z.py:"
 
 
+@slow_tier
 class TestFromAHook(Scenario):
     runners = ("pytest",)
     files = {

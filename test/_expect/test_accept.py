@@ -85,6 +85,7 @@ class TestAccept(unittest.TestCase):
     def test_xdist(self):
         self.check("xdist")
 
+    @slow_tier
     def test_what_cannot_be_accepted_is_said(self):
         source = """
             class T(TestCase):

@@ -139,6 +139,7 @@ class TestProfilesAndTheDatabase(Scenario):
         self.assertEqual(first, {"100": "100", "5000": "5000", "rank0": "77", "rank1": "77"})
 
 
+@slow_tier
 class TestOnRanks(Scenario):
     source = f"""{IMPORTS}
     def summed(value):

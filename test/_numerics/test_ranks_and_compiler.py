@@ -1,8 +1,9 @@
 """Values of many kinds in the assertions that need a compiler or several ranks."""
 
-from test.support import ROOT, Scenario
+from test.support import ROOT, Scenario, slow_tier
 
 
+@slow_tier
 class TestRanksAndCompiler(Scenario):
     files = {"test_kinds.py": (ROOT / "test/_numerics/ranks_and_compiler.py").read_text("utf-8")}
     env = {

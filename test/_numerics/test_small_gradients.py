@@ -1,8 +1,9 @@
 """What tolerances and conveniences must not hide."""
 
-from test.support import Scenario
+from test.support import Scenario, slow_tier
 
 
+@slow_tier
 class TestHidden(Scenario):
     runners = ("unittest",)
     arguments = {"unittest": ["-k", "gradients", "-k", "matches", "-k", "Check"]}

@@ -3,7 +3,7 @@
 import os
 import unittest
 
-from test.support import PRELUDE, Project, is_alive, linux_only
+from test.support import PRELUDE, Project, is_alive, linux_only, slow_tier
 
 FORK = {"TORCHTESTKIT_START_METHOD": "fork"}
 FILE = """
@@ -37,6 +37,7 @@ class TestFamily(unittest.TestCase):
         self.assertFalse(any(map(is_alive, warm + servers)))
         self.assertFalse(any(map(os.path.exists, folders)))
 
+    @slow_tier
     def test_a_warm_process_that_is_killed_is_replaced(self):
         source = """
             WARM = os.getppid()

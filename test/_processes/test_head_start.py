@@ -82,6 +82,7 @@ class TestHeadStart(unittest.TestCase):
         ):
             self.assertEqual(self.start("unittest", "import library", library, check), "fresh")
 
+    @slow_tier
     def test_a_project_that_has_run_is_not_inherited(self):
         """pytest can fork before the project's import, just after torch's."""
         for runner in by_tier(*BOTH_RUNNERS):
@@ -100,6 +101,7 @@ class TestHeadStart(unittest.TestCase):
             logs = [project.run("unittest", env=FORK).log for _ in range(2)]
         self.assertEqual(logs, [["False"] * 2, ["True"] * 2])
 
+    @slow_tier
     def test_children_that_were_forked_ahead_are_new_and_have_the_tests_surroundings(self):
         source = """
             import torchtestkit

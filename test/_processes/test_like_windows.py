@@ -50,6 +50,7 @@ class TestTimeouts(Scenario):
         self.check("Z.test_the_handler_is_back", "pass")
 
 
+@slow_tier
 @linux_only
 class TestRanks(Scenario):
     env = WINDOWS

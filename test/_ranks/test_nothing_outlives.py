@@ -4,7 +4,7 @@ import os
 import signal
 import unittest
 
-from test.support import Project, Scenario, is_alive, linux_only, wait_until
+from test.support import Project, Scenario, is_alive, linux_only, slow_tier, wait_until
 
 STUCK = """
     class T(MultiProcessTestCase):
@@ -31,12 +31,14 @@ class TestParentIsSignalled(unittest.TestCase):
                 self.assertTrue(wait_until(lambda p=pids: not any(map(is_alive, p)), 10))
                 self.assertFalse(os.path.exists(folder))
 
+    @slow_tier
     def test_sigkill(self):
         self.check(signal.SIGKILL, "unittest", "fork")
 
     def test_sigint(self):
         self.check(signal.SIGINT, "pytest", "fork")
 
+    @slow_tier
     def test_sigterm(self):
         self.check(signal.SIGTERM, "unittest", "spawn")
 

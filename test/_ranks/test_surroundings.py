@@ -238,6 +238,7 @@ class TestStarting(unittest.TestCase):
                 run = project.command(["-m", "unittest", "-k", "test_1"], AUTO)
             self.assertEqual((run.status, NOTICE in run.output), (0, bool(threads)), run)
 
+    @slow_tier
     def test_a_file_that_is_open_at_import_is_not_shared(self):
         source = """
             file = open(__file__, "rb", buffering=0)
@@ -294,6 +295,7 @@ class TestStarting(unittest.TestCase):
         self.assertEqual(run.status, 1, run)
         self.assertIn('if __name__ == "__main__"', run.output)
 
+    @slow_tier
     def test_two_files_of_one_name_that_are_not_on_the_path(self):
         files = {
             f"{name}/test_x.py": f"{PRELUDE}class {name}(MultiProcessTestCase):\n"

@@ -65,6 +65,7 @@ class TestIsolated(Scenario):
         self.check("Mixed.test_hangs", "failure", "timeout of 0.5 s", "in test_hangs")
 
 
+@slow_tier
 class TestSequential(Scenario):
     runners = ("xdist",)
     source = """
@@ -113,6 +114,7 @@ class TestFakeWorld(unittest.TestCase):
             self.assertRaisesRegex(UsageError, "no default group", nested.__enter__)
 
 
+@slow_tier
 class TestDebugger(unittest.TestCase):
     def test_every_way_in_stops_at_the_users_locals(self):
         source = """
@@ -158,7 +160,6 @@ class TestDebugger(unittest.TestCase):
         self.assertIn("4 failed, 2 passed", run.output)
         self.assertEqual(run.log, [])
 
-    @slow_tier
     def test_one_rank_stops_and_so_does_the_clock(self):
         source = """
             class T(MultiProcessTestCase):
@@ -178,6 +179,7 @@ class TestDebugger(unittest.TestCase):
                 self.assertIn("(Pdb rank 1) 42", run.output)
 
 
+@slow_tier
 @unittest.skipUnless(importlib.util.find_spec("coverage"), "needs coverage")
 class TestCoverage(unittest.TestCase):
     def test_lines_run_in_ranks_count(self):
@@ -202,7 +204,6 @@ class TestCoverage(unittest.TestCase):
             report = json.loads((project.path / "coverage.json").read_text())["files"]["library.py"]
         self.assertEqual((report["missing_lines"], report["missing_branches"]), ([6], [[4, 6]]))
 
-    @slow_tier
     @needs_others
     def test_pytest_cov_and_testmon_see_code_that_only_ranks_run(self):
         source = """

@@ -32,6 +32,7 @@ def checks(statement, top=""):
     return f"{top}\nclass Checks:\n    def test_it(self): {statement}\n{EVERYWHERE}"
 
 
+@slow_tier
 class TestInterpreter(unittest.TestCase):
     def test_flags(self):
         source = checks("log(sys.flags, sys._xoptions, sys.warnoptions); str(b'')")
@@ -113,6 +114,7 @@ class TestSetUpIsNotAppliedTwice(Scenario):
         self.check_all("", names)
 
 
+@slow_tier
 @needs_others
 class TestOtherLibraries(unittest.TestCase):
     def test_abseils_flags(self):
@@ -159,6 +161,7 @@ class TestOtherLibraries(unittest.TestCase):
         self.assertEqual((run.status, run.log), (0, ["1", "2 cpu torch.float16", "3", "4"]), run)
 
 
+@slow_tier
 class TestShell(unittest.TestCase):
     def test_standard_output_that_is_closed(self):
         printing = "print('hi'); import ctypes; ctypes.CDLL(None).dprintf(1, b'native')"
@@ -200,7 +203,6 @@ class TestShell(unittest.TestCase):
     def test_some_of_torchruns_variables(self):
         self.assertIn("RANK is not set", self.check_torchruns_variables())
 
-    @slow_tier
     def test_all_of_torchruns_variables(self):
         import socket
 
@@ -213,6 +215,7 @@ class TestShell(unittest.TestCase):
         self.assertIn(f"waiting for torchrun's store at 127.0.0.1:{port}", output)
 
 
+@slow_tier
 @linux_only
 class TestNothingIsLeft(unittest.TestCase):
     def setUp(self):
@@ -264,7 +267,6 @@ class TestNothingIsLeft(unittest.TestCase):
     def test_a_run_that_is_terminated(self):
         self.check_signals("torchtestkit run", signal.SIGTERM)
 
-    @slow_tier
     def test_every_runner_and_signal(self):
         for runner in by_tier("unittest", "pytest", "torchtestkit run"):
             self.check_signals(runner, signal.SIGINT, signal.SIGTERM, signal.SIGKILL)

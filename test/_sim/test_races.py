@@ -32,6 +32,7 @@ class TestAsCuda(TestAsSim):
     env = ProgramScenario.env
 
 
+@slow_tier
 class TestNccl(ProgramScenario):
     files = programs("bugs_in_ranks", "right_in_ranks")
     _quick = "Waits Refusals Nccl kind_ddp_hook kind_fsdp2_cuda backend_both"

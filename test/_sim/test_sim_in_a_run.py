@@ -83,6 +83,7 @@ class TestModuleThatUsesItAtImport(SimScenario):
         self.assertIn("test_sample.py initialises sim", self.runs[0].output)
 
 
+@slow_tier
 @needs_sim
 @linux_only
 class TestCpuVariants(unittest.TestCase):

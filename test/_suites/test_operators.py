@@ -191,6 +191,7 @@ class TestTwinUnderInductor(Suites):
         self.check("TCPU.test_same_when_compiled_cpu_float32_compiled", "pass")
 
 
+@slow_tier
 @unittest.skipIf(torch.__version__ < "2.10", "the simulated accelerator needs torch 2.10")
 class TestOnAnAccelerator(Suites):
     env = FAST | {"TORCHTESTKIT_DEVICES": "sim"}

@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from test.support import PRELUDE, Project, by_tier
+from test.support import PRELUDE, Project, by_tier, slow_tier
 
 FACTORY = """
 def make(base, works):
@@ -56,6 +56,7 @@ class TestFactories(unittest.TestCase):
             run = project.run("unittest", env={"TORCHTESTKIT_KNOWN_FAILURES": "known.toml"})
         self.assertEqual(run.verdicts["BrokenCPU.test_it_cpu"], "skip", run)
 
+    @slow_tier
     def test_a_factory_in_another_module_and_its_ranks(self):
         files = {
             "factory.py": f"{PRELUDE}{FACTORY}def setUpModule(): log('set up')",
@@ -71,6 +72,7 @@ class TestFactories(unittest.TestCase):
         self.assertEqual(run.log[0], "set up")
         self.assertRegex(run.output, r"Rerun: .* python -m unittest test_a\.TestCPU\.")
 
+    @slow_tier
     def test_after_a_crash_every_class_runs_once_the_kits_or_not(self):
         source = f"""{FACTORY}
 A, B = make(TestCase, None), make(TestCase, False)

@@ -80,6 +80,7 @@ class TestFiftyUnderXdist(FiftyTests, Scenario):
         self.assertIn("1 failed, 49 passed", self.runs[0].output)
 
 
+@slow_tier
 class TestOtherFaults(Scenario):
     runners = ("run",)
     env = {"TORCHTESTKIT_TIMEOUT": "2"}
@@ -153,6 +154,7 @@ class TestCommandLine(unittest.TestCase):
         self.addCleanup(project.__exit__)
         return project
 
+    @slow_tier
     def test_restarts_are_capped_and_failfast_is_obeyed(self):
         project = self.project("os._exit(0)")
         run = project.command([*RUN, "--max-restarts", "1"])
@@ -180,6 +182,7 @@ class TestCommandLine(unittest.TestCase):
             self.assertEqual(run.status, 1, run)
             self.assertIn(text, run.output)
 
+    @slow_tier
     def test_the_child_goes_with_its_supervisor(self):
         project = self.project("open('pid', 'w').write(str(os.getpid())); time.sleep(100)")
         file = project.path / "pid"
@@ -193,6 +196,7 @@ class TestCommandLine(unittest.TestCase):
             self.assertTrue(wait_until(lambda: not is_alive(file.read_text())))
             self.assertEqual("2 tests did not run" in output, number != signal.SIGKILL, output)
 
+    @slow_tier
     def test_what_a_crashed_test_started_is_ended(self):
         start = "p = subprocess.Popen(['sleep', '100'], start_new_session=True)"
         project = self.project(
@@ -201,6 +205,7 @@ class TestCommandLine(unittest.TestCase):
         pids = re.findall(r"pid (\d+)", project.command(RUN).output)
         self.assertEqual(list(map(is_alive, pids)), [False] * 3)
 
+    @slow_tier
     def test_the_alarm_is_left_to_the_tests(self):
         free = "assert not signal.alarm(0) and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL"
         source = f"""
@@ -220,6 +225,7 @@ class TestCommandLine(unittest.TestCase):
         self.assertEqual(run.verdicts, verdicts, run)
         self.assertNotIn("cannot be interrupted", run.output)
 
+    @slow_tier
     def test_a_terminal_shows_progress(self):
         project, (ours, theirs) = self.project("pass"), os.openpty()
         self.addCleanup(os.close, ours)

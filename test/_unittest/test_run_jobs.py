@@ -170,6 +170,7 @@ class TestFailed(unittest.TestCase):
             run = project.run("run", "--failed")
         self.assertEqual((run.status, run.output), (0, "No test failed in the last run.\n"))
 
+    @slow_tier
     def test_a_class_whose_teardown_crashed_runs_again(self):
         source = """
             import os, unittest
@@ -252,6 +253,7 @@ class TestList(unittest.TestCase):
         self.assertRegex(run.output, r"(?s)^test_x.B.test_it\nFailed to import .*absent")
 
 
+@slow_tier
 @needs("coverage")
 class TestCoverage(unittest.TestCase):
     def test_the_runners_lines_count(self):

@@ -5,6 +5,7 @@ import unittest
 from collections import Counter
 
 from test.compat.sides import on_both_sides
+from test.support import slow_tier
 
 EQUALITY = """
 import collections, math, random
@@ -227,6 +228,7 @@ class TestAssertEqual(unittest.TestCase):
         self.assertGreater(min(Counter(verdict for verdict, _ in ours).values()), 2500)
 
 
+@slow_tier
 class TestIds(unittest.TestCase):
     maxDiff = 4000
 
@@ -246,6 +248,7 @@ class TestNames(unittest.TestCase):
     def setUpClass(cls):
         cls.theirs, cls.ours = on_both_sides(NAMES)
 
+    @slow_tier
     def test_every_group_of_dtypes(self):
         self.assertGreater(len(self.theirs["dtypes"]), 30)
         for name, group in self.theirs["dtypes"].items():

@@ -4,7 +4,7 @@ import re
 import unittest
 
 from test._devices.support import needs_sim
-from test.support import SLOW, Project, Scenario, by_tier, needs
+from test.support import SLOW, Project, Scenario, by_tier, needs, slow_tier
 
 IMPORTS = """
     import importlib, os, sys, unittest
@@ -255,6 +255,7 @@ class TestVerdicts(Scenario):
         self.check_all("WithNumpy.test_", ["compare", "every_name_exists"])
 
 
+@slow_tier
 @needs_sim
 class TestSwitches(Scenario):
     runners = by_tier("pytest", "unittest")
@@ -305,6 +306,7 @@ class TestSwitches(Scenario):
             self.check_all(f"T{device.upper()}.", verdicts)
 
 
+@slow_tier
 class TestScript(unittest.TestCase):
     def test_an_id_with_a_dot_can_be_rerun(self):
         source = """

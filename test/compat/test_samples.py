@@ -25,6 +25,7 @@ class TestSamples(unittest.TestCase):
         self.assertEqual(outcomes(new), outcomes(old), f"{old}\n{new}")
         return new
 
+    @slow_tier
     def test_the_databases(self):
         run = self.compare("databases.py")
         self.assertGreater(len(run.verdicts), 150, run)
@@ -35,6 +36,7 @@ class TestSamples(unittest.TestCase):
         )
         self.assertIn("With sample input 0: SampleInput(", run.texts[f"{own}bfloat16"])
 
+    @slow_tier
     def test_the_base_classes(self):
         stored = ("expect/Plain.test_expected-part.expect", "expect/Plain.test_wrong_text.expect")
         run = self.compare("bases.py", dict.fromkeys(stored, "stored\n"))

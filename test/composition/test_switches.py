@@ -131,6 +131,7 @@ class Rows(unittest.TestCase):
                 self.check(runner, EVERY_SWITCH, ["dies", "known"])
 
 
+@slow_tier
 @needs("pytest")
 class TestAllAtOnce(Rows):
     def test_under_pytest(self):

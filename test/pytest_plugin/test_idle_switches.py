@@ -29,6 +29,7 @@ class TestOtherPeoplesTests(unittest.TestCase):
                     "no test.* set TORCHTESTKIT_ADOPT=1",
                 )
 
+    @slow_tier
     def test_switches_that_others_read_too_are_passed_over(self):
         env = {"PYTORCH_TEST_WITH_DYNAMO": "1", "PYTORCH_TEST_SKIP_FAST": "1"}
         for runner in ("run", "pytest"):
@@ -37,12 +38,14 @@ class TestOtherPeoplesTests(unittest.TestCase):
                 self.assertEqual(run.verdicts, {"T.test_it": "pass"}, run)
                 self.assertNotIn("reached no test", run.output)
 
+    @slow_tier
     def test_a_module_that_cannot_be_imported_may_have_obeyed_them(self):
         with Project(files={"test_x.py": "raise KeyError('planted')"}) as project:
             run = project.run("run", env={"TORCHTESTKIT_COMPILE": "both"})
         self.assertIn("planted", run.output)
         self.assertNotIn("reached no test", run.output)
 
+    @slow_tier
     def test_an_absent_device_is_an_error(self):
         for runner in by_tier("pytest", "xdist", "run"):
             with self.subTest(runner):

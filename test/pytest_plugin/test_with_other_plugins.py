@@ -4,7 +4,7 @@ import json
 import unittest
 
 from test._ci.journals import command
-from test.support import WITH_OTHERS, Project, by_tier, needs_others
+from test.support import WITH_OTHERS, Project, by_tier, needs_others, slow_tier
 
 SOURCE = """
     import asyncio, pathlib, pytest
@@ -78,6 +78,7 @@ class TestWithOtherPlugins(unittest.TestCase):
             self.assertIn("unlucky", found[name]["flaky"][0]["message"])
         self.assertNotIn("flaky", found["DCPU.test_fails_cpu"])
 
+    @slow_tier
     def test_a_run_whose_only_failure_was_flaky_is_green(self):
         with Project(SOURCE, {"pytest.ini": INI}) as project:
             options = "--reruns=1", "--ttk-report=out", "test_sample.py::D::test_flaky"
