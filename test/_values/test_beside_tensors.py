@@ -6,20 +6,23 @@ import decimal
 import enum
 import functools
 import itertools
+import sys
 import threading
+import unittest
 import weakref
 from collections import Counter, OrderedDict
 from unittest import mock
 
 import torch
 from torch import nn, tensor
+from torch.utils import _pytree
 
 import torchtestkit as kit
 from test._values import test_objects
 from test._values.kinds import Cache, Frozen, Masked, Named, Record, Registered
 from test._values.support import check, nan
 from test._values.test_objects import Settings
-from test._values.test_own_containers import Ring
+from test._values.test_own_containers import Huge, Ring
 from test.support import needs
 from torchtestkit._values.compare import Options, mismatches
 
@@ -102,7 +105,24 @@ class TestPlainValues(test_objects.Objects):
         self.assertEqual(self.message([one, one], [other, other]).count("in ["), 3)
 
     def test_a_tensor_with_a_nan_is_not_even_itself(self):
-        self.differ(in_an_object(unknown := tensor(nan)), in_an_object(unknown))
+        for unknown in (tensor(nan), tensor(nan).as_subclass(type("Sub", (torch.Tensor,), {}))):
+            self.differ(in_an_object(unknown), in_an_object(unknown))
+
+    def test_a_list_that_two_objects_share_is_itself(self):
+        self.same(in_an_object(shared := [tensor(nan)]), in_an_object(shared))
+
+    def test_any_other_mapping_in_an_object_is_asked_for_its_keys(self):
+        def get(self, key):
+            return {name.lower(): value for name, value in self._items.items()}[key.lower()]
+
+        caseless = type("Caseless", (Frozen,), {"__getitem__": get})
+        self.same(in_an_object(caseless({"a": 1})), in_an_object(caseless({"A": 1})))
+
+    def test_a_dataclass_is_its_fields_in_data_and_its_eq_beside_an_object(self):
+        by_identity = dataclasses.make_dataclass("Point", ["x"], eq=False)
+        self.same(in_data(by_identity(1)), in_data(by_identity(1)))
+        self.unlike(beside_an_object(by_identity(1)), beside_an_object(by_identity(1)))
+        self.unseen(*(beside_an_object(Record(nn.ReLU())) for _ in range(2)), "state_dict")
 
     @needs("numpy")
     def test_numpy_says_whether_its_scalar_is_a_python_number(self):
@@ -110,6 +130,7 @@ class TestPlainValues(test_objects.Objects):
 
         verdict = self.equal if np.float32(0.1) == 0.1 else self.differ
         verdict(in_an_object(np.float32(0.1)), in_an_object(0.1))
+        self.same(np.array(1.0), np.array(1 + 1e-9))
 
 
 class TestStandIns(test_objects.Objects):
@@ -153,6 +174,7 @@ class TestWhatIsTakenWhole(test_objects.Objects):
 
     def test_an_endless_container_is_known_to_differ_from_what_is_none(self):
         self.unlike(in_data(Ring([1])), in_data(1))
+        self.unlike(Ring([X]), Huge([X]))
 
     def test_methods(self):
         one, other = Cache(X), Cache(X.clone())
@@ -227,6 +249,12 @@ class TestOwnEquality(test_objects.Objects):
         for own in (self.own(eval(by_sign)), assigned, uncoded):
             self.same(own(X), own(X + 1))
 
+    @unittest.skipIf(sys.version_info < (3, 11), "code has no qualified name")
+    def test_one_of_a_dataclass_that_was_typed_at_a_prompt(self):
+        exec("class Typed:\n  x: object\n  def __eq__(a, b): return True", names := {**globals()})
+        typed = dataclasses.dataclass(names["Typed"])
+        self.same(typed(X), typed(X + 1))
+
     def test_the_one_that_attrs_writes_is_not_the_authors(self):
         written = self.own(eval("lambda a, b: bool(a.keys == b.keys)"))
         written.__attrs_attrs__ = ()
@@ -239,7 +267,7 @@ class TestOwnEquality(test_objects.Objects):
         self.unlike(in_an_object(never([X])), in_an_object([X]))
 
     def test_a_matcher_with_tensors_is_asked_about_another_class(self):
-        self.same(self.own(lambda a, b: True)(X), Cache(X + 1))
+        self.same(in_data(self.own(lambda a, b: True)(X)), in_data(Cache(X + 1)))
 
     def test_a_mark_or_equal_nan_reaches_past_an_exact_one(self):
         exact = self.own(lambda a, b: torch.equal(a.keys, b.keys))
@@ -277,6 +305,22 @@ class TestKeysAndAttributes(test_objects.Objects):
 
     def test_an_attribute_is_no_difference_between_two_types_of_container(self):
         self.same(in_data(Masked(X)), in_data({}))
+
+    def test_a_dataclasss_attribute_is_told_once(self):
+        one, other = Record(X), Record(X)
+        vars(one)["extra"], vars(other)["extra"] = X, X + 1
+        self.assertEqual(self.message(one, other).count("in .extra"), 1)
+
+    def test_what_either_side_has_yet_to_compute(self):
+        lazy = type("Lazy", (Cache,), {"twice": functools.cached_property(lambda x: x.keys * 2)})
+        self.equal((used := lazy(X)).twice, X * 2)
+        self.same(used, lazy(X))
+        check.assertEqual(lazy(X), used)
+
+    def test_a_registered_type_is_its_children_even_with_state_in_c(self):
+        cls = type("Failure", (ValueError,), {})
+        _pytree.register_pytree_node(cls, lambda x: (x.args, None), lambda args, _: cls(*args))
+        self.same(cls(X), cls(X.clone()))
 
     def test_helpers_stay_helpers_in_a_registered_type(self):
         self.same(*(in_an_object(Registered([X.clone(), Settings(1)])) for _ in range(2)))

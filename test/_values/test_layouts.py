@@ -49,7 +49,7 @@ class TestLayouts(Comparing):
         self.differ(here * 2, there)
         self.differ(here, there, exact_device=True)
         self.equal([here], [here], exact_device=True)
-        self.equal(large := torch.ones(20_000), large, exact_device=True)
+        self.equal([large := torch.ones(20_000)], [large], exact_device=True)
 
     def test_meta_tensors(self):
         meta = torch.ones(2, device="meta")

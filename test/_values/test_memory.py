@@ -95,7 +95,10 @@ class TestMemory(Comparing):
             torch.quantize_per_tensor(x, 0.01, 3, torch.quint8),
             torch.quantize_per_channel(x, scales, zeros, 1, torch.qint8),
         ]:
-            self.equal(quantized, values := quantized.dequantize(), exact_dtype=False)
+            values = quantized.dequantize()
+            with Allocations(values) as seen:
+                self.equal(quantized, values, exact_dtype=False)
+            self.assertLess(seen.peak, values.nbytes)
             values[-1, -1] += 1e-3
             self.assertIn("[699, 299]", self.message(quantized, values, exact_dtype=False))
 

@@ -35,7 +35,7 @@ class TestReading(test_objects.Objects):
 
     def reads(self, cls):
         self.same(quantised(X, cls=cls), X)
-        self.unlike(quantised(X, cls=cls), X * 2)
+        self.assertEqual(self.message(quantised(X, cls=cls), X * 2).count("elements differ"), 1)
 
     def test_by_arithmetic_whose_dtype_may_be_wider(self):
         self.reads(answering(aten.mul.Tensor, lambda x, n: values(x).double() * n))
