@@ -102,6 +102,11 @@ class TestMemory(Comparing):
             values[-1, -1] += 1e-3
             self.assertIn("[699, 299]", self.message(quantized, values, exact_dtype=False))
 
+    def test_a_quantized_tensor_with_two_numbers_in_a_byte_is_not_sliced(self):
+        x = torch.rand(ROWS, COLUMNS, generator=torch.Generator().manual_seed(0))
+        packed = torch.quantize_per_tensor(x, 0.1, 0, torch.quint4x2)
+        self.equal(packed, packed.dequantize(), exact_dtype=False)
+
     def test_sparse_tensors_that_would_not_fit_as_dense_ones(self):
         def sparse(column, value):
             return torch.sparse_coo_tensor([[1, 5], [2, column]], [100.0, value], (10**5, 10**7))
