@@ -150,3 +150,4 @@ class TestLayouts(Comparing):
         self.differ(nested(1, 2), nested(2, 1))
         self.differ(nested(1, 2), nested(1, 2) * 2)
         self.differ(nested(1, 2), nested(1))
+        self.differ([nested(1, 2000)], None)  # It has no shape to show in place of its numbers.

@@ -1,14 +1,14 @@
 """The ways in which a wrapper subclass may tell its numbers, or keep them to itself."""
 
 import torch
-from torch import tensor
+from torch import nn, tensor
 
 from test._values import test_objects
 from test._values.kinds import Both, Quantised, Wrapper, jagged, quantised
 from test._values.support import check, ignore_warnings
 from torchtestkit import UsageError
 from torchtestkit._values import plain
-from torchtestkit._values.pieces import pieces
+from torchtestkit._values.pieces import aligned, pieces
 
 aten = torch.ops.aten
 X = tensor([0.5, -1.25])
@@ -129,6 +129,10 @@ class TestKinds(test_objects.Objects):
         self.unlike(X.as_subclass(one), (X + 1).as_subclass(other))
         for actual in (X.as_subclass(one), quantised(X)):
             check.assertSQNR(actual, (X * 1.001).as_subclass(other), min_db=59)
+
+    def test_one_subclass_alone_keeps_its_operators(self):
+        tagged = X.as_subclass(type("Tagged", (torch.Tensor,), {}))
+        self.assertIs(aligned(tagged, nn.Parameter(X)).tensors[0], tagged)
 
     def test_parts_that_are_not_side_by_side(self):
         self.unseen(Both(X, X), type("Other", (Both,), {})(X, X), "cannot be compared")
