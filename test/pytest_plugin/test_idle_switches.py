@@ -10,12 +10,14 @@ PLAIN = """
     class T(unittest.TestCase):
         def test_it(self): assert not {"pytest", "torch"} <= sys.modules.keys()
 """
+# The suite hands its own start method down, and here that would be one more idle switch.
+NO_START_METHOD = {"TORCHTESTKIT_START_METHOD": None}
 
 
 class TestOtherPeoplesTests(unittest.TestCase):
     def run_with(self, runner, env):
         with Project(files={"test_x.py": PLAIN}) as project:
-            return project.run(runner, env={"TORCHTESTKIT_DEVICES": None} | env)
+            return project.run(runner, env={"TORCHTESTKIT_DEVICES": None} | NO_START_METHOD | env)
 
     def test_the_run_ends_by_naming_the_switches_and_adopt(self):
         env = {"TORCHTESTKIT_COMPILE": "only", "TORCHTESTKIT_STRICT_STATE": "1", "RUN_SLOW": "1"}
@@ -59,7 +61,7 @@ class TestOtherPeoplesTests(unittest.TestCase):
 class TestTheKitsTests(unittest.TestCase):
     def test_each_switch_needs_its_kind_of_test(self):
         env = {"TORCHTESTKIT_ADOPT": "1", "TORCHTESTKIT_MAX_WORLD_SIZE": "2"}
-        env["TORCHTESTKIT_STRICT_STATE"] = "1"
+        env |= {"TORCHTESTKIT_STRICT_STATE": "1"} | NO_START_METHOD
         for runner in ("unittest", "run", "pytest"):
             with self.subTest(runner), Project("class T(TestCase):\n def test_it(self): ...") as p:
                 run = p.run(runner, env=env)
