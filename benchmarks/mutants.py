@@ -279,6 +279,8 @@ class Test:
 
 
 def load(module: str) -> list[unittest.TestCase]:
+    """This cannot call the kit's `tests_in`, which is among the targets."""
+
     def flattened(test: Any) -> Iterator[unittest.TestCase]:
         if isinstance(test, unittest.TestSuite):
             yield from itertools.chain.from_iterable(map(flattened, test))

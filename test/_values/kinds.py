@@ -16,6 +16,14 @@ class Cache:
         vars(self).update(others)
 
 
+def with_eq(eq, base=object, **members):
+    return type("Own", (base,), {"__eq__": eq, **members})
+
+
+def cache_with_eq(eq):
+    return with_eq(eq, __init__=Cache.__init__)
+
+
 class Slotted:
     __slots__ = ("__hidden", "empty")
 

@@ -19,7 +19,16 @@ from torch.utils import _pytree
 
 import torchtestkit as kit
 from test._values import test_objects
-from test._values.kinds import Cache, Frozen, Masked, Named, Record, Registered
+from test._values.kinds import (
+    Cache,
+    Frozen,
+    Masked,
+    Named,
+    Record,
+    Registered,
+    cache_with_eq,
+    with_eq,
+)
 from test._values.support import check, nan
 from test._values.test_objects import Settings
 from test._values.test_own_containers import Huge, Ring
@@ -40,10 +49,6 @@ def beside_an_object(value):
 
 def in_an_object(value):
     return Cache(X, part=value)
-
-
-def with_eq(eq, base=object, **members):
-    return type("Own", (base,), {"__eq__": eq, "__hash__": None, **members})
 
 
 class Caseless(dict):
@@ -214,23 +219,20 @@ class TestWhatIsTakenWhole(test_objects.Objects):
 
 
 class TestOwnEquality(test_objects.Objects):
-    def own(self, eq, base=object):
-        return with_eq(eq, base, __init__=Cache.__init__)
-
     def test_one_that_asserts(self):
         def eq(a, b):
             assert a.name == b.name
             return True
 
-        own = self.own(eq)
+        own = cache_with_eq(eq)
         self.unlike(own(X, name="a"), own(X, name="b"))
 
     def test_a_bug_in_one_that_has_no_tensors_to_stumble_over(self):
-        own = self.own(lambda a, b: 1 / 0)
+        own = cache_with_eq(lambda a, b: 1 / 0)
         self.assertRaises(ZeroDivisionError, self.equal, in_data(own(1)), in_data(own(1)))
 
     def test_one_that_reduces_a_tensor_to_its_verdict(self):
-        own = self.own(lambda a, b: (a.keys.abs() == b.keys.abs()).all())
+        own = cache_with_eq(lambda a, b: (a.keys.abs() == b.keys.abs()).all())
         self.same(own(X), own(-X))
         self.unlike(own(X), own(X + 1e-7))
 
@@ -246,7 +248,7 @@ class TestOwnEquality(test_objects.Objects):
         assigned.__eq__ = eval(compile(by_sign, __file__, "eval"))
         uncoded = dataclasses.dataclass(type("Uncoded", (), {"__annotations__": {"keys": object}}))
         uncoded.__eq__ = functools.partialmethod(eval(by_sign))
-        for own in (self.own(eval(by_sign)), assigned, uncoded):
+        for own in (cache_with_eq(eval(by_sign)), assigned, uncoded):
             self.same(own(X), own(X + 1))
 
     @unittest.skipIf(sys.version_info < (3, 11), "code has no qualified name")
@@ -256,7 +258,7 @@ class TestOwnEquality(test_objects.Objects):
         self.same(typed(X), typed(X + 1))
 
     def test_the_one_that_attrs_writes_is_not_the_authors(self):
-        written = self.own(eval("lambda a, b: bool(a.keys == b.keys)"))
+        written = cache_with_eq(eval("lambda a, b: bool(a.keys == b.keys)"))
         written.__attrs_attrs__ = ()
         self.same(written(X), written(X + 1e-7))
 
@@ -267,10 +269,10 @@ class TestOwnEquality(test_objects.Objects):
         self.unlike(in_an_object(never([X])), in_an_object([X]))
 
     def test_a_matcher_with_tensors_is_asked_about_another_class(self):
-        self.same(in_data(self.own(lambda a, b: True)(X)), in_data(Cache(X + 1)))
+        self.same(in_data(cache_with_eq(lambda a, b: True)(X)), in_data(Cache(X + 1)))
 
     def test_a_mark_or_equal_nan_reaches_past_an_exact_one(self):
-        exact = self.own(lambda a, b: torch.equal(a.keys, b.keys))
+        exact = cache_with_eq(lambda a, b: torch.equal(a.keys, b.keys))
         self.same(exact(tensor(nan)), exact(tensor(nan)), equal_nan=True)
         marked = Options(override=(0.2, None))
         self.assertEqual(mismatches(exact(X), exact(X + 0.1), marked), [])

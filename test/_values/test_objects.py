@@ -15,7 +15,16 @@ from torch import nn, tensor
 from torch.distributions import Categorical, Laplace, LogNormal, Normal
 
 import torchtestkit as kit
-from test._values.kinds import Both, Cache, Record, Registered, Wrapper, jagged, quantised
+from test._values.kinds import (
+    Both,
+    Cache,
+    Record,
+    Registered,
+    Wrapper,
+    cache_with_eq,
+    jagged,
+    quantised,
+)
 from test._values.support import Comparing, check, ignore_warnings, nan
 from torchtestkit import UsageError, capture_graph, snapshot
 from torchtestkit._values import registry
@@ -219,14 +228,11 @@ class TestWhatCannotBeSeen(Objects):
 
 
 class TestOwnEquality(Objects):
-    def of(self, eq, base=object):
-        return type("Own", (base,), {"__init__": Cache.__init__, "__eq__": eq})
-
     def test_an_eq_that_answers_is_respected(self):
-        by_name = self.of(lambda a, b: a.name == b.name)
+        by_name = cache_with_eq(lambda a, b: a.name == b.name)
         self.same(by_name(tensor(1), name="a"), by_name(tensor(2), name="a"))
         self.unlike([by_name(tensor(1), name="a")], [by_name(tensor(1), name="b")])
-        never = self.of(lambda a, b: False)
+        never = cache_with_eq(lambda a, b: False)
         self.unlike(never(tensor(1)), never(tensor(1)), atol=1)
         self.same(Cache(tensor(1)), mock.ANY)
 
@@ -237,12 +243,12 @@ class TestOwnEquality(Objects):
             lambda a, b: vars(a) == vars(b),
             lambda a, b: NotImplemented,
         ]:
-            own = self.of(eq)
+            own = cache_with_eq(eq)
             self.same(own(x), own(x + 1e-7))
             self.unlike(own(x), own(x + 1))
 
     def test_a_tolerance_reaches_past_an_exact_eq(self):
-        exact, x = self.of(lambda a, b: torch.equal(a.keys, b.keys)), torch.ones(4)
+        exact, x = cache_with_eq(lambda a, b: torch.equal(a.keys, b.keys)), torch.ones(4)
         self.assertIn("by the __eq__ of Own", self.message(exact(x), exact(x + 1e-6)))
         self.same(exact(x), exact(x + 0.1), atol=0.2)
         self.unlike(exact(x), exact(x + 0.3), atol=0.2)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .plain import dense, is_wrapper
+from .plain import PLAIN, dense, is_wrapper
 
 Index = tuple[slice, ...]
 
@@ -100,7 +100,7 @@ class Aligned:
 def aligned(*tensors: torch.Tensor) -> Aligned:
     """Lines up tensors of one shape. Large sparse ones are never made dense, which may not fit."""
     shape = tuple(tensors[0].shape)
-    subclasses = set(map(type, tensors)) - {torch.Tensor, torch.nn.Parameter}
+    subclasses = set(map(type, tensors)).difference(PLAIN)
     if len(subclasses) > 1:  # torch's operators refuse a mix of unrelated ones.
         tensors = tuple(t if is_wrapper(t) else t.as_subclass(torch.Tensor) for t in tensors)
     if math.prod(shape) <= _SMALLEST or any(t.layout not in SPARSE_LAYOUTS for t in tensors):

@@ -11,6 +11,8 @@ import torch
 from .._base.errors import UsageError
 from .parts import attributes
 
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
     """Detaches a tensor, and gathers a DTensor: one rank's shard says nothing about the others."""

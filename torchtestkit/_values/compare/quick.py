@@ -10,9 +10,9 @@ from __future__ import annotations
 import torch
 
 from ..pieces import blocks
+from ..plain import PLAIN
 from .options import DEFAULT_BOUNDS, Bounds
 
-PLAIN = (torch.Tensor, torch.nn.Parameter)
 _INTEGERS = frozenset({torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _FEW = 64  # Up to here, Python's arithmetic beats torch's cost per call.
 _CHUNK = 1 << 18  # Temporaries of this size stay in the CPU's cache.

@@ -25,6 +25,7 @@ from ..parts import (
     open_value,
     referent,
 )
+from ..plain import PLAIN
 from ..walk import fill_in, look_into, members
 from .arrays import compare_array_and_data, compare_arrays
 from .elements import compare_numbers
@@ -34,7 +35,6 @@ from .mismatch import Mismatch, brief, differ, unseen
 from .options import EXACT, Options
 from .own_equality import ask_eq
 from .pair import NUMBER, Pair, Steps
-from .quick import PLAIN
 from .strict import are_of_one_family, compare_calls, is_call, is_left_to_eq
 from .tensors import compare_tensors
 

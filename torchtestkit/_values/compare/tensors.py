@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import torch
 
 from ..pieces import coalesced
-from ..plain import is_wrapper, readings, unwrapped, whole
+from ..plain import PLAIN, is_wrapper, readings, unwrapped, whole
 from .elements import compare_dense
 from .mismatch import Mismatch, brief, differ, unseen
 from .options import EXACT, Bounds, Options
-from .quick import PLAIN, surely_close
+from .quick import surely_close
 
 _SMALL = 10_000  # Up to here, checking the attributes costs more than trying the fast path twice.
 _INDICES = {
