@@ -74,6 +74,9 @@ class TestTriage(Scenario):
         self.check_log("ran", ["", ""])
         self.assertEqual(self.under("pytest").output.count("\nchatter\n"), 1)
 
+    def test_torchs_trace_does_not_bury_a_failure(self):
+        self.assertNotIn("torch.__trace", self.under("pytest").output)
+
     def test_a_failure_carries_its_evidence(self):
         self.check("Stages.test_dynamo_compiled", "failure", "Compiled: 1 graph, 1 operator, 0 g")
 

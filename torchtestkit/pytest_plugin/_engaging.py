@@ -28,11 +28,13 @@ class Engaging:
         from ._retrying import Retrying
         from ._running import Running
         from ._seeds import Seeds
+        from ._trace_log import TraceLog
         from ._variants import Variants
 
         self._seeds = Seeds()
         self._config.pluginmanager.register(Variants(adopts=self._adopts), "torchtestkit-variants")
         self._config.pluginmanager.register(Running(self._seeds), "torchtestkit-running")
         self._config.pluginmanager.register(Labels(self._config), "torchtestkit-labels")
+        self._config.pluginmanager.register(TraceLog(), "torchtestkit-tracelog")
         if retries := _settings.own().retries:
             self._config.pluginmanager.register(Retrying(retries), "torchtestkit-retrying")
