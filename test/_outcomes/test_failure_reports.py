@@ -67,3 +67,19 @@ if __name__ == "__main__":
                     again = project.command(re.search("Rerun: (.*)", first.output)[1])
                     self.assertEqual((again.status, again.log), (1, first.log[1:]), again)
                     self.assertEqual(len(again.log), 1)
+
+    def test_it_works_in_another_checkout(self):
+        source = """
+            class T(TestCase):
+                def test_it(self): self.fail("planted")
+        """
+        files = {"ci/known.toml": "", "more/test_y.py": ""}
+        switches = {
+            "TORCHTESTKIT_KNOWN_FAILURES": "ci/known.toml",
+            "TORCHTESTKIT_COMPILE_PATHS": "more,test_sample.py",
+        }
+        with Project(source, files) as project:
+            command = re.search("Rerun: (.*)", project.run("unittest", env=switches).output)[1]
+        self.assertIn("PATHS=more,test_sample.py ", command)
+        with Project(source, files) as other:
+            self.assertIn("AssertionError: planted", other.command(command).output)
