@@ -65,7 +65,9 @@ def _can_be_sliced(tensor: torch.Tensor) -> bool:
 
 def _piece(tensor: torch.Tensor, index: Index) -> torch.Tensor:
     if not tensor.is_quantized:
-        return tensor[index] if index else tensor
+        piece = tensor[index] if index else tensor
+        # Callers read a piece many times, and scattered elements miss the CPU's cache each time.
+        return piece.contiguous() if piece.is_cpu else piece
     if not index or tensor.qscheme() == torch.per_tensor_affine:
         return (tensor[index] if index else tensor).dequantize()
     # torch cannot slice a tensor that is quantised by channel, so this reads its integers.
