@@ -18,6 +18,7 @@ from .._numerics.bands import BACKWARD, Bands, Block, Poison, Region
 from .._numerics.numbers import largest, widened
 from .._values.compare.mismatch import Mismatch
 from .._values.compare.options import is_inexact
+from .._values.outlines import short_name
 from .._values.plain import is_plain
 from .results import Result, inexact_of
 from .rules import Findings, headed
@@ -136,5 +137,5 @@ def _name(block: Block, returned: dict[int, str]) -> str:
         return block.name
     if path := returned.get(block.tensor.untyped_storage().data_ptr()):
         return f"{path}, from the {BACKWARD}" if block.phase == BACKWARD else path
-    kind = f"{str(block.tensor.dtype).removeprefix('torch.')}{list(block.shape)}"
+    kind = f"{short_name(block.tensor.dtype)}{list(block.shape)}"
     return f"a {kind} that the {block.phase} allocated"

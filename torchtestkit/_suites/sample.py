@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .._values.copies import map_tensors
+from .._values.outlines import outline
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -53,8 +54,7 @@ class _Outline:
         self.tensor = tensor
 
     def __repr__(self) -> str:
-        shape = "[nested]" if self.tensor.is_nested else list(self.tensor.shape)
-        return f"{str(self.tensor.dtype).removeprefix('torch.')}{shape}"
+        return outline(self.tensor)
 
 
 _brief = reprlib.Repr()

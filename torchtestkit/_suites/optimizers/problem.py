@@ -16,6 +16,7 @@ from ..._numerics.noise import Nudge
 from ..._numerics.numbers import widened
 from ..._numerics.seeds import generator_for, seed_all
 from ..._values.compare import Options
+from ..._values.outlines import short_name
 
 Make = Callable[[list[Any]], Any]
 """Makes an optimizer from a list of parameters, or of groups."""
@@ -56,7 +57,7 @@ class Problem:
 
     def where(self, error: Exception | None) -> str:
         shapes = ", ".join(str(list(shape)) for shape in self.shapes)
-        return f"With {str(self.dtype).removeprefix('torch.')} parameters of the shapes {shapes}"
+        return f"With {short_name(self.dtype)} parameters of the shapes {shapes}"
 
     def but(self, **changes: Any) -> Problem:
         return replace(self, **changes)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..outlines import outline
 from .options import Bounds
 
 _SHOWN = 5
@@ -91,7 +92,7 @@ class _Brief(reprlib.Repr):
     def repr_instance(self, x: Any, level: int) -> str:
         # torch's own repr may first convert all of a large tensor.
         if issubclass(type(x), torch.Tensor) and not x.is_nested and x.numel() > 1000:
-            return f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
+            return outline(x)
         return super().repr_instance(x, level)
 
 

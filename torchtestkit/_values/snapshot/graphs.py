@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import fx
 
+from ..outlines import outline, short_name
 from .modules import heading
 from .tensors import tensor_text
-from .text import indented, outline, short_name, without_addresses
+from .text import indented, without_addresses
 
 _SYMBOL = re.compile(r"\b(?:s|u|zf|zuf)\d+\b")
 _MARK = "\0"

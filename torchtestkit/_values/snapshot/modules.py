@@ -6,7 +6,8 @@ import re
 
 import torch
 
-from .text import indented, outline, without_addresses
+from ..outlines import outline
+from .text import indented, without_addresses
 
 _DEVICE = re.compile(r"\bdevice=(?:device\([^)]*\)|['\"]?\w+(?::\d+)?['\"]?)")
 

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from ..compare.options import is_inexact
+from ..outlines import outline
 from ..plain import dense, readings, whole
-from .text import WIDTH, bracketed, indented, outline
+from .text import WIDTH, bracketed, indented
 
 DIGITS = 4
 

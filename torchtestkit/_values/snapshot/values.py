@@ -10,6 +10,7 @@ import torch
 
 from ..._base.errors import UsageError
 from ..foreign import array_types, from_array, python_scalar
+from ..outlines import outline
 from ..parts import Kind, Opened, is_equal_by_identity
 from ..reach import Survey, reaches_array
 from ..walk import extras_that_count, look_into, members
@@ -17,7 +18,7 @@ from .graphs import graph_text
 from .modules import module_text
 from .reprs import repr_tells_all
 from .tensors import DIGITS, number_text, tensor_text
-from .text import bracketed, outline, without_addresses
+from .text import bracketed, without_addresses
 
 
 def snapshot(value: Any, *, digits: int | None = None, values: bool = True) -> str:
