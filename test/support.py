@@ -21,6 +21,8 @@ ABSENT = {name for name in ("numpy", "pytest", "xdist") if not importlib.util.fi
 SLOW = os.environ.get("PYTORCH_TEST_WITH_SLOW", "").lower() in ("1", "true", "yes", "on")
 BOTH_RUNNERS = ("unittest", "pytest")
 DEADLINE = 600
+_GLOOS_LOG = re.compile(r"(?m)^.* ProcessGroupGloo\.cpp:\d+\] .*")
+"""Whether gloo logs that a peer has left depends on timing."""
 
 PRELUDE = """\
 import functools, os, signal, sys, time, unittest
@@ -287,8 +289,8 @@ class Scenario(unittest.TestCase):
             self.assertEqual(run.verdicts.get(name), _as_shown(run, verdict), f"{name} {run}")
             for text in texts:
                 self.assertIn(text, run.texts[name], run.runner)
-            for text in absent:  # What gloo logs as a rank leaves depends on timing.
-                self.assertNotIn(text, run.texts[name].partition("\nStderr:")[0], run.runner)
+            for text in absent:
+                self.assertNotIn(text, _GLOOS_LOG.sub("", run.texts[name]), run.runner)
 
     def check_all(self, prefix, verdicts):
         """These tests, and no others, have names that start with `prefix`."""
