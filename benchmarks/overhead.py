@@ -131,7 +131,7 @@ def compare(rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--side", choices=SIDES, help="measure one side, and print JSON")
     arguments = parser.parse_args()
     if arguments.side:

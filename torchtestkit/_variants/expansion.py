@@ -170,7 +170,8 @@ def _expand_source(cls: type | None, source: Source, scope: Scope) -> list[Case]
 
 def _fold(axes: Sequence[Axis]) -> Iterator[tuple[str, dict[str, Any]]]:
     for choices in itertools.product(*(axis.choices() for axis in axes)):
-        text, values = "", dict[str, Any]()
+        text = ""
+        values: dict[str, Any] = {}
         for suffix, chosen in choices:
             text += suffix
             values.update(chosen)
