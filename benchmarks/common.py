@@ -6,8 +6,9 @@ import importlib.metadata
 import json
 import os
 import platform
+import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
@@ -49,6 +50,15 @@ def readable(seconds: float) -> str:
         return f"{seconds:,.0f} s"
     unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{seconds * factor:.3g} {unit}"
+
+
+def of_rounds(ratios: Sequence[float]) -> tuple[float, str]:
+    """Returns the median of the rounds' own ratios, and two cells that give it and their range.
+
+    A machine's speed drifts, and each side's own median may come from a different speed.
+    """
+    median = statistics.median(ratios)
+    return median, f"{median:.3g}x | {min(ratios):.3g}x to {max(ratios):.3g}x"
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from common import Claim, machine, readable, with_bytecode
+from common import Claim, machine, of_rounds, readable, with_bytecode
 
 import torchtestkit
 from torchtestkit import _settings
@@ -69,7 +69,8 @@ def at_depth(frames: int, work: Callable[[], float]) -> float:
 
 
 def overhead(rounds: int) -> None:
-    print("| Backend | Bare `torch.compile` | Compiled variant | Ratio |\n|---|---|---|---|")
+    print("| Backend | Bare `torch.compile` | Compiled variant | Ratio | Range of the rounds |")
+    print("|---|---|---|---|---|")
     sides = (lambda: Bare("test_layer"), lambda: Kit("test_layer_compiled"))
     for label, backend, cached in [
         ("`eager`", "eager", True),
@@ -87,8 +88,9 @@ def overhead(rounds: int) -> None:
                 for n in range(rounds + 1)
             ][1:]
         bare, kit = map(statistics.median, zip(*timings, strict=True))
-        print(f"| {label} | {readable(bare)} | {readable(kit)} | {kit / bare:.2f}x |", flush=True)
-        Claim(f"a compiled variant over a bare compile: {label}", kit / bare, at_most=1.1).record()
+        ratio, cells = of_rounds([ours / theirs for theirs, ours in timings])
+        print(f"| {label} | {readable(bare)} | {readable(kit)} | {cells} |", flush=True)
+        Claim(f"a compiled variant over a bare compile: {label}", ratio, at_most=1.1).record()
 
 
 def cache(selections: list[str]) -> None:

@@ -19,7 +19,7 @@ import unittest
 from collections.abc import Callable
 from typing import Any
 
-from common import Claim, machine, readable, with_bytecode
+from common import Claim, machine, of_rounds, readable, with_bytecode
 
 SIDES = ("_internal", "torchtestkit")
 BASE_CLASSES = {
@@ -121,12 +121,14 @@ def compare(rounds: int) -> None:
             for side in SIDES:
                 results[side].append(measure_apart(side, environ))
     print(f"{machine()}, {rounds} rounds\n")
-    print("| | `_internal` | torchtestkit | Ratio |\n|---|---|---|---|")
+    print("| | `_internal` | torchtestkit | Ratio | Range of the rounds |\n|---|---|---|---|---|")
     for row in results[SIDES[0]][0]:
-        theirs, ours = (statistics.median(r[row] for r in results[side][1:]) for side in SIDES)
-        print(f"| {row} | {readable(theirs)} | {readable(ours)} | {theirs / ours:.1f}x |")
-        target = next(ratio for start, ratio in TARGETS.items() if row.startswith(start))
-        Claim(row, theirs / ours, at_least=target, charted=True).record()
+        times = [[each[row] for each in results[side][1:]] for side in SIDES]
+        ratio, cells = of_rounds([theirs / ours for theirs, ours in zip(*times, strict=True)])
+        theirs, ours = map(statistics.median, times)
+        print(f"| {row} | {readable(theirs)} | {readable(ours)} | {cells} |")
+        target = next(least for start, least in TARGETS.items() if row.startswith(start))
+        Claim(row, ratio, at_least=target, charted=True).record()
 
 
 if __name__ == "__main__":
