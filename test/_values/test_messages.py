@@ -68,6 +68,8 @@ class TestMessages(Comparing):
 
     def test_a_tensor_in_a_short_text_has_its_numbers_only_if_they_are_few(self):
         self.assertIn("[float32[1001]]", self.message([torch.ones(1001)], None))
+        nested = torch.nested.nested_tensor([torch.ones(1000), torch.ones(1)], layout=torch.jagged)
+        self.assertIn("[float32[nested] jagged]", self.message([nested], None))
         with self.assertRaisesRegex(AssertionError, re.escape(repr([torch.ones(20)])[:60])):
             check.assertNotEqual([torch.ones(20)], [torch.ones(20)])
         self.assertIn("[tensor([1., 1", self.message([torch.ones(1000)], None))

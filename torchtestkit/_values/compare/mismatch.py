@@ -91,7 +91,7 @@ def unseen(path: str, advice: str) -> Mismatch:
 class _Brief(reprlib.Repr):
     def repr_instance(self, x: Any, level: int) -> str:
         # torch's own repr may first convert all of a large tensor.
-        if issubclass(type(x), torch.Tensor) and not x.is_nested and x.numel() > 1000:
+        if issubclass(type(x), torch.Tensor) and x.numel() > 1000:
             return outline(x)
         return super().repr_instance(x, level)
 
