@@ -24,6 +24,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 import unittest
 from collections import Counter
@@ -310,8 +311,10 @@ def survey(target: Target) -> list[Test]:
             lines: set[int] = set()
             began = time.process_time()
             sys.settrace(trace)
+            threading.settrace(trace)
             problems = problems_of(test)
             sys.settrace(None)
+            threading.settrace(None)
             if problems:
                 sys.exit(
                     "\n".join([*problems, f"The tests of {target.file} do not pass as it is."])
