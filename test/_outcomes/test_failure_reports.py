@@ -76,10 +76,10 @@ if __name__ == "__main__":
         files = {"ci/known.toml": "", "more/test_y.py": ""}
         switches = {
             "TORCHTESTKIT_KNOWN_FAILURES": "ci/known.toml",
-            "TORCHTESTKIT_COMPILE_PATHS": "more,test_sample.py",
+            "TORCHTESTKIT_COMPILE_PATHS": "more,.",
         }
         with Project(source, files) as project:
             command = re.search("Rerun: (.*)", project.run("unittest", env=switches).output)[1]
-        self.assertIn("PATHS=more,test_sample.py ", command)
+        self.assertIn("PATHS=more,. ", command)
         with Project(source, files) as other:
             self.assertIn("AssertionError: planted", other.command(command).output)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import shlex
+from pathlib import Path
 
 from .. import _settings
 from .._base.paths import START
@@ -26,4 +26,7 @@ def command(*arguments: str, whole_run: bool = False, **variables: str) -> str:
 
 def _from_start(paths: str) -> str:
     """Makes the paths within the run's folder relative, so that they hold in another checkout."""
-    return ",".join(path.removeprefix(f"{START}{os.sep}") for path in paths.split(","))
+    return ",".join(
+        str(Path(path).relative_to(START)) if Path(path).is_relative_to(START) else path
+        for path in paths.split(",")
+    )
